@@ -30,7 +30,7 @@ export class Spy {
       while (working) {
         const due = now() + PROBE_EVERY_MS;
         await sleep(PROBE_EVERY_MS);
-        await this.#lease?.renew();
+        await this.#lease?.renew([]);
         slowest = Math.max(slowest, now() - due);
       }
       return slowest;

@@ -99,6 +99,7 @@ export class Broker {
     const listener: LeaseListener = {
       granted: (seq, token) => ledger?.granted(seq, token),
       lost: (seq, reason) => ledger?.lost(seq, reason),
+      found: (claim) => ledger?.found(claim),
       ended(reason) {
         endedEarly = reason;
         ledger?.ended(reason);

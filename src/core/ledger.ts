@@ -3,7 +3,7 @@ import type { Broker } from './broker.js';
 import { LockError } from './errors.js';
 import { mismatchError } from './hold.js';
 import { Rechecks } from './rechecks.js';
-import type { Ask, Batching, Lease, LeaseListener, Mark, Outcome } from './store.js';
+import type { Ask, Batching, ClaimRef, Lease, LeaseListener, Mark, Outcome } from './store.js';
 import type { StoreHold } from './store-hold.js';
 import { type Instant, type Loss, stopMargin, Tenure } from './tenure.js';
 import { answerOf, DONE, ignore, unavailable } from './time.js';
@@ -43,7 +43,11 @@ export class Ledger implements LeaseListener {
     this.id = id;
     this.lease = lease;
     const trouble = (error: unknown): void => this.#trouble(error);
-    this.tenure = new Tenure(lease, asked, { ended: (loss) => this.#retire(loss), trouble });
+    this.tenure = new Tenure(lease, asked, {
+      expected: () => [...this.#entries.values()].filter(({ stage }) => stage === 'held' || stage === 'queued'),
+      ended: (loss) => this.#retire(loss),
+      trouble,
+    });
     this.#rechecks = new Rechecks(lease, { answered: (entry, outcome) => this.#settle(entry, outcome), trouble });
     this.#adds = new Batcher(batching, {
       send: (entries) => this.#sendAdds(entries),
@@ -77,8 +81,7 @@ export class Ledger implements LeaseListener {
       earlyToken: undefined,
     };
     hold.entry = entry;
-    if (this.#entries.size === 0) this.#broker.activity.begin();
-    this.#entries.set(entry.seq, entry);
+    this.#track(entry);
     const call = this.#adds.push(entry);
     // The push may have sent the batch, and the batch may have failed already.
     if (entry.call === DONE) entry.call = call;
@@ -123,6 +126,26 @@ export class Ledger implements LeaseListener {
       void this.withdraw(entry);
       this.#broker.submit(hold);
     }
+  }
+
+  /** A number is never used twice, so a claim that is no longer tracked can never be wanted again. */
+  found({ seq, name }: ClaimRef): void {
+    if (seq > this.#lastSeq || this.#entries.has(seq) || this.tenure.loss) return;
+    const entry: Entry = {
+      seq,
+      name,
+      mode: 'exclusive',
+      limit: 0,
+      memo: '',
+      queue: false,
+      ledger: this,
+      stage: 'held',
+      hold: undefined,
+      call: DONE,
+      earlyToken: undefined,
+    };
+    this.#track(entry);
+    void this.withdraw(entry);
   }
 
   ended(reason: string): void {
@@ -211,6 +234,11 @@ export class Ledger implements LeaseListener {
     this.#broker.trouble(error);
     // A final error, such as refused credentials, would meet every waiter in turn. Holders keep their lease's time.
     if (error instanceof LockError) for (const hold of this.holds()) hold.fail(error);
+  }
+
+  #track(entry: Entry): void {
+    if (this.#entries.size === 0) this.#broker.activity.begin();
+    this.#entries.set(entry.seq, entry);
   }
 
   #forget(entry: Entry): void {

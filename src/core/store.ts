@@ -1,6 +1,10 @@
 // The seam between the core and a store. A store only moves claims. Validation, deadlines, retries, renewal and
 // batching are the core's.
 //
+// Tokens must rise: an exclusive grant's token is a safe integer greater than that of every earlier grant of the name,
+// across release, eviction, clean-up and a restart of the server. A store that may have forgotten a holder grants
+// nothing until that holder's lease has run out.
+//
 // Errors: a LockError is final and reaches callers at once (refused credentials, an unknown format version). Any other
 // error means "no usable answer; the call may still take effect", and the core tries again. None may hold a password.
 //
@@ -13,7 +17,10 @@ import type { Kind } from './admission.js';
 export interface Store {
   /** Names the store in messages and events, such as `'redis'`. */
   readonly kind: string;
-  /** Called once for each `Locks`. When `signal` aborts, the core has given up: close whatever was opened. */
+  /**
+   * Called once for each `Locks`. It writes nothing, so that reading needs no right to write. When `signal` aborts, the
+   * core has given up: close whatever was opened.
+   */
   connect(settings: StoreSettings, signal: AbortSignal): Promise<Connection>;
 }
 
@@ -29,8 +36,10 @@ export interface StoreSettings {
 export interface Connection {
   /** A call to a lease takes at most `size` items, and each method has at most `depth` calls under way. */
   readonly batching: Batching;
-  /** `id` is 24 random hex digits, and is never used again. */
+  /** Creates whatever the namespace lacks, and starts a lease. `id` is 24 random hex digits, never used again. */
   open(id: string, listener: LeaseListener): Promise<Lease>;
+  /** False if the store has nothing of the namespace. Reading such a namespace finds no claims, and creates nothing. */
+  isUsed?(): Promise<boolean>;
   /** The first `limit` claims on a name, in queue order. `limit` may be Infinity. */
   read(name: string, limit: number): Promise<StoredClaim[]>;
   /** Every claim whose name has the prefix, in short pages. The claims of one name come once each, in queue order. */
@@ -58,12 +67,16 @@ export interface Lease {
    * each name, but for any number of names: `batching.size` does not apply.
    */
   check(claims: readonly Ask[]): Promise<Outcome[]>;
-  /** Removes claims whose add was answered, and hands each lock on. Safe to repeat. */
-  remove(claims: readonly Ask[]): Promise<void>;
+  /** Removes claims whose add was answered, and hands each lock on. Idempotent, also for a claim that has come back. */
+  remove(claims: readonly ClaimRef[]): Promise<void>;
   /** The same for claims whose add failed or was never answered. Final, even if that add arrives afterwards. */
   abandon(claims: readonly Ask[]): Promise<void>;
-  /** False if the lease has ended. Reports revoked claims to the listener. Never waits behind other calls' backlog. */
-  renew(): Promise<boolean>;
+  /**
+   * False if the lease has ended. Never waits behind other calls' backlog. It also audits the lease: it reports revoked
+   * claims, and those of `expected` that the store does not have, as `lost`, and any other of the lease's as `found`.
+   * `expected` are the holders and waiters that the store had acknowledged before this call, in `seq` order.
+   */
+  renew(expected: readonly Ask[]): Promise<boolean>;
   /** Records that `once` has run. Marks outlive the lease, and are swept after `keepMs`. */
   mark(marks: readonly Mark[]): Promise<void>;
   /** Whether each name has an unexpired mark. Sees every mark made before this lease's latest grant on the name. */
@@ -80,6 +93,8 @@ export interface LeaseListener {
   granted(seq: number, token: number): void;
   /** A claim was revoked or has vanished. The core tells its holder or queues its waiter anew, then removes it. */
   lost(seq: number, reason: string): void;
+  /** The store has this claim of the lease. The core removes it, unless a caller still wants it. */
+  found(claim: ClaimRef): void;
   /** The lease is over. */
   ended(reason: string): void;
 }
@@ -87,11 +102,16 @@ export interface LeaseListener {
 /** Reasons for a loss that every store words alike. */
 export const REVOKED = 'it was revoked';
 export const LEASE_GONE = 'the store no longer has its lease';
+export const CLAIM_GONE = 'the store no longer has its claim';
 
-export interface Ask extends Kind {
-  /** Numbers the claims of a lease from 1. The core passes the same object to every call about a claim. */
+/** Identifies a claim within its lease. */
+export interface ClaimRef {
+  /** Numbers the claims of a lease from 1. */
   readonly seq: number;
   readonly name: string;
+}
+
+export interface Ask extends ClaimRef, Kind {
   /** Empty if there is none. */
   readonly memo: string;
   /** False asks for the lock now or not at all. */

@@ -1,4 +1,4 @@
-import type { Lease } from './store.js';
+import type { Ask, Lease } from './store.js';
 import { LEASE_GONE } from './store.js';
 
 /** Why a lock was lost. `reason` completes "The lock was lost: ". */
@@ -26,6 +26,8 @@ const CLOCK_DRIFT = 0.01;
 const RENEWALS_PER_LEASE = 4;
 
 interface TenureListener {
+  /** The claims that the store should have now. */
+  expected(): Ask[];
   ended(loss: Loss): void;
   trouble(error: unknown): void;
 }
@@ -94,7 +96,7 @@ export class Tenure {
     this.#renewIn(interval);
     const sent = now();
     try {
-      if (!(await this.#lease.renew())) this.end({ reason: LEASE_GONE });
+      if (!(await this.#lease.renew(this.#listener.expected()))) this.end({ reason: LEASE_GONE });
     } catch (error) {
       if (this.loss) return;
       this.#lastFailure = error;

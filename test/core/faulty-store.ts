@@ -36,6 +36,7 @@ export function faultyStore(store: Store, fateOf: (call: string) => Fate, batchi
   const distantListener = (listener: LeaseListener): LeaseListener => ({
     granted: (seq, token) => notify(() => listener.granted(seq, token)),
     lost: (seq, reason) => notify(() => listener.lost(seq, reason)),
+    found: (claim) => notify(() => listener.found(claim)),
     ended: (reason) => notify(() => listener.ended(reason)),
   });
   const distantLease = (lease: Lease): Lease => ({
@@ -44,7 +45,7 @@ export function faultyStore(store: Store, fateOf: (call: string) => Fate, batchi
     check: ([...claims]) => send('check', () => lease.check(claims)).then(checkingOften),
     remove: ([...claims]) => send('remove', () => lease.remove(claims)),
     abandon: ([...claims]) => send('abandon', () => lease.abandon(claims)),
-    renew: () => send('renew', () => lease.renew()),
+    renew: (expected) => send('renew', () => lease.renew(expected)),
     mark: (marks) => send('mark', () => lease.mark(marks)),
     marked: (names) => send('marked', () => lease.marked(names)),
     close: () => send('close', () => lease.close()),

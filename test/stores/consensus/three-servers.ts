@@ -81,14 +81,14 @@ export function threeServerTests(scheme: string, store: () => TestEnsemble) {
     const next = await client(urlOf(follower + 2), { namespace: settings.namespace });
     const direct = await storeFromUrl(parseStoreUrl(urlOf(follower)));
     const connection = await direct.connect(settings, new AbortController().signal);
-    const lease = await connection.open('0'.repeat(24), { granted() {}, lost() {}, ended() {} });
+    const lease = await connection.open('0'.repeat(24), { granted() {}, lost() {}, found() {}, ended() {} });
     await lease.add([{ seq: 1, name: 'x', mode: 'exclusive', limit: 0, memo: '', queue: true }]);
     const entered = next.withLock('x', () => performance.now());
     // Long enough to tell a lease that runs from the renewal from one that runs from the add.
     await sleep(800);
 
     const sent = performance.now();
-    expect(await lease.renew()).toBe(true);
+    expect(await lease.renew([])).toBe(true);
     const heal = store().isolate(follower);
     await connection.close();
     expect((await entered.finally(heal)) - sent).toBeGreaterThan(lease.leaseMs);

@@ -34,7 +34,7 @@ describeNeeding('etcd calls that arrive late', ['etcd'], () => {
     onTestFinished(() => steered.close());
     const layout = new Layout(`/${namespace}`);
     const context = { client: steered, layout, label: 'test', id: '0'.repeat(24), number: newLeaseNumber() };
-    const lease = new EtcdLease(context, { granted() {}, lost() {}, ended() {} });
+    const lease = new EtcdLease(context, { granted() {}, lost() {}, found() {}, ended() {} });
     await lease.open(30_000);
     return { steered, context, lease };
   }
@@ -52,7 +52,7 @@ describeNeeding('etcd calls that arrive late', ['etcd'], () => {
       deliver = send;
       return Promise.reject(new Error('no answer'));
     };
-    await until(() => lease.renew());
+    await until(() => lease.renew([]));
     await deliver!();
 
     const range = { key: base64(`/${namespace}/x/`), range_end: base64(`/${namespace}/x0`) };

@@ -115,7 +115,7 @@ describeNeeding('PostgreSQL', ['postgres', 'initdb', 'openssl', 'gcc'], () => {
     await server.process.restart();
     const holders = (name: string) => until(() => connection.read(name, 1));
     expect(await holders('kept')).toHaveLength(1);
-    await until(async () => (await lease.renew()) && (await holders('released')).length === 0);
+    await until(async () => (await lease.renew([])) && (await holders('released')).length === 0);
   });
 
   describe('faults', () =>

@@ -49,10 +49,10 @@ export function serverFaults(check: Check, server: () => SqlServer, setClock: (a
     const [locks, { id, lease }] = [await stage.connect(), await stage.bareLease()];
     const before = await locks.withLock('job', ({ token }) => token);
     await server().query(stage.url.startsWith('mysql') ? `OPTIMIZE TABLE ${claims}` : `VACUUM FULL ${claims}`);
-    for (const _ of range(5)) await lease.renew();
+    for (const _ of range(5)) await lease.renew([]);
     const [{ beat }] = await server().query(`SELECT MAX(beat) AS beat FROM ${leases}`);
     await server().process.restart();
-    await until(() => lease.renew());
+    await until(() => lease.renew([]));
     expect(await server().query(`SELECT 1 FROM ${leases} WHERE id = '${id}' AND beat > ${beat}`)).toHaveLength(1);
     expect(await locks.withLock('job', ({ token }) => token)).toBeGreaterThan(before);
   });

@@ -19,7 +19,7 @@ export function leases(check: Check, size: (namespace: string) => Promise<number
         expect(await lease.add(asks(11))).toMatchObject(asks(11).map(() => ({ state: 'held' })));
         await lease.close();
         expect(await lease.add(asks(21))).toEqual(asks(21).map(() => ({ state: 'retry' })));
-        expect(await lease.renew()).toBe(false);
+        expect(await lease.renew([])).toBe(false);
         expect(await size(stage.namespace)).toBe(0);
       },
     );
@@ -46,7 +46,7 @@ export function leases(check: Check, size: (namespace: string) => Promise<number
       await lease.add(range(128).map((index) => ask(batch * 128 + index + 1, `${batch}/${index}`)));
     await sleep(600);
     expect(await locks.tryAcquire('23/127')).not.toBeNull();
-    expect(await lease.renew()).toBe(false);
+    expect(await lease.renew([])).toBe(false);
   });
 
   check('clients that only connect and close sweep up dead leases and expired marks', async (stage) => {

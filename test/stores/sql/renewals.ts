@@ -9,7 +9,7 @@ export function renewals(check: Check) {
     const leaseAgo = { wall: Date.now() - 41_000, uptime: process.hrtime.bigint() - 41_000_000_000n };
     vi.spyOn(Date, 'now').mockReturnValue(leaseAgo.wall);
     vi.spyOn(process.hrtime, 'bigint').mockReturnValue(leaseAgo.uptime);
-    const late = lease.renew();
+    const late = lease.renew([]);
     vi.restoreAllMocks();
     await late;
     if (!stage.url.startsWith('sqlite:')) {

@@ -144,7 +144,7 @@ export function servers(check: Check, server: () => SqlServer, dialect: Dialect)
       await session.query(dialect.lockBuckets(stage));
       const adding = lease.add(names.map((name, index) => ask(index + 1, name)));
       await untilWaiting(stage.namespace);
-      expect(await lease.renew()).toBe(true);
+      expect(await lease.renew([])).toBe(true);
       await session.query(`INSERT INTO ${stage.tables.claims} (lease, seq, name, mode, slots, memo, since)
         VALUES ('${rival.id}', 1, 'job', 0, 0, '', 0)`);
       await session.query('COMMIT');
@@ -163,7 +163,7 @@ export function servers(check: Check, server: () => SqlServer, dialect: Dialect)
     await untilWaiting(stage.namespace);
     const abandoning = background(lease.abandon([ask(1, 'job')]));
     await untilWaiting(`${stage.namespace}_gates_ SET`);
-    expect(await lease.renew()).toBe(true);
+    expect(await lease.renew([])).toBe(true);
     await session.query('ROLLBACK');
     await Promise.all([adding, abandoning]);
     expect(await connection.read('job', Infinity)).toEqual([]);

@@ -52,7 +52,7 @@ export class Stage {
     this.later(() => connection.close());
     const id = randomBytes(12).toString('hex');
     const granted: number[] = [];
-    const lease = await connection.open(id, { granted: (seq) => granted.push(seq), lost() {}, ended() {} });
+    const lease = await connection.open(id, { granted: (seq) => granted.push(seq), lost() {}, found() {}, ended() {} });
     return { id, lease, connection, granted };
   }
 
