@@ -1,9 +1,9 @@
 import type { ResultSetHeader } from 'mysql2';
 import type { Ask, Diagnosis } from '../../core/store.js';
 import { bucketsOf } from '../sql/buckets.js';
-import { type Probe, type Row, type Syntax, type Topic, toHex, type Watch } from '../sql/database.js';
+import { type Database, type Probe, type Row, type Syntax, type Topic, toHex, type Watch } from '../sql/database.js';
 import { firstClaims } from '../sql/front.js';
-import type { ServerDatabase } from '../sql/server.js';
+import { prepareTables, readFormat } from '../sql/server.js';
 import { MODES, type Tables } from '../sql/tables.js';
 import type { Wires } from '../sql/wires.js';
 import { diagnose } from './diagnose.js';
@@ -13,7 +13,7 @@ import type { MysqlWire } from './wire.js';
 
 const NOW = 'ROUND(UNIX_TIMESTAMP(NOW(3)) * 1000)';
 
-export class MysqlDatabase implements ServerDatabase {
+export class MysqlDatabase implements Database {
   readonly batching = { size: 128, depth: 1 };
   readonly tables: Tables;
   readonly syntax: Syntax;
@@ -98,7 +98,15 @@ export class MysqlDatabase implements ServerDatabase {
     return this.#wires.watch();
   }
 
-  createTables(): Promise<unknown> {
+  async isUsed(): Promise<boolean> {
+    return (await readFormat(this)) !== undefined;
+  }
+
+  prepare(): Promise<void> {
+    return prepareTables(this, () => this.#createTables());
+  }
+
+  #createTables(): Promise<unknown> {
     return this.#wires.use('claims', (wire) => wire.query(...mysqlSchema(this.tables)));
   }
 

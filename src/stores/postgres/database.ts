@@ -1,7 +1,16 @@
 import type { Ask, Diagnosis } from '../../core/store.js';
 import { bucketsOf } from '../sql/buckets.js';
-import { type Attendant, type Probe, type Row, type Syntax, type Topic, toHex, type Watch } from '../sql/database.js';
-import type { ServerDatabase } from '../sql/server.js';
+import {
+  type Attendant,
+  type Database,
+  type Probe,
+  type Row,
+  type Syntax,
+  type Topic,
+  toHex,
+  type Watch,
+} from '../sql/database.js';
+import { prepareTables, readFormat } from '../sql/server.js';
 import { MODES, type Tables } from '../sql/tables.js';
 import type { Wires } from '../sql/wires.js';
 import { PostgresAttendant } from './attendant.js';
@@ -15,7 +24,7 @@ const ISOLATION = 'SET TRANSACTION ISOLATION LEVEL READ COMMITTED';
 const SETTINGS = `${ISOLATION}; SELECT set_config('synchronous_commit', 'on', true),
   set_config('lock_timeout', '4s', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)`;
 
-export class PostgresDatabase implements ServerDatabase {
+export class PostgresDatabase implements Database {
   readonly batching = { size: 128, depth: 1 };
   readonly tables: Tables;
   readonly syntax: Syntax;
@@ -69,7 +78,15 @@ export class PostgresDatabase implements ServerDatabase {
     return this.#wires.watch();
   }
 
-  createTables(): Promise<unknown> {
+  async isUsed(): Promise<boolean> {
+    return (await readFormat(this)) !== undefined;
+  }
+
+  prepare(): Promise<void> {
+    return prepareTables(this, () => this.#createTables());
+  }
+
+  #createTables(): Promise<unknown> {
     // Of several clients, all but one wait at the first statement and then fail there, having locked nothing.
     const [first = '', ...rest] = postgresSchema(this.tables);
     return this.run('claims', 'SET LOCAL lock_timeout = 0', first.replace('IF NOT EXISTS ', ''), ...rest);

@@ -31,6 +31,7 @@ export class SqlConnection implements Connection {
   readonly batching: Batching;
   readonly #database: Database;
   readonly #settings: StoreSettings;
+  #hasTables = false;
 
   constructor(database: Database, settings: StoreSettings) {
     this.batching = database.batching;
@@ -38,8 +39,15 @@ export class SqlConnection implements Connection {
     this.#settings = settings;
   }
 
-  open(id: string, listener: LeaseListener): Promise<Lease> {
+  async open(id: string, listener: LeaseListener): Promise<Lease> {
+    await this.#database.prepare();
+    this.#hasTables = true;
     return SqlLease.open(this.#database, this.#settings, id, listener);
+  }
+
+  async isUsed(): Promise<boolean> {
+    this.#hasTables ||= await this.#database.isUsed();
+    return this.#hasTables;
   }
 
   async read(name: string, limit: number): Promise<StoredClaim[]> {
@@ -92,6 +100,7 @@ export class SqlConnection implements Connection {
 
   /** The claims that meet any of the conditions, by name and then in queue order. */
   async #select(conditions: readonly string[]): Promise<ClaimRow[]> {
+    if (!this.#hasTables && !(await this.isUsed())) return [];
     const { syntax, tables } = this.#database;
     const parts = conditions.map(
       (condition) => `SELECT * FROM (SELECT * FROM ${syntax.queues} WHERE ${condition}) part`,

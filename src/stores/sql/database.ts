@@ -17,6 +17,10 @@ export interface Database {
   readonly tables: Tables;
   readonly syntax: Syntax;
   readonly batching: Batching;
+  /** Whether the namespace has its tables. It writes nothing, and refuses an unknown format. */
+  isUsed(): Promise<boolean>;
+  /** Creates whatever the namespace lacks, and refuses an unknown format. Called before each lease is opened. */
+  prepare(): Promise<void>;
   /** Commits the statements durably, each seeing all that was committed before it. Gives the rows of the last. */
   run(topic: Topic, ...statements: string[]): Promise<Row[]>;
   /**

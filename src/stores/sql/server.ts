@@ -8,12 +8,7 @@ import { SqlConnection } from './connection.js';
 import type { Database } from './database.js';
 import { checkFormat } from './tables.js';
 
-export interface ServerDatabase extends Database {
-  /** Makes whatever is missing. The row of the format table comes last. */
-  createTables(): Promise<unknown>;
-}
-
-export function serverStore(kind: string, open: (namespace: string) => Promise<ServerDatabase>): Store {
+export function serverStore(kind: string, open: (namespace: string) => Promise<Database>): Store {
   return {
     kind,
     async connect(settings, signal) {
@@ -21,8 +16,9 @@ export function serverStore(kind: string, open: (namespace: string) => Promise<S
       try {
         signal.throwIfAborted();
         signal.addEventListener('abort', () => database.close());
-        checkFormat(await findFormat(database), database.tables);
-        return new SqlConnection(database, settings);
+        const connection = new SqlConnection(database, settings);
+        await connection.isUsed();
+        return connection;
       } catch (error) {
         database.close();
         throw error;
@@ -31,25 +27,27 @@ export function serverStore(kind: string, open: (namespace: string) => Promise<S
   };
 }
 
-/** Looks first, so that an account without the right to create tables works once they are there. */
-async function findFormat(database: ServerDatabase): Promise<unknown> {
-  const read = async (): Promise<unknown> => {
-    try {
-      return (await database.run('claims', `SELECT MAX(version) FROM ${database.tables.format}`))[0]?.[0];
-    } catch (error) {
-      if (error instanceof LockUsageError) return undefined;
-      throw error;
-    }
-  };
-  const found = await read();
-  if (found !== undefined && found !== null) return found;
+/** What the format table says: undefined if it is missing, and null if it is empty. Refuses an unknown format. */
+export async function readFormat(database: Database): Promise<unknown> {
   try {
-    await database.createTables();
+    const [[found] = []] = await database.run('claims', `SELECT MAX(version) FROM ${database.tables.format}`);
+    if (found !== null) checkFormat(found, database.tables);
+    return found;
+  } catch (error) {
+    if (error instanceof LockUsageError && error.message.startsWith('A lock table is missing')) return undefined;
+    throw error;
+  }
+}
+
+/** Looks first, so that an account without the right to create tables works once they are there. */
+export async function prepareTables(database: Database, create: () => Promise<unknown>): Promise<void> {
+  if (await readFormat(database)) return;
+  try {
+    await create();
   } catch (error) {
     // Another client may have been making them at the same time.
-    return (await read()) ?? Promise.reject(error);
+    if (!(await readFormat(database))) throw error;
   }
-  return read();
 }
 
 /** The one host of a URL. There is no default, or an unset variable would give each machine its own locks. */

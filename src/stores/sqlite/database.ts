@@ -48,6 +48,12 @@ export class SqliteDatabase implements Database {
     };
   }
 
+  async isUsed(): Promise<boolean> {
+    return true;
+  }
+
+  async prepare(): Promise<void> {}
+
   async run(topic: Topic, ...statements: string[]): Promise<Row[]> {
     const file = topic === 'marks' ? this.#files.main : this.#files.queue;
     const rows = await file.transact(() => file.execute(...statements));
