@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { programPath } from './programs.js';
 import { tempFolder } from './reaper.js';
+import type { TestStore } from './servers/server.js';
 
 export interface OffsetClock {
   /** Gives a process this wall clock. Its monotonic clock stays true. */
@@ -32,4 +33,12 @@ export function offsetClock(offsetMs = 0): OffsetClock {
   write(offsetMs, 'w');
   // Never truncated afterwards, because running processes have it mapped.
   return { env: { LD_PRELOAD: built.library, CLOCK_OFFSET_FILE: file }, set: (ms) => write(ms, 'r+') };
+}
+
+/** Starts a store whose servers share an offset clock, as in `withOwnClock(startRedis)`. */
+export async function withOwnClock<S extends TestStore>(
+  start: (options: Pick<OffsetClock, 'env'>) => Promise<S>,
+): Promise<S & { setClock: OffsetClock['set'] }> {
+  const { env, set } = offsetClock();
+  return { ...(await start({ env })), setClock: set };
 }

@@ -1,6 +1,7 @@
 import { type ChildProcess, execFileSync } from 'node:child_process';
 import { rm } from 'node:fs/promises';
 import type { Socket } from 'node:net';
+import { join } from 'node:path';
 import { isListening } from './ports.js';
 import { reapLater, spawnOwned } from './reaper.js';
 import { until } from './until.js';
@@ -26,6 +27,13 @@ export async function startServer(options: ServerOptions): Promise<ServerProcess
   const server = new ServerProcess(options);
   await server.start();
   return server;
+}
+
+/** Kills them all before it starts any, so that none can catch up from another. `erase` names paths in their folders. */
+export async function restartAll(servers: readonly ServerProcess[], erase: readonly string[] = []) {
+  await Promise.all(servers.map((server) => server.kill()));
+  await Promise.all(servers.flatMap((server) => erase.map((path) => server.erase(path))));
+  await Promise.all(servers.map((server) => server.start()));
 }
 
 /** The ids to run a server with, for one that refuses to run as root. Empty for any other user. */
@@ -80,6 +88,11 @@ export class ServerProcess {
   async restart(changes: Partial<ServerOptions> = {}) {
     await this.kill();
     await this.start(changes);
+  }
+
+  /** Deletes a path in its folder. */
+  erase(path: string) {
+    return rm(join(this.#options.folder!, path), { recursive: true, force: true, maxRetries: 5 });
   }
 
   freeze() {

@@ -1,6 +1,6 @@
 import { LOOPBACK } from '../ports.js';
 import type { ServerProcess } from '../process.js';
-import type { TestStore } from './server.js';
+import type { RestartableStore } from './server.js';
 
 export interface EnsembleOptions {
   /** 1 unless given. */
@@ -14,7 +14,7 @@ export interface EnsembleOptions {
 }
 
 /** One or more ZooKeeper or etcd servers. `servers` and `ports` are in the same order. */
-export interface TestEnsemble extends TestStore {
+export interface TestEnsemble extends RestartableStore {
   readonly servers: readonly ServerProcess[];
   /** Waits until one of the running servers leads, and gives its index. */
   leader(): Promise<number>;

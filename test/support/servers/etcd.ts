@@ -3,7 +3,7 @@ import { request as httpRequest } from 'node:http';
 import { request as httpsRequest } from 'node:https';
 import { text } from 'node:stream/consumers';
 import { freePorts, LOOPBACK } from '../ports.js';
-import { startServer } from '../process.js';
+import { restartAll, startServer } from '../process.js';
 import { programPath } from '../programs.js';
 import { tempFolder } from '../reaper.js';
 import { until } from '../until.js';
@@ -118,6 +118,14 @@ export async function startEtcd(options: EtcdOptions = {}): Promise<TestEtcd> {
       return samples.reduce((sum, line) => sum + Number(line.split(' ').at(-1)), 0);
     },
     isolate: (index) => network.isolate(index),
+    async restart() {
+      await restartAll(servers);
+      await whole();
+    },
+    async restartEmpty() {
+      await restartAll(servers, ['data']);
+      await whole();
+    },
     async stop() {
       await Promise.all(servers.map((server) => server.stop()));
       network.stop();

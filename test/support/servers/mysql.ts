@@ -1,4 +1,5 @@
 import { execFile } from 'node:child_process';
+import { renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import mysql from 'mysql2/promise';
@@ -10,6 +11,7 @@ import { tempFolder } from '../reaper.js';
 import { type SqlOptions, type SqlServer, sizeOf } from './sql.js';
 
 const run = promisify(execFile);
+const CREATE_DATABASE = 'CREATE DATABASE IF NOT EXISTS locks';
 
 /** Starts MariaDB with its default durability, or Oracle's MySQL if that is the `mysqld` in FENCEPOST_TEST_BIN. */
 export async function startMariadb({ args = [], env, tls }: SqlOptions = {}): Promise<SqlServer> {
@@ -17,17 +19,19 @@ export async function startMariadb({ args = [], env, tls }: SqlOptions = {}): Pr
   const home = tempFolder('mysql');
   const folder = join(home, 'data');
   const port = await freePort();
-  const common = ['--no-defaults', `--datadir=${folder}`, `--tmpdir=${home}`];
-  if (process.getuid?.() === 0) common.push('--user=root');
+  const user = process.getuid?.() === 0 ? ['--user=root'] : [];
+  const common = (data: string) => ['--no-defaults', `--datadir=${data}`, `--tmpdir=${home}`, ...user];
 
   const isMariadb = (await run(command, ['--version'])).stdout.includes('MariaDB');
-  if (isMariadb) {
-    await run(programPath('mariadb-install-db'), [
-      ...common,
-      '--auth-root-authentication-method=normal',
-      '--skip-test-db',
-    ]);
-  } else await run(command, [...common, '--initialize-insecure']);
+  const install = (data: string) =>
+    isMariadb
+      ? run(programPath('mariadb-install-db'), [
+          ...common(data),
+          '--auth-root-authentication-method=normal',
+          '--skip-test-db',
+        ])
+      : run(command, [...common(data), '--initialize-insecure']);
+  await install(folder);
 
   async function queryIn(database: string | undefined, sql: string) {
     const options = { host: LOOPBACK, port, user: 'root', database, multipleStatements: true };
@@ -40,18 +44,19 @@ export async function startMariadb({ args = [], env, tls }: SqlOptions = {}): Pr
   }
   const query = (sql: string) => queryIn('locks', sql);
 
+  const serverArgs = [
+    ...common(folder),
+    ...[`--bind-address=${LOOPBACK}`, `--port=${port}`, `--socket=${join(home, 'socket')}`, '--max-connections=1000'],
+    ...(isMariadb ? [] : ['--mysqlx=OFF']),
+    ...(tls ? [`--ssl-ca=${tls.ca}`, `--ssl-cert=${tls.server.cert}`, `--ssl-key=${tls.server.key}`] : []),
+    ...args,
+  ];
   const server = await startServer({
     command,
-    args: [
-      ...common,
-      ...[`--bind-address=${LOOPBACK}`, `--port=${port}`, `--socket=${join(home, 'socket')}`, '--max-connections=1000'],
-      ...(isMariadb ? [] : ['--mysqlx=OFF']),
-      ...(tls ? [`--ssl-ca=${tls.ca}`, `--ssl-cert=${tls.server.cert}`, `--ssl-key=${tls.server.key}`] : []),
-      ...args,
-    ],
+    args: serverArgs,
     env,
     folder: home,
-    ready: () => queryIn(undefined, 'CREATE DATABASE IF NOT EXISTS locks'),
+    ready: () => queryIn(undefined, CREATE_DATABASE),
   });
 
   return {
@@ -62,6 +67,18 @@ export async function startMariadb({ args = [], env, tls }: SqlOptions = {}): Pr
     query,
     url: (route = (real) => real) => `mysql://root@${LOOPBACK}:${route(port)}/locks`,
     size: (namespace) => sizeOf(tablesOf(namespace, '`'), query),
+    restart: () => server.restart(),
+    async restartEmpty() {
+      // Installed first, so that the server is down for less than a lease.
+      const [empty, script] = [join(home, 'empty'), join(home, 'init.sql')];
+      await install(empty);
+      await server.kill();
+      await server.erase('data');
+      renameSync(empty, folder);
+      // Runs before any client can connect, so none finds the database missing.
+      writeFileSync(script, `${CREATE_DATABASE};\n`);
+      await server.start({ args: [...serverArgs, `--init-file=${script}`] });
+    },
     stop: () => server.stop(),
   };
 }

@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process';
-import { chmodSync, chownSync, copyFileSync, writeFileSync } from 'node:fs';
+import { chmodSync, chownSync, copyFileSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import pg from 'pg';
@@ -23,9 +23,12 @@ export async function startPostgres({ args = [], env, tls }: SqlOptions = {}): P
   const home = giveAway(tempFolder('postgres'));
   const folder = join(home, 'data');
   const port = await freePort();
-  const initdb = ['-D', folder, '-U', 'postgres', '-E', 'UTF8', '--locale=C', '--no-sync'];
-  await promisify(execFile)(programPath('initdb'), initdb, { ...owner, cwd: home });
-  writeFileSync(join(folder, 'pg_hba.conf'), ACCESS);
+  async function install(data: string) {
+    const initdb = ['-D', data, '-U', 'postgres', '-E', 'UTF8', '--locale=C', '--no-sync'];
+    await promisify(execFile)(programPath('initdb'), initdb, { ...owner, cwd: home });
+    writeFileSync(join(data, 'pg_hba.conf'), ACCESS);
+  }
+  await install(folder);
 
   const settings = [`listen_addresses=${LOOPBACK}`, `port=${port}`, 'unix_socket_directories=', 'max_connections=500'];
   if (tls) {
@@ -54,6 +57,17 @@ export async function startPostgres({ args = [], env, tls }: SqlOptions = {}): P
     query,
     url: (route = (real) => real) => urlAt(route(port)),
     size: (namespace) => sizeOf(tablesOf(namespace, '"'), query),
+    restart: () => server.restart(),
+    async restartEmpty() {
+      // Installed first, so that the server is down for less than a lease.
+      const empty = join(home, 'empty');
+      await install(empty);
+      // After SIGKILL, only a server with the same data directory would free the shared memory.
+      await server.kill('SIGQUIT');
+      await server.erase('data');
+      renameSync(empty, folder);
+      await server.start();
+    },
     stop: () => server.stop(),
   };
 }

@@ -2,10 +2,10 @@ import { readFileSync } from 'node:fs';
 import { Redis } from 'ioredis';
 import type { Certificates } from '../certificates.js';
 import { freePort, LOOPBACK } from '../ports.js';
-import { type ServerProcess, startServer } from '../process.js';
+import { restartAll, type ServerProcess, startServer } from '../process.js';
 import { programPath } from '../programs.js';
 import { tempFolder } from '../reaper.js';
-import type { TestStore } from './server.js';
+import type { RestartableStore } from './server.js';
 
 export interface RedisOptions {
   /** More arguments for the server, such as `['--maxmemory', '2mb']`. */
@@ -19,7 +19,7 @@ export interface RedisOptions {
 }
 
 /** One server, which saves nothing unless it is told to SAVE. So `process.restart()` brings it back empty. */
-export interface RedisServer extends TestStore {
+export interface RedisServer extends RestartableStore {
   readonly port: number;
   readonly process: ServerProcess;
   /** The URL with no parameters, so with the default grace. `url()` has `grace=0`. */
@@ -29,10 +29,12 @@ export interface RedisServer extends TestStore {
 }
 
 /** Independent servers, for Redlock. */
-export interface RedisNodes extends TestStore {
+export interface RedisNodes extends RestartableStore {
   readonly nodes: readonly RedisServer[];
   readonly plainUrl: string;
 }
+
+const DATA_FILES = ['dump.rdb', 'appendonly.aof', 'appendonlydir'];
 
 export async function startRedis(options: RedisOptions = {}, configFile?: string): Promise<RedisServer> {
   const { args = [], env, password, tls } = options;
@@ -76,6 +78,8 @@ export async function startRedis(options: RedisOptions = {}, configFile?: string
       const keys = (await call('keys', '*')).filter((key: string) => key.startsWith(`${namespace}:`));
       return sum(keys.map((key: string) => call('hlen', key)));
     },
+    restart: () => process.restart(),
+    restartEmpty: () => restartAll([process], DATA_FILES),
     stop: () => process.stop(),
   };
 }
@@ -83,12 +87,15 @@ export async function startRedis(options: RedisOptions = {}, configFile?: string
 export async function startRedlock(count = 5, options: RedisOptions = {}): Promise<RedisNodes> {
   const nodes = await Promise.all(Array.from({ length: count }, () => startRedis(options)));
   const ports = nodes.map(({ port }) => port);
+  const processes = nodes.map(({ process }) => process);
   return {
     nodes,
     ports,
     plainUrl: `redlock://${hostList(ports)}`,
     url: (route) => `redlock://${hostList(ports, route)}?grace=0`,
     size: async (namespace) => Math.max(...(await Promise.all(nodes.map((node) => node.size(namespace))))),
+    restart: () => restartAll(processes),
+    restartEmpty: () => restartAll(processes, DATA_FILES),
     stop: () => stopAll(nodes),
   };
 }

@@ -1,7 +1,7 @@
 import type { Tables } from '../../../src/stores/sql/tables.js';
 import type { Certificates } from '../certificates.js';
 import type { ServerProcess } from '../process.js';
-import type { TestStore } from './server.js';
+import type { RestartableStore } from './server.js';
 
 export interface SqlOptions {
   /** More arguments for the server. */
@@ -13,7 +13,7 @@ export interface SqlOptions {
 }
 
 /** A database server. Its URL logs in as the administrator, with no password. */
-export interface SqlServer extends TestStore {
+export interface SqlServer extends RestartableStore {
   readonly port: number;
   readonly process: ServerProcess;
   /** The data directory. */

@@ -1,4 +1,4 @@
-import { existsSync } from 'node:fs';
+import { existsSync, readdirSync, rmSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import Database from 'libsql';
@@ -9,6 +9,7 @@ import type { TestStore } from './server.js';
 
 export interface SqliteStore extends TestStore {
   readonly path: string;
+  restartEmpty(): Promise<void>;
 }
 
 export function startSqlite(): SqliteStore {
@@ -21,6 +22,9 @@ export function startSqlite(): SqliteStore {
     async size(namespace) {
       const { claims, leases, gates, marks } = tablesOf(namespace, '"');
       return (await countRows(`${path}-queue`, [claims, leases, gates])) + (await countRows(path, [marks]));
+    },
+    async restartEmpty() {
+      for (const file of readdirSync(folder)) rmSync(join(folder, file), { recursive: true, force: true });
     },
     stop: () => rm(folder, { recursive: true, force: true }),
   };

@@ -3,7 +3,7 @@ import { connect } from 'node:net';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { freePorts, LOOPBACK } from '../ports.js';
-import { type ServerProcess, startServer } from '../process.js';
+import { restartAll, type ServerProcess, startServer } from '../process.js';
 import { programPath } from '../programs.js';
 import { tempFolder } from '../reaper.js';
 import { until } from '../until.js';
@@ -103,6 +103,10 @@ export async function startZookeeper(options: ZookeeperOptions = {}): Promise<Te
   const leader = async () => (await until(leaderNumber, { timeoutMs: 50_000 })) - 1;
   const whole = () => until(async () => (await modes()).every((mode) => mode.includes('Mode:')));
   if (nodes > 1) await whole();
+  const restart = async (erase?: string[]) => {
+    await restartAll(servers, erase);
+    if (nodes > 1) await whole();
+  };
 
   return {
     ports,
@@ -113,6 +117,8 @@ export async function startZookeeper(options: ZookeeperOptions = {}): Promise<Te
     url: (route) => ensembleUrl('zookeeper', ports, route),
     size: async (namespace) => countNodes(ports[await leader()]!, `/${namespace}`),
     isolate: (index) => network.isolate(index),
+    restart: () => restart(),
+    restartEmpty: () => restart(['data/version-2']),
     async stop() {
       await Promise.all(servers.map((server) => server.stop()));
       network.stop();
