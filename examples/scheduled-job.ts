@@ -12,9 +12,10 @@ await using locks = await connect(process.env.FENCEPOST_URL);
 
 // A plain lock would not do: the job is over before the slowest host asks, and that host would run it again.
 // The day is in the name, and the mark is kept for longer than any host could be late.
+// A host that finds the job running waits for the outcome, and takes over if the job fails.
 const result = await locks.once(`report:${day}`, { keep: '2d' }, async (lock) => {
   await sleep(50, undefined, { signal: lock.signal }); // the work, which may be repeated after a crash
   return `Sent the report for ${day}.`;
 });
 
-console.log(result.ran ? result.value : `Another host has the report for ${day}.`);
+console.log(result.ran ? result.value : `The report for ${day} has been sent already.`);

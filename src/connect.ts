@@ -15,20 +15,36 @@ import { parseStoreUrl } from './stores/url.js';
  */
 export async function connect(target: string | URL | Store | undefined, options?: ConnectOptions): Promise<Locks> {
   const deadline = performance.now() + ANSWER_MS;
-  const timeLeft = (): number => Math.max(1, deadline - performance.now());
-  const url = isStore(target) ? undefined : parseStoreUrl(checkUrl(target));
-  const settings = parseSettings(options, url);
-  const store = url ? await storeFromUrl(url) : (target as Store);
-
-  const broker = await reach(store, settings, timeLeft());
+  const { broker, settings } = await dial(target, options, deadline);
   try {
-    await insist(store.kind, () => broker.ledger(), timeLeft());
+    await insist(broker.kind, () => broker.ledger(), timeUntil(deadline));
     await sitOutGrace(broker);
   } catch (error) {
     await atMost(MOMENT_MS, broker.close(0));
     throw error;
   }
   return new Locks(broker, settings.leaseMs);
+}
+
+/** For commands that only read: it opens no lease, so it writes nothing and does not wait for grace. */
+export async function connectWithoutLease(url: string, options: ConnectOptions): Promise<Locks> {
+  const { broker, settings } = await dial(url, options, performance.now() + ANSWER_MS);
+  return new Locks(broker, settings.leaseMs);
+}
+
+async function dial(
+  target: unknown,
+  options: ConnectOptions | undefined,
+  deadline: number,
+): Promise<{ broker: Broker; settings: StoreSettings }> {
+  const url = isStore(target) ? undefined : parseStoreUrl(checkUrl(target));
+  const settings = parseSettings(options, url);
+  const store = url ? await storeFromUrl(url) : (target as Store);
+  return { broker: await reach(store, settings, timeUntil(deadline)), settings };
+}
+
+function timeUntil(deadline: number): number {
+  return Math.max(1, deadline - performance.now());
 }
 
 function isStore(target: unknown): target is Store {

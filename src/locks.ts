@@ -1,5 +1,5 @@
 import type { Broker } from './core/broker.js';
-import { busyError } from './core/busy.js';
+import { Busy, busyError } from './core/busy.js';
 import type { Duration } from './core/duration.js';
 import { checkCallback, checkInteger, checkName, checkOptions, checkPrefix } from './core/input.js';
 import type { BaseLock, Lock, MultiLock } from './core/lock.js';
@@ -40,7 +40,7 @@ export class Locks implements AsyncDisposable {
 
   /**
    * Takes the lock, runs `fn`, and always releases. Rejects with `fn`'s error, or with `LockLostError` if `fn` returns
-   * after the lock was lost. Inside `fn`, asking for the same name again enters at once.
+   * after the lock was lost. To take the same name again inside `fn`, pass the lock as `within`.
    */
   withLock<N extends Names, T>(name: N, fn: (lock: LockOn<N>) => T): Promise<Awaited<T>>;
   /** The same, with options. */
@@ -54,10 +54,10 @@ export class Locks implements AsyncDisposable {
     const terms = parseTerms(hasOptions ? second : undefined, WAIT);
     const fn = checkCallback(hasOptions ? third : second, 'withLock') as (lock: BaseLock) => unknown;
     const lock = await obtain(this.#broker, name, terms);
-    if (typeof lock === 'string') throw await busyError(this.#broker, lock);
+    if (lock instanceof Busy) throw await busyError(this.#broker, lock);
     let result: unknown;
     try {
-      result = await runHolding(this.#broker, lock, terms, fn);
+      result = await runHolding(lock, terms, fn);
     } finally {
       await lock.release();
     }
@@ -70,7 +70,7 @@ export class Locks implements AsyncDisposable {
   acquire<N extends Names>(name: N, options?: LockOptions): Promise<LockOn<N>>;
   async acquire(name: Names, options?: LockOptions): Promise<BaseLock> {
     const lock = await obtain(this.#broker, name, parseTerms(options, WAIT));
-    if (typeof lock === 'string') throw await busyError(this.#broker, lock);
+    if (lock instanceof Busy) throw await busyError(this.#broker, lock);
     return lock;
   }
 
@@ -78,7 +78,7 @@ export class Locks implements AsyncDisposable {
   tryAcquire<N extends Names>(name: N, options?: LockOptions): Promise<LockOn<N> | null>;
   async tryAcquire(name: Names, options?: LockOptions): Promise<BaseLock | null> {
     const lock = await obtain(this.#broker, name, parseTerms(options, TRY));
-    return typeof lock === 'string' ? null : lock;
+    return lock instanceof Busy ? null : lock;
   }
 
   /**
@@ -90,11 +90,16 @@ export class Locks implements AsyncDisposable {
   }
 
   /**
-   * Runs `job` in one process. Others get `{ ran: false }` while it runs, and for `keep` after it succeeds. It can run
-   * again after it throws, crashes or loses the lock.
+   * Runs `job` in one process, and resolves when it is done. Others wait for the outcome: they get `{ ran: false }` for
+   * `keep` after a success, and run the job themselves after it throws, crashes or loses the lock.
    */
   once<T>(name: string, options: OnceOptions, job: (lock: Lock) => T): Promise<OnceResult<Awaited<T>>> {
     return once(this.#broker, name, options, job);
+  }
+
+  /** @internal False if the store has nothing of the namespace. */
+  isUsed(): Promise<boolean> {
+    return this.#broker.query(async (connection) => (await connection.isUsed?.()) ?? true);
   }
 
   /** Who holds a lock, and who waits for it. */

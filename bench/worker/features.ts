@@ -43,7 +43,7 @@ export function once(session: Session, { size }: Sized): Promise<Figures> {
 
 export function nested(session: Session, { size }: Sized): Promise<Figures> {
   const [locks, name] = [locksOf(session), freshName()];
-  return locks.withLock(name, () => repeat(size, 1, () => locks.withLock(name, nothing)));
+  return locks.withLock(name, (within) => repeat(size, 1, () => locks.withLock(name, { within }, nothing)));
 }
 
 export function longNames(session: Session, { size }: Sized): Promise<Figures> {

@@ -49,7 +49,9 @@ const manyNames: Move = (locks, random) =>
 const nested: Move = (locks, random) =>
   locks.withLock(random.pick(ACCOUNTS), (lock) =>
     Watch.during(grantOf(lock, lock.name, lock.token), async (watch) => {
-      const inner = [1, 2].map(() => locks.withLock(lock.name, () => deposit(watch, random.between(5, 30))));
+      const inner = [1, 2].map(() =>
+        locks.withLock(lock.name, { within: lock }, () => deposit(watch, random.between(5, 30))),
+      );
       await Promise.allSettled(inner);
       await Promise.all(inner);
     }),

@@ -21,7 +21,7 @@ export const RUN_USAGE = 'fencepost run [options] NAME [--] COMMAND [ARG...]';
 export function parseJob(args: Arguments): Job {
   refuseTogether(args, 'shared', 'exclusive', 'limit');
   refuseTogether(args, 'exclusive', 'limit');
-  refuseTogether(args, 'once', 'shared', 'limit', 'wait');
+  refuseTogether(args, 'once', 'shared', 'limit');
   const given = <T>(option: string, parse: (text: string, what: string) => T): T | undefined => {
     const text = args.options.get(option);
     return text === undefined ? undefined : parse(text, `--${option}`);

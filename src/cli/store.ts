@@ -1,6 +1,6 @@
 import { homedir } from 'node:os';
 import { isAbsolute, join } from 'node:path';
-import { connect } from '../connect.js';
+import { connect, connectWithoutLease } from '../connect.js';
 import { LockUsageError } from '../core/errors.js';
 import type { Locks } from '../locks.js';
 import { type Arguments, refuseTogether } from './arguments.js';
@@ -19,7 +19,23 @@ const NO_STORE = `No store is given. Choose one:
   --local              no server: for this user on this machine only`;
 
 /** Connects to the store that the arguments name, and closes it when `use` ends. */
-export async function withLocks<T>(args: Arguments, use: (locks: Locks) => Promise<T>): Promise<T> {
+export function withLocks<T>(args: Arguments, use: (locks: Locks) => Promise<T>): Promise<T> {
+  return withClient(args, connect, use);
+}
+
+/** The same for a command that takes no lock. It creates nothing, and says so if nobody has used the namespace. */
+export function withReader<T>(args: Arguments, use: (locks: Locks) => Promise<T>): Promise<T> {
+  return withClient(args, connectWithoutLease, async (locks) => {
+    if (!(await locks.isUsed())) say('This namespace is unused. If you expected locks, check the store and namespace.');
+    return use(locks);
+  });
+}
+
+async function withClient<T>(
+  args: Arguments,
+  open: typeof connectWithoutLease,
+  use: (locks: Locks) => Promise<T>,
+): Promise<T> {
   refuseTogether(args, 'store', 'local');
   const { options } = args;
   const url = options.has('local') ? localUrl() : (options.get('store') ?? process.env.FENCEPOST_URL);
@@ -27,7 +43,7 @@ export async function withLocks<T>(args: Arguments, use: (locks: Locks) => Promi
   // Such as that of a grace period, which Node would wrap in a process id and advice on tracing.
   process.removeAllListeners('warning');
   if (!options.has('quiet')) process.on('warning', ({ message }) => say(message));
-  const locks = await connect(url, {
+  const locks = await open(url, {
     namespace: options.get('namespace'),
     lease: options.get('lease'),
     label: options.get('label'),

@@ -41,6 +41,11 @@ export class Batcher<Item, Reply> {
     return batch.done.promise;
   }
 
+  /** Resolves once all items pushed so far have been answered or have failed. */
+  settled(): Promise<unknown> {
+    return Promise.all([...this.#underWay, ...this.#waiting].map(({ done }) => done.promise));
+  }
+
   /** Fails everything, without waiting for answers. */
   abort(error: unknown): void {
     const underWay = [...this.#underWay];

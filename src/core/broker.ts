@@ -1,12 +1,13 @@
 import { randomBytes } from 'node:crypto';
 import { Activity } from './activity.js';
+import { ReadBarrier } from './barrier.js';
 import { LockError, LocksClosedError } from './errors.js';
 import { reportTrouble } from './events.js';
 import { Ledger } from './ledger.js';
 import type { Connection, LeaseListener } from './store.js';
 import type { StoreHold } from './store-hold.js';
 import { now } from './tenure.js';
-import { ANSWER_MS, answerOf, atMost, Backoff, ignore, insist } from './time.js';
+import { ANSWER_MS, answerOf, atMost, Backoff, ignore, insist, MOMENT_MS } from './time.js';
 
 /** While leases cannot be opened, new callers cut the backoff short, but to no less than this. */
 const REOPEN_GAP_MS = 50;
@@ -20,6 +21,7 @@ export class Broker {
   readonly kind: string;
   readonly connection: Connection;
   readonly activity = new Activity();
+  readonly barrier = new ReadBarrier();
   isClosing = false;
   /** The newest ledger, whose lease may be over. */
   latest: Ledger | undefined;
@@ -64,9 +66,19 @@ export class Broker {
     this.#unclosed.delete(ledger);
   }
 
-  /** Repeats a call that needs no lease until it is answered, the time is up, or closing starts. */
-  query<T>(call: (connection: Connection) => Promise<T>): Promise<T> {
-    return insist(this.kind, () => (this.isClosing ? Promise.reject(closedError()) : call(this.connection)));
+  /**
+   * Repeats a call that needs no lease until it is answered, the time is up, or closing starts. It sees the effect of
+   * this client's earlier acquires and releases.
+   */
+  async query<T>(call: (connection: Connection) => Promise<T>): Promise<T> {
+    const attempt = (): Promise<T> => (this.isClosing ? Promise.reject(closedError()) : call(this.connection));
+    const earlier = this.barrier.earlierCalls().then(() => this.latest?.removals() ?? []);
+    if ((await atMost(MOMENT_MS, earlier)) === undefined) {
+      // A backlog is worth waiting for, but a silent store must be reported in time.
+      await insist(this.kind, async () => this.connection.isUsed?.(), ANSWER_MS - MOMENT_MS);
+      await earlier;
+    }
+    return insist(this.kind, attempt);
   }
 
   /** The ledger of a live lease, opened if need be. */
@@ -140,6 +152,7 @@ export class Broker {
       this.trouble(error);
       for (const hold of this.#parked) {
         hold.trouble = error;
+        hold.pending.end();
         if (error instanceof LockError) hold.fail(error);
       }
       this.#resumeIn(undefined);

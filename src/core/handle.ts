@@ -44,6 +44,10 @@ export abstract class Handle implements BaseLock {
     return this.first.id;
   }
 
+  get broker(): object {
+    return this.first.broker;
+  }
+
   get isReleased(): boolean {
     return this.#isReleased;
   }

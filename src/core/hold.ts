@@ -42,6 +42,8 @@ export abstract class Hold implements Kind {
   }
 
   abstract readonly id: string;
+  /** The client that made it. */
+  abstract readonly broker: object;
   /** The hold that has the claim in the store. */
   abstract readonly root: Hold;
   /** Starts asking. Without `queue`, it is now or not at all. */
@@ -139,6 +141,11 @@ export abstract class Hold implements Kind {
     if (!this.#isNeeded()) this.#nestedDone?.resolve();
   }
 
+  /** Whether this hold is nested in the other, at any depth. */
+  isInside(_other: Hold): boolean {
+    return false;
+  }
+
   /** The limit that the caller gave. */
   get askedLimit(): number {
     return this.limit;
@@ -163,6 +170,14 @@ export class NestedHold extends Hold {
 
   get id(): string {
     return this.root.id;
+  }
+
+  get broker(): object {
+    return this.root.broker;
+  }
+
+  override isInside(other: Hold): boolean {
+    return this.#outer === other || this.#outer.isInside(other);
   }
 
   override get askedLimit(): number {

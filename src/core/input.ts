@@ -36,6 +36,18 @@ export function checkInteger(value: unknown, what: string, least: number, most: 
   throw new LockUsageError(`${what} must be a whole number from ${least} to ${most}, not ${show(value)}.`);
 }
 
+/** One of a few words, in any letter case. */
+export function checkChoice<const Word extends string>(
+  value: unknown,
+  what: string,
+  words: readonly Word[],
+  hint = '',
+): Word {
+  const word = typeof value === 'string' ? value.trim().toLowerCase() : value;
+  if (words.includes(word as Word)) return word as Word;
+  throw new LockUsageError(`${what} must be ${words.map(show).join(' or ')}, not ${show(value)}.${hint}`);
+}
+
 export function checkCallback<T>(callback: T, method: string): T {
   if (typeof callback === 'function') return callback;
   throw new LockUsageError(`${method} needs a function to run, not ${show(callback)}.`);

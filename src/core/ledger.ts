@@ -102,6 +102,11 @@ export class Ledger implements LeaseListener {
     return entry.call;
   }
 
+  /** Resolves when the store has answered the removals made so far, or has failed to. */
+  removals(): Promise<unknown> {
+    return this.#removes.settled();
+  }
+
   holds(): StoreHold[] {
     return [...this.#entries.values()].flatMap(({ hold }) => hold ?? []);
   }
@@ -195,6 +200,7 @@ export class Ledger implements LeaseListener {
       entry.stage = 'queued';
       this.#rechecks.add(entry, outcome.recheckMs);
       if (hold?.hurried) hold.refused();
+      else hold?.pending.end();
     } else {
       this.#forget(entry);
       if (hold) this.#turnedAway(hold, outcome);
@@ -206,11 +212,15 @@ export class Ledger implements LeaseListener {
     else if (outcome.state === 'mismatch') hold.fail(mismatchError(hold.name, hold.limit, outcome.limit));
     else if (outcome.state === 'retry') this.#broker.submit(hold);
     else if (hold.hurried) hold.fail(unavailable(this.#broker.kind, outcome.reason));
-    else this.#broker.park(hold, outcome.reason, outcome.retryMs);
+    else {
+      hold.pending.end();
+      this.#broker.park(hold, outcome.reason, outcome.retryMs);
+    }
   }
 
   #addFailed(entry: Entry, error: unknown): void {
     const { hold, stage } = entry;
+    hold?.pending.end();
     if (stage === 'unsent') {
       this.#forget(entry);
       if (hold) this.#broker.park(hold, error);

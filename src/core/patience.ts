@@ -1,4 +1,5 @@
 import type { Hold } from './hold.js';
+import { type SelfWait, selfWaitError } from './nesting.js';
 import type { Terms } from './terms.js';
 import { ANSWER_MS, MOMENT_MS } from './time.js';
 
@@ -27,14 +28,18 @@ export class Patience {
   isSpent: boolean;
   readonly #signal: AbortSignal | undefined;
   readonly #stopListening: (() => void) | undefined;
+  readonly #stopWatchingUntil: (() => void) | undefined;
   #holds: readonly Hold[] = [];
   #timer: NodeJS.Timeout | undefined;
 
-  constructor({ waitMs, signal }: Terms) {
+  constructor({ waitMs, hasOwnWait, signal, until }: Terms, selfWait: SelfWait | undefined) {
     this.isSpent = waitMs === 0;
     this.#signal = signal;
     if (waitMs === 0) this.#timer = setTimeout(() => this.#giveUp(), ANSWER_MS);
     else if (waitMs !== Infinity) this.#hurryAt(performance.now() + waitMs);
+    else if (selfWait && !hasOwnWait) this.#failSelfWaitLater(selfWait);
+    if (until?.aborted) this.#hurryAt(0);
+    this.#stopWatchingUntil = until && onAbort(until, () => this.#hurryAt(0));
     this.#stopListening =
       signal &&
       onAbort(signal, () => {
@@ -52,10 +57,22 @@ export class Patience {
   stop(): void {
     clearTimeout(this.#timer);
     this.#stopListening?.();
+    this.#stopWatchingUntil?.();
+  }
+
+  /** Looks again and again, because an array may reach the enclosing holder's name only later. */
+  #failSelfWaitLater(selfWait: SelfWait): void {
+    this.#timer = setTimeout(() => {
+      this.#failSelfWaitLater(selfWait);
+      for (const hold of this.#holds) {
+        if (hold.isWaiting && selfWait.blocker(hold.name)) hold.fail(selfWaitError(hold.name));
+      }
+    }, selfWait.limitMs);
   }
 
   /** A queued hold is busy now. One that awaits an answer gets a moment more, since that says which error is true. */
   #hurryAt(deadline: number): void {
+    clearTimeout(this.#timer);
     // Node's timers count from the start of the turn, so they can fire early.
     const left = deadline - performance.now();
     if (left > 0) {

@@ -2,9 +2,8 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import type { Hold } from './hold.js';
 
 /** The callback of one `withLock`, as its async descendants see it. */
-interface Scope {
-  readonly broker: object;
-  readonly lock: { readonly isReleased: boolean; holdOn(name: string): Hold | undefined };
+export interface Scope {
+  readonly lock: { readonly broker: object; readonly isReleased: boolean; holdOn(name: string): Hold | undefined };
   outer: Scope | undefined;
 }
 
@@ -17,25 +16,30 @@ function firstOpen(scope: Scope | undefined): Scope | undefined {
   return open;
 }
 
-/** The innermost hold on a name among the running callbacks that led to this call. */
-export function enclosingHold(broker: object, name: string): Hold | undefined {
-  for (let scope = firstOpen(scopes.getStore()); scope; scope = scope.outer) {
+export function currentScope(): Scope | undefined {
+  return firstOpen(scopes.getStore());
+}
+
+/** The innermost matching hold on a name, among the callbacks that led to a scope and are still running. */
+export function enclosingHold(
+  innermost: Scope | undefined,
+  broker: object,
+  name: string,
+  matches?: (hold: Hold) => boolean,
+): Hold | undefined {
+  for (let scope = firstOpen(innermost); scope; scope = scope.outer) {
     // Ended scopes are cut out, or jobs that each start the next would keep all their ancestors in memory.
     scope.outer = firstOpen(scope.outer);
-    const hold = scope.broker === broker ? scope.lock.holdOn(name) : undefined;
-    if (hold) return hold;
+    const hold = scope.lock.broker === broker ? scope.lock.holdOn(name) : undefined;
+    if (hold && (matches?.(hold) ?? true)) return hold;
   }
   return undefined;
 }
 
-export function runInScope<L extends Scope['lock'], T>(
-  broker: object,
-  lock: L,
-  callback: (lock: L) => T,
-): Promise<Awaited<T>> {
-  const outer = firstOpen(scopes.getStore());
+export function runInScope<L extends Scope['lock'], T>(lock: L, callback: (lock: L) => T): Promise<Awaited<T>> {
+  const outer = currentScope();
   if (outer) outer.outer = firstOpen(outer.outer);
-  return scopes.run({ broker, lock, outer }, start, callback, lock);
+  return scopes.run({ lock, outer }, start, callback, lock);
 }
 
 /** A query builder does nothing until its `then` is called, so that too must happen inside the scope. */

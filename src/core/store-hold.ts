@@ -1,3 +1,4 @@
+import type { PendingCall } from './barrier.js';
 import type { Broker } from './broker.js';
 import { Hold } from './hold.js';
 import type { Entry, Ledger } from './ledger.js';
@@ -10,10 +11,12 @@ let holdsMade = 0;
 
 /** A hold with a claim in the store. While it waits, it outlives failed claims and lapsed leases. */
 export class StoreHold extends Hold {
-  readonly #broker: Broker;
+  readonly broker: Broker;
   readonly memo: string;
   /** Keeps callers in order when they all have to ask again. */
   readonly order = holdsMade++;
+  /** Ended when the store has queued the claim or failed to. The call itself ends it on any other outcome. */
+  readonly pending: PendingCall;
   queue = true;
   /** Its current claim. */
   entry: Entry | undefined;
@@ -21,10 +24,11 @@ export class StoreHold extends Hold {
   trouble: unknown;
   #giveUpTimer: NodeJS.Timeout | undefined;
 
-  constructor(broker: Broker, name: string, terms: Terms) {
+  constructor(broker: Broker, name: string, terms: Terms, pending: PendingCall) {
     super(name, terms);
-    this.#broker = broker;
+    this.broker = broker;
     this.memo = terms.memo;
+    this.pending = pending;
   }
 
   get root(): Hold {
@@ -42,12 +46,12 @@ export class StoreHold extends Hold {
 
   protected enter(queue: boolean): void {
     this.queue = queue;
-    this.#broker.submit(this);
+    this.broker.submit(this);
   }
 
   protected leave(): Promise<void> {
     clearTimeout(this.#giveUpTimer);
-    this.#broker.unpark(this);
+    this.broker.unpark(this);
     return this.entry?.ledger.withdraw(this.entry) ?? DONE;
   }
 
@@ -65,7 +69,7 @@ export class StoreHold extends Hold {
   overdue(): Error | undefined {
     // Behind this client's own backlog, the store is not at fault.
     if (this.trouble === undefined && this.entry?.ledger.isInBacklog(this.entry)) return undefined;
-    return unavailable(this.#broker.kind, this.trouble ?? new Error('no answer in time'));
+    return unavailable(this.broker.kind, this.trouble ?? new Error('no answer in time'));
   }
 
   override lose(loss: Loss): void {

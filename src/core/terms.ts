@@ -1,7 +1,9 @@
 import type { Kind } from './admission.js';
 import { type Duration, LONGEST_TIMER_MS, parseDuration } from './duration.js';
 import { LockUsageError } from './errors.js';
-import { checkInteger, checkOptions, checkText } from './input.js';
+import { Handle } from './handle.js';
+import { checkChoice, checkInteger, checkOptions, checkText } from './input.js';
+import type { BaseLock } from './lock.js';
 import { show } from './text.js';
 
 /** Options of `withLock`, `acquire` and `tryAcquire`. */
@@ -16,7 +18,12 @@ export interface LockOptions {
   limit?: number | undefined;
   /** After this long the lock is lost, so that stuck code cannot hold it for ever. */
   maxHold?: Duration | undefined;
-  /** `false`: this call neither joins an enclosing `withLock` on the name, nor lets inner calls join it. */
+  /** A lock that the caller holds. If it is on the same name, the call enters it at once, with the same token. */
+  within?: BaseLock | undefined;
+  /**
+   * `false`: async context is neither read nor set, so a long wait is never taken for a call that waits for itself.
+   * `true`: joins an enclosing `withLock` by async context, which can let in another caller's task. Prefer `within`.
+   */
   reentrant?: boolean | undefined;
   /** Up to 1,024 bytes of free text, shown by `inspect`. */
   memo?: string | undefined;
@@ -25,14 +32,21 @@ export interface LockOptions {
 /** A call's options, checked and with defaults. */
 export interface Terms extends Kind {
   readonly waitMs: number;
+  /** False if `waitMs` is the default. */
+  readonly hasOwnWait: boolean;
   readonly signal: AbortSignal | undefined;
+  /** Ends the wait as if `wait` had run out. */
+  readonly until?: AbortSignal;
   readonly maxHoldMs: number;
+  readonly within: Handle | undefined;
+  /** Whether it joins a lock that its async context shows. */
   readonly joinsScope: boolean;
-  readonly opensScope: boolean;
+  /** Whether it reads and sets async context at all. */
+  readonly usesScope: boolean;
   readonly memo: string;
 }
 
-const OPTIONS = ['wait', 'signal', 'mode', 'limit', 'maxHold', 'reentrant', 'memo'] as const;
+const OPTIONS = ['wait', 'signal', 'mode', 'limit', 'maxHold', 'within', 'reentrant', 'memo'] as const;
 const MOST_HOLDERS = 1_000_000;
 
 export const WAIT: Terms = termsOf({}, Infinity);
@@ -43,32 +57,35 @@ export function parseTerms(options: unknown, defaults: Terms): Terms {
 }
 
 function termsOf(options: Partial<Record<keyof LockOptions, unknown>>, defaultWaitMs: number): Terms {
-  const { wait = defaultWaitMs, signal, mode, limit, maxHold = Infinity, reentrant = true, memo = '' } = options;
+  const { wait = defaultWaitMs, signal, mode, limit, maxHold = Infinity, within, reentrant, memo = '' } = options;
   if (mode !== undefined && limit !== undefined) {
     throw new LockUsageError('Give mode or limit, not both: limit makes the lock a semaphore.');
   }
   if (signal !== undefined && !(signal instanceof AbortSignal)) {
     throw new LockUsageError(`signal must be an AbortSignal, not ${show(signal)}.`);
   }
-  if (typeof reentrant !== 'boolean') {
+  if (within !== undefined && !(within instanceof Handle)) {
+    throw new LockUsageError(`within must be a lock from withLock or acquire, not ${show(within)}.`);
+  }
+  if (reentrant !== undefined && typeof reentrant !== 'boolean') {
     throw new LockUsageError(`reentrant must be true or false, not ${show(reentrant)}.`);
   }
   return {
     mode: limit === undefined ? parseMode(mode) : 'semaphore',
     limit: limit === undefined ? 0 : checkInteger(limit, 'limit', 1, MOST_HOLDERS),
     waitMs: parseTimeout(wait, 'wait', 0),
+    hasOwnWait: options.wait !== undefined,
     signal,
     maxHoldMs: parseTimeout(maxHold, 'maxHold', 1),
-    joinsScope: reentrant,
-    opensScope: reentrant,
+    within,
+    joinsScope: reentrant === true,
+    usesScope: reentrant !== false,
     memo: checkText(memo, 'memo', 0, 1024),
   };
 }
 
 function parseMode(mode: unknown = 'exclusive'): 'exclusive' | 'shared' {
-  const word = typeof mode === 'string' ? mode.trim().toLowerCase() : mode;
-  if (word === 'exclusive' || word === 'shared') return word;
-  throw new LockUsageError(`mode must be "exclusive" or "shared", not ${show(mode)}. For a semaphore, give limit.`);
+  return checkChoice(mode, 'mode', ['exclusive', 'shared'], ' For a semaphore, give limit.');
 }
 
 /** A duration that a timer can measure, or Infinity for none. */

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import type { Broker } from '../core/broker.js';
+import { Busy } from '../core/busy.js';
 import { obtain } from '../core/obtain.js';
 import type { Diagnosis, Finding } from '../core/store.js';
 import { TRY } from '../core/terms.js';
@@ -24,7 +25,7 @@ export async function diagnose(broker: Broker, askedLeaseMs: number, leaseMs: nu
     const start = performance.now();
     const lock = await obtain(broker, name, TRY);
     times.push(performance.now() - start);
-    if (typeof lock === 'string') continue;
+    if (lock instanceof Busy) continue;
     tokens.push(lock.first.token);
     await lock.release();
   }

@@ -7,7 +7,9 @@ import { onAbort } from '../core/patience.js';
 import { type LockOptions, parseTerms, WAIT } from '../core/terms.js';
 
 /** Options of `lead`. `signal` ends the campaign, and aborts `lock.signal` too. */
-export type LeadOptions = Pick<LockOptions, 'signal' | 'memo' | 'maxHold'>;
+export type LeadOptions = Pick<LockOptions, 'signal' | 'memo' | 'maxHold' | 'within' | 'reentrant'>;
+
+const OPTIONS = ['signal', 'memo', 'maxHold', 'within', 'reentrant'] as const;
 
 export async function lead<T>(
   broker: Broker,
@@ -17,7 +19,7 @@ export async function lead<T>(
 ): Promise<Awaited<T> | undefined> {
   checkName(name);
   checkCallback(work, 'lead');
-  const terms = { ...parseTerms(checkOptions(options, ['signal', 'memo', 'maxHold']), WAIT), joinsScope: false };
+  const terms = parseTerms(checkOptions(options, OPTIONS), WAIT);
   const { signal } = terms;
 
   while (!signal?.aborted) {
@@ -27,7 +29,7 @@ export async function lead<T>(
       // With no limit on the wait, it is never busy.
       term = (await obtain(broker, name, terms)) as Handle;
       signal?.throwIfAborted();
-      const value = await runHolding(broker, term, terms, work);
+      const value = await runHolding(term, terms, work);
       if (!term.lossError()) return value;
     } catch (error) {
       if (!term?.lossError() && !isCausedBy(signal, error)) throw error;

@@ -1,20 +1,33 @@
 import type { Broker } from '../core/broker.js';
+import { Busy, busyError } from '../core/busy.js';
 import { type Duration, parseDuration } from '../core/duration.js';
-import { checkCallback, checkName, checkOptions } from '../core/input.js';
+import { LockUsageError } from '../core/errors.js';
+import type { Handle } from '../core/handle.js';
+import type { Hold } from '../core/hold.js';
+import { checkCallback, checkChoice, checkName, checkOptions } from '../core/input.js';
 import type { Lock } from '../core/lock.js';
+import { parentHolds, selfWaitError } from '../core/nesting.js';
 import { obtain, runHolding } from '../core/obtain.js';
 import type { StoreHold } from '../core/store-hold.js';
-import { type LockOptions, parseTerms, TRY } from '../core/terms.js';
-import { insist } from '../core/time.js';
+import { type LockOptions, parseTerms, type Terms, TRY, WAIT } from '../core/terms.js';
+import { atMost, insist, MOMENT_MS } from '../core/time.js';
+import { isMarked, pollMark } from './mark-poller.js';
 
 /** Options of `once`. */
-export interface OnceOptions extends Pick<LockOptions, 'signal' | 'memo' | 'maxHold'> {
+export interface OnceOptions extends Omit<LockOptions, 'mode' | 'limit'> {
   /** How long after a success the job does not run again. Make it longer than the gap between the callers. */
   keep: Duration;
+  /** If another caller is running the job: `'wait'` for the outcome (the default), or `'skip'` at once. */
+  ifRunning?: 'wait' | 'skip' | undefined;
 }
 
-/** Whether this caller was the one to run the job. */
-export type OnceResult<T> = { ran: true; value: T } | { ran: false };
+/** Whether this caller ran the job, and if not, why. Only `ifRunning: 'skip'` gives the reason `'running'`. */
+export type OnceResult<T> = { ran: true; value: T } | { ran: false; reason: 'done' | 'running' };
+
+const OPTIONS = ['keep', 'ifRunning', 'wait', 'signal', 'memo', 'maxHold', 'within', 'reentrant'] as const;
+
+/** The holds under which a job has started. */
+const jobHolds = new WeakSet<Hold>();
 
 export async function once<T>(
   broker: Broker,
@@ -23,28 +36,67 @@ export async function once<T>(
   job: (lock: Lock) => T,
 ): Promise<OnceResult<Awaited<T>>> {
   checkName(name);
-  const { keep, ...lockOptions } = checkOptions(options, ['keep', 'signal', 'memo', 'maxHold']);
+  const { keep, ifRunning = 'wait', ...lockOptions } = checkOptions(options, OPTIONS);
   const keepMs = parseDuration(keep, 'keep', 1);
-  const terms = { ...parseTerms(lockOptions, TRY), joinsScope: false };
+  const skips = checkChoice(ifRunning, 'ifRunning', ['wait', 'skip']) === 'skip';
+  if (skips && lockOptions.wait !== undefined) {
+    throw new LockUsageError('Give wait or ifRunning: "skip", not both: a call that skips does not wait.');
+  }
+  const terms = parseTerms(lockOptions, skips ? TRY : WAIT);
   checkCallback(job, 'once');
 
-  const lock = await obtain(broker, name, terms);
-  if (typeof lock === 'string') return { ran: false };
+  const lock = await (terms.waitMs === 0 ? tryUnlessDone(broker, name, terms) : waitUnlessDone(broker, name, terms));
+  if (lock === 'done') return { ran: false, reason: 'done' };
+  if (lock instanceof Busy) {
+    if (!skips) throw await busyError(broker, lock);
+    // Behind the caller's own plain lock nobody is running the job, and nobody ever would.
+    if (lock.enclosing && !jobHolds.has(lock.enclosing.root)) throw selfWaitError(name);
+    return { ran: false, reason: 'running' };
+  }
   try {
     // The mark is read and written under the lock, so nobody can run the job between the two.
-    const { ledger } = lock.first as StoreHold;
+    const hold = lock.first.root as StoreHold;
     const askAsHolder = <R>(call: () => Promise<R>): Promise<R> =>
       insist(broker.kind, async () => {
         lock.assertHeld();
         return call();
       });
-    if (await askAsHolder(() => ledger.isMarked(name))) return { ran: false };
+    if (await askAsHolder(() => hold.ledger.isMarked(name))) return { ran: false, reason: 'done' };
     terms.signal?.throwIfAborted();
-    const value = await runHolding(broker, lock, terms, job);
+    jobHolds.add(hold);
+    const value = await runHolding(lock, terms, job);
     // A job that returns after a loss may have been cut short by its signal, so that is no success.
-    await askAsHolder(() => ledger.mark({ name, keepMs }));
+    await askAsHolder(() => hold.ledger.mark({ name, keepMs }));
     return { ran: true, value };
   } finally {
     await lock.release();
+  }
+}
+
+async function tryUnlessDone(broker: Broker, name: string, terms: Terms): Promise<Handle | Busy | 'done'> {
+  const lock = await obtain(broker, name, terms);
+  // The holder may only be reading the mark.
+  return lock instanceof Busy && (await insist(broker.kind, () => isMarked(broker, name))) ? 'done' : lock;
+}
+
+/** Reads the mark without the lock, before and while it waits, so that callers do not queue just to learn of it. */
+async function waitUnlessDone(broker: Broker, name: string, terms: Terms): Promise<Handle | Busy | 'done'> {
+  // A wrong `within` is an error even if the job is done.
+  parentHolds(broker, [name], terms);
+  terms.signal?.throwIfAborted();
+  const deadline = performance.now() + terms.waitMs;
+  const pending = broker.barrier.begin();
+  const marked = pollMark(broker, name);
+  try {
+    if (!broker.isClosing && (await atMost(Math.min(MOMENT_MS, terms.waitMs), isMarked(broker, name)))) return 'done';
+    const waitMs = Math.max(1, deadline - performance.now());
+    const lock = await obtain(broker, name, { ...terms, waitMs, until: marked.signal }, pending);
+    return lock instanceof Busy && marked.signal.aborted ? 'done' : lock;
+  } catch (error) {
+    if (marked.signal.aborted) return 'done';
+    throw error;
+  } finally {
+    marked.stop();
+    pending.end();
   }
 }

@@ -150,6 +150,19 @@ test('--once runs one of several callers, and again only after a failure', async
   expect(read('log')).toBe('failed\nsent\n');
 });
 
+test('--once waits for a running job, is busy with -n or -w, and runs it after a SIGKILL', async (context) => {
+  const { cli, start, read } = scene(context);
+  const once = (...args: string[]) => cli('run', '--once', '1h', ...args, 'report', '-c', 'echo sent >>log');
+  const first = start(['run', '--once', '1h', '--lease', '4s', 'report', '-c', 'echo ready; exec sleep 600']);
+  await first.prints(/ready/);
+  expect((await Promise.all([once('-n'), once('-w', '0.1')])).map(({ status }) => status)).toEqual([1, 1]);
+  first.child.kill('SIGKILL');
+  expect((await once()).status).toBe(0);
+  expect(read('log')).toBe('sent\n');
+  expect((await once('-n')).status).toBe(0);
+  expect(read('log')).toBe('sent\n');
+});
+
 test('--local is one store from any folder, and wins over FENCEPOST_URL', async (context) => {
   const { folder, start } = scene(context);
   const env = { XDG_STATE_HOME: undefined, HOME: join(folder, 'a %41 ?#@ home') };

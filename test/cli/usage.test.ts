@@ -45,7 +45,7 @@ describe("run's arguments", () => {
     ['--once 0 x ls', /--once must be at least/],
     ['-s -x x ls', /--shared and --exclusive/],
     ['-s --limit 2 x ls', /--shared and --limit/],
-    ['--once 1h -w 1 x ls', /--once and --wait/],
+    ['--once 1h -s x ls', /--once and --shared/],
   ] as const)('%s is refused', ([argv, message]) => {
     expect(() => jobOf(argv)).toThrow(message);
   });

@@ -21,7 +21,7 @@ async function heapAfter(total) {
 
 function withEveryOption(name) {
   return locks.withLock([name], { signal, wait: '1h', maxHold: '1h' }, async (lock) => {
-    await locks.withLock(name, () => lock.signal);
+    await locks.withLock(name, { within: lock }, () => lock.signal);
     await locks.acquire(name, { reentrant: false, wait: 1, signal }).catch(() => {});
   });
 }

@@ -17,9 +17,9 @@ async function twoClients() {
 test('a nested array that still waits when the outer callback ends keeps all its names from other clients', async () => {
   const [locks, rival] = await twoClients();
   const steps: string[] = [];
-  void locks.withLock(['a', 'b'], async () => {
-    void locks.withLock('a', () => sleep(100));
-    void locks.withLock(['a', 'b'], () => sleep(100).then(() => steps.push('nested ends')));
+  void locks.withLock(['a', 'b'], async (within) => {
+    void locks.withLock('a', { within }, () => sleep(100));
+    void locks.withLock(['a', 'b'], { within }, () => sleep(100).then(() => steps.push('nested ends')));
     await sleep(10);
   });
   await pass(1);
@@ -32,8 +32,8 @@ test('a nested array that still waits when the outer callback ends keeps all its
 test('maxHold ends a stuck nested holder of any name of an array, after the outer callback has ended', async () => {
   const [locks, rival] = await twoClients();
   let signal: AbortSignal | undefined;
-  void locks.withLock(['a', 'b'], { maxHold: 100 }, async () => {
-    ({ signal } = await locks.acquire('b'));
+  void locks.withLock(['a', 'b'], { maxHold: 100 }, async (within) => {
+    ({ signal } = await locks.acquire('b', { within }));
   });
   await pass(200);
   expect(signal?.reason).toMatchObject({ code: 'LOCK_LOST' });
@@ -49,8 +49,8 @@ test('calls inside a permit take turns, also where the semaphore is itself insid
     await sleep(10);
     inside--;
   };
-  const thrice = (task: () => unknown) => () =>
-    Promise.all([1, 2, 3].map(() => locks.withLock('a', { limit: 2 }, task)));
+  const thrice = (task) => (within) =>
+    Promise.all([1, 2, 3].map(() => locks.withLock('a', { limit: 2, within }, task)));
   const done = locks.withLock('a', thrice(thrice(thrice(work))));
   await pass(1000);
   await done;
@@ -68,6 +68,7 @@ test('in any tree of nested calls, awaited or not, whoever reports `held` has th
       startMs: fc.nat(10),
       workMs: fc.nat(30),
       isAwaited: fc.boolean(),
+      joins: fc.constantFrom('within', 'within', 'by context', 'never'),
       inner: fc.oneof({ maxDepth: 2 }, fc.constant([]), fc.array(tie('call'), { minLength: 1, maxLength: 3 })),
     }),
   }));
@@ -81,19 +82,21 @@ test('in any tree of nested calls, awaited or not, whoever reports `held` has th
         if (wasHeld && !holders.some(({ token }) => token === lock.tokens.get(name))) faults.push(`${name} is gone`);
       }
     };
-    const runAll = (calls) => Promise.all(calls.map((call) => (call.isAwaited ? run(call) : void run(call))));
-    const run = async ({ names, mode, wait, maxHold, startMs, workMs, inner }) => {
+    const runAll = (calls, parent) =>
+      Promise.all(calls.map((call) => (call.isAwaited ? run(call, parent) : void run(call, parent))));
+    const run = async ({ names, mode, wait, maxHold, startMs, workMs, joins, inner }, parent) => {
+      const nesting = { within: { within: parent }, 'by context': { reentrant: true }, never: {} }[joins];
       running++;
       await sleep(startMs);
       await locks
-        .withLock(names, { mode, wait, maxHold }, async (lock) => {
-          await Promise.all([verify(lock), runAll(inner), sleep(workMs)]);
+        .withLock(names, { mode, wait, maxHold, ...nesting }, async (lock) => {
+          await Promise.all([verify(lock), runAll(inner, lock), sleep(workMs)]);
           await verify(lock);
         })
         .catch((error) => error.code?.startsWith('LOCK_') || faults.push(error));
       running--;
     };
-    void locks.withLock(['a', 'b', 'c'], () => Promise.all([runAll(calls), sleep(10)])).catch(() => {});
+    void locks.withLock(['a', 'b', 'c'], (lock) => Promise.all([runAll(calls, lock), sleep(10)])).catch(() => {});
     await pass(5000);
     expect({ faults, running, left: await observer.list() }).toEqual({ faults: [], running: 0, left: [] });
     await Promise.all([locks.close(), observer.close()]);
@@ -105,9 +108,64 @@ test("a callback's lazy thenable, as query builders give, starts inside the scop
   const [locks] = await twoClients();
   const query = {
     // biome-ignore lint/suspicious/noThenProperty: being a thenable is the point
-    then: (resolve) => resolve(locks.tryAcquire('a').then((lock) => lock?.release().then(() => 'joined'))),
+    then: (resolve) =>
+      resolve(locks.tryAcquire('a', { reentrant: true }).then((lock) => lock?.release().then(() => 'joined'))),
   };
   const result = locks.withLock('a', () => query);
   await pass(10);
   expect(await result).toBe('joined');
+});
+
+/** How a call made by `inner`, inside a lock on `a`, has ended after so many milliseconds. */
+async function endInside(inner, ms: number, options = {}, lease = '1m') {
+  const locks = await connect(memoryStore(''), { lease });
+  let end = 'waiting';
+  void locks
+    .withLock('a', options, (lock) => inner(locks, lock))
+    .then(
+      () => (end = 'entered'),
+      (error) => (end = `${error.code}${/`within`.*`reentrant: false`/.test(error.message) ? ' with hint' : ''}`),
+    );
+  await pass(ms);
+  return end;
+}
+
+test('a call that waits for its caller is refused after 10 s, or a lease if that is less', async () => {
+  const inner = (locks) => locks.acquire('a');
+  expect(await endInside(inner, 9900)).toBe('waiting');
+  expect(await endInside(inner, 10_100)).toBe('LOCK_USAGE with hint');
+  expect(await endInside(inner, 2100, {}, '2s')).toBe('LOCK_USAGE with hint');
+  expect(await endInside((locks) => locks.lead('a', () => {}), 10_100)).toBe('LOCK_USAGE with hint');
+  expect(await endInside((locks) => locks.acquire(['0', 'a']), 10_100)).toBe('LOCK_USAGE with hint');
+  expect(await endInside((locks) => locks.acquire('a', { limit: 1 }), 10_100, { limit: 1 })).toBe(
+    'LOCK_USAGE with hint',
+  );
+});
+
+test('its own `wait`, or `reentrant: false` on either call, lets it wait longer', async () => {
+  expect(await endInside((locks) => locks.acquire('a', { wait: '30s' }), 29_000)).toBe('waiting');
+  expect(await endInside((locks) => locks.acquire('a', { wait: '30s' }), 31_000)).toBe('LOCK_BUSY with hint');
+  expect(await endInside((locks) => locks.acquire('a', { wait: Infinity }), 60_000)).toBe('waiting');
+  expect(await endInside((locks) => locks.acquire('a', { reentrant: false }), 60_000)).toBe('waiting');
+  expect(await endInside((locks) => locks.acquire('a'), 60_000, { reentrant: false })).toBe('waiting');
+});
+
+test('a nested call is refused behind its own parent, and not behind a sibling', async () => {
+  const behindParent = (locks, within) => locks.withLock('a', { within }, () => locks.acquire('a', { within }));
+  expect(await endInside(behindParent, 10_100)).toBe('LOCK_USAGE with hint');
+  const siblings = (locks, within) =>
+    Promise.all([1, 2].map(() => locks.withLock('a', { within }, () => sleep(15_000))));
+  expect(await endInside(siblings, 31_000)).toBe('entered');
+});
+
+test('a call is not refused once the enclosing holder is out of its way', async () => {
+  const [locks, rival] = await twoClients();
+  let call: Promise<unknown> | undefined;
+  void locks.withLock('a', async () => {
+    void rival.withLock('a', { reentrant: false }, () => sleep(30_000));
+    await sleep(10);
+    call = locks.withLock('a', () => 'entered');
+  });
+  await pass(31_000);
+  expect(await call).toBe('entered');
 });

@@ -6,7 +6,7 @@ import type { LockState } from '../../operating/inspect.js';
 import { type Arguments, expectOperands, type Flags, STORE_FLAGS } from '../arguments.js';
 import { age } from '../describe.js';
 import { print, say, toJson } from '../output.js';
-import { STORE_HELP, withLocks } from '../store.js';
+import { STORE_HELP, withReader } from '../store.js';
 import { table } from '../table.js';
 
 const USAGE = 'fencepost ls [options] [PREFIX]';
@@ -50,7 +50,7 @@ export async function execute(args: Arguments): Promise<number> {
     return true;
   };
 
-  await withLocks(args, async (locks) => {
+  await withReader(args, async (locks) => {
     for (;;) {
       const start = performance.now();
       const hasReader = await locks.list({ prefix }).then(show, showTrouble);

@@ -3,7 +3,7 @@ import { checkInteger, checkName } from '../../core/input.js';
 import { quote } from '../../core/text.js';
 import { type Arguments, expectOperands, type Flags, numeric, STORE_FLAGS } from '../arguments.js';
 import { EXIT, print, say } from '../output.js';
-import { STORE_HELP, withLocks } from '../store.js';
+import { STORE_HELP, withReader } from '../store.js';
 
 const USAGE = 'fencepost revoke [options] NAME --token N';
 
@@ -30,7 +30,7 @@ export async function execute(args: Arguments): Promise<number> {
   const name = checkName(args.operands[0]);
   if (!args.options.has('token')) throw new LockUsageError('revoke needs --token N. "fencepost show" gives the token.');
   const token = checkInteger(numeric(args.options.get('token')), '--token', 0, Number.MAX_SAFE_INTEGER);
-  if (!(await withLocks(args, (locks) => locks.revoke(name, { token })))) {
+  if (!(await withReader(args, (locks) => locks.revoke(name, { token })))) {
     say(`No holder of ${quote(name)} has the token ${token}.`);
     return EXIT.no;
   }

@@ -21,12 +21,13 @@ Options:
   -n, --nonblock           give up at once if the lock is busy
   -w, --wait SECONDS       give up after this long
   -E, --conflict-exit-code CODE
-                           the status on giving up (default 1; 0 with --once)
+                           the status on giving up (default 1), and of a
+                           command that --once skips (default 0)
   -x, --exclusive          hold the lock alone (the default)
   -s, --shared             hold it together with other shared holders
       --limit N            hold it as one of at most N
-      --once KEEP          skip the command if it is running elsewhere, or
-                           has succeeded within KEEP
+      --once KEEP          skip the command if it has succeeded within KEEP;
+                           if it is running elsewhere, wait for the outcome
       --max-hold DURATION  stop the command after this long
       --lease DURATION     how long the lock outlives a dead holder (default 10s)
       --memo TEXT          a note, shown by ls and show
@@ -96,33 +97,43 @@ export async function execute(args: Arguments): Promise<number> {
   return status;
 }
 
-async function runInTurn(job: Job, locks: Locks, signals: Signals, verbose: boolean): Promise<number> {
+/** Says who holds the lock if the wait gets long, unless the returned function has been called. */
+function announceWait(job: Job, locks: Locks, verbose: boolean): () => void {
   let waiting = true;
   const announce = async (): Promise<void> => {
     const message = await (await import('../describe.js')).describeWait(locks, job.name);
     if (waiting) say(message);
   };
   const notice = verbose ? setTimeout(announce, 1000) : undefined;
-  const lock = await locks.acquire(job.name, { ...job.options, signal: signals.cancelled }).finally(() => {
+  return () => {
     waiting = false;
     clearTimeout(notice);
-  });
+  };
+}
+
+async function runInTurn(job: Job, locks: Locks, signals: Signals, verbose: boolean): Promise<number> {
+  const endWait = announceWait(job, locks, verbose);
+  const lock = await locks.acquire(job.name, { ...job.options, signal: signals.cancelled }).finally(endWait);
   return supervise(job.command, locks, lock, signals).finally(() => lock.release());
 }
 
 async function runOnce(job: Job, keep: number, locks: Locks, signals: Signals, verbose: boolean): Promise<number> {
-  const { memo, maxHold } = job.options;
+  const { wait, memo, maxHold } = job.options;
+  const endWait = announceWait(job, locks, verbose);
   let status = 0;
   const work = async (lock: Lock): Promise<void> => {
+    endWait();
     status = await supervise(job.command, locks, lock, signals);
     if (status !== 0) throw new Error('Only a success is recorded.');
   };
   try {
-    if ((await locks.once(job.name, { keep, memo, maxHold, signal: signals.cancelled }, work)).ran) return 0;
+    if ((await locks.once(job.name, { keep, wait, memo, maxHold, signal: signals.cancelled }, work)).ran) return 0;
   } catch (error) {
     if (status === 0) throw error;
     return status;
+  } finally {
+    endWait();
   }
-  if (verbose) say(`Skipped: ${quote(job.name)} is running elsewhere, or has already succeeded.`);
+  if (verbose) say(`Skipped: ${quote(job.name)} has already succeeded.`);
   return job.conflictStatus ?? 0;
 }

@@ -4,7 +4,7 @@ import type { Claim, LockState } from '../../operating/inspect.js';
 import { type Arguments, expectOperands, type Flags, STORE_FLAGS } from '../arguments.js';
 import { age } from '../describe.js';
 import { print, toJson } from '../output.js';
-import { STORE_HELP, withLocks } from '../store.js';
+import { STORE_HELP, withReader } from '../store.js';
 import { table } from '../table.js';
 
 const USAGE = 'fencepost show [options] NAME';
@@ -26,7 +26,7 @@ export const flags: Flags = { ...STORE_FLAGS, json: { type: 'boolean' } };
 export async function execute(args: Arguments): Promise<number> {
   expectOperands(args, 1, 1, USAGE);
   const name = checkName(args.operands[0]);
-  const state = await withLocks(args, (locks) => locks.inspect(name));
+  const state = await withReader(args, (locks) => locks.inspect(name));
   await print(args.options.has('json') ? toJson(state) : describe(state));
   return 0;
 }

@@ -20,6 +20,7 @@ export function memoryConnection(reach: Reach, settings: StoreSettings): Connect
   return {
     batching: { size: 1000, depth: 1 },
     open: async (id, listener) => new MemoryLease(reach, id, settings, listener),
+    isUsed: async () => reach().isUsed,
     read: async (name, limit) => claimsOn(name, limit),
     async *list(prefix) {
       const names = [...reach().queues.keys()].filter((name) => name.startsWith(prefix));

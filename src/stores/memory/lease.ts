@@ -1,4 +1,4 @@
-import type { Ask, Lease, LeaseListener, Mark, Outcome, StoreSettings } from '../../core/store.js';
+import type { Ask, ClaimRef, Lease, LeaseListener, Mark, Outcome, StoreSettings } from '../../core/store.js';
 import { type MemoryClaim, outcomeOf, type Space } from './space.js';
 
 /** Gives the namespace, or throws while a test has the store down. */
@@ -17,6 +17,7 @@ export class MemoryLease implements Lease {
 
   constructor(reach: Reach, id: string, { label, leaseMs }: StoreSettings, listener: LeaseListener) {
     const space = reach();
+    space.isUsed = true;
     this.id = id;
     this.label = label;
     this.leaseMs = leaseMs;
@@ -45,7 +46,7 @@ export class MemoryLease implements Lease {
     });
   }
 
-  async remove(claims: readonly Ask[]): Promise<void> {
+  async remove(claims: readonly ClaimRef[]): Promise<void> {
     this.#remove(this.#reach(), claims);
   }
 
@@ -75,7 +76,7 @@ export class MemoryLease implements Lease {
     this.#end(this.#reach());
   }
 
-  #remove(space: Space, claims: readonly Ask[]): void {
+  #remove(space: Space, claims: readonly ClaimRef[]): void {
     for (const { seq } of claims) {
       const claim = this.#claims.get(seq);
       this.#claims.delete(seq);

@@ -20,6 +20,8 @@ export class Space {
   readonly queues = new Map<string, ClaimQueue<MemoryClaim>>();
   /** When each mark expires. */
   readonly marks = new Map<string, number>();
+  /** Whether a lease has ever been opened. */
+  isUsed = false;
   #sweep = this.marks.entries();
   // Starts from the clock, so that a fence kept from an earlier run of the program still lets this one through.
   #lastToken = Date.now() * 1000;

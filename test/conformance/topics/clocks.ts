@@ -40,7 +40,8 @@ export function clocks({ withNetwork, withProcesses }: Suite) {
       for (const child of children) child.cue(0);
       const results = await Promise.all(children.map((child) => child.event('result')));
       expect(results.map(({ ran }) => ran)).toEqual([false, true]);
-      for (const name of ['mine', 'its']) expect(await locks.once(name, { keep }, () => {})).toEqual({ ran: false });
+      for (const name of ['mine', 'its'])
+        expect(await locks.once(name, { keep }, () => {})).toEqual({ ran: false, reason: 'done' });
     });
 
     withProcesses(`six dead clients cost a contender an hour ${way} one lease`, async (scene) => {

@@ -43,7 +43,10 @@ export function leftovers({ check, withProcesses }: Suite) {
     await size.expectGrown();
     await locks.close();
     await size.untilShrunk();
-    expect(await (await scene.connect()).once('yearly', { keep: '365d' }, () => {})).toEqual({ ran: false });
+    expect(await (await scene.connect()).once('yearly', { keep: '365d' }, () => {})).toEqual({
+      ran: false,
+      reason: 'done',
+    });
   });
 
   check('released names leave nothing, and their tokens do not start again', async (scene) => {

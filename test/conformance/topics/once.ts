@@ -1,11 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
-import { LockError, LockLostError } from '../../../src/index.js';
+import { LockBusyError, LockError, LockLostError, LockUsageError } from '../../../src/index.js';
 import { until } from '../../support/until.js';
 import type { Child } from '../child.js';
-import { aborted, background, gate, now, promptly, RECOVERY_MS, range, SHORT, type Suite } from '../suite.js';
+import { aborted, background, gate, now, promptly, RECOVERY_MS, range, SHORT, type Suite, within } from '../suite.js';
 
 const HOUR = { keep: '1h' };
+const DONE = { ran: false, reason: 'done' };
 
 export function once({ check, withNetwork, withProcesses, withManyProcesses }: Suite) {
   withManyProcesses('50 processes that call it over several seconds run it once', async (scene) => {
@@ -28,16 +29,25 @@ export function once({ check, withNetwork, withProcesses, withManyProcesses }: S
     expect(children.map((child) => child.all('result')[0].ran).sort()).toEqual([...Array(49).fill(false), true]);
   });
 
-  withProcesses('if its process dies, a caller after the lease runs it', async (scene) => {
+  withProcesses('if its process dies, a caller that comes at once runs it', async (scene) => {
     const locks = await scene.connect();
     const child = scene.spawn('once', { name: 'invoice', workMs: 600_000 }, { options: SHORT });
     child.cue(0);
     const [{ lease }] = await Promise.all([child.event('ready'), child.event('running')]);
-    expect(await locks.once('invoice', HOUR, () => {})).toEqual({ ran: false });
+    await child.kill();
+    const call = locks.once('invoice', HOUR, () => 'sent');
+    expect(await within(lease + RECOVERY_MS, call)).toEqual({ ran: true, value: 'sent' });
+  });
+
+  withProcesses('if its process dies, a caller that skips runs it after the lease', async (scene) => {
+    const child = scene.spawn('once', { name: 'invoice', workMs: 600_000 }, { options: SHORT });
+    child.cue(0);
+    const [{ lease }] = await Promise.all([child.event('ready'), child.event('running')]);
     await child.kill();
     // This client has no history to go by, like a job that cron starts.
     await sleep(lease + RECOVERY_MS);
-    expect(await (await scene.connect()).once('invoice', HOUR, () => 'sent')).toEqual({ ran: true, value: 'sent' });
+    const call = (await scene.connect()).once('invoice', { ...HOUR, ifRunning: 'skip' }, () => 'sent');
+    expect(await call).toEqual({ ran: true, value: 'sent' });
   });
 
   withNetwork('it rejects if success cannot be recorded', async (scene) => {
@@ -52,18 +62,70 @@ export function once({ check, withNetwork, withProcesses, withManyProcesses }: S
     expect((await until(again, { everyMs: 200 })) - first.value).toBeGreaterThan(1990);
   });
 
-  check('others are turned away while it runs, and for a keep of a year after its client has gone', async (scene) => {
-    const [locks, other] = await scene.clients(2);
-    const [running, finish, keep] = [gate<any>(), gate<string>(), '365d'];
-    const call = background(locks.once('invoice', { keep }, (lock) => running.open(lock) ?? finish));
-    expect((await running).held).toBe(true);
-    expect(await promptly(other.once('invoice', { keep }, () => {}))).toEqual({ ran: false });
-    finish.open('sent');
-    expect(await call).toEqual({ ran: true, value: 'sent' });
-    await locks.close();
-    expect(await other.once('invoice', { keep }, () => {})).toEqual({ ran: false });
-    expect(await other.once('invoice 2', { keep }, () => 2)).toEqual({ ran: true, value: 2 });
-    expect((await promptly(other.acquire('invoice'))).held).toBe(true);
+  check(
+    'others resolve only when it is done, and it stays done for a year after its client has gone',
+    async (scene) => {
+      const [locks, other, third] = await scene.clients(3);
+      const [running, finish, keep] = [gate<any>(), gate<string>(), '365d'];
+      const call = background(locks.once('invoice', { keep }, (lock) => running.open(lock) ?? finish));
+      expect((await running).held).toBe(true);
+      const waiting = [other, third].map((client) => background(client.once('invoice', { keep }, () => {})));
+      await until(async () => waiting[0].settledAt || (await scene.inspect('invoice')).waiters.length === 2);
+      expect(waiting.map(({ settledAt }) => settledAt)).toEqual([undefined, undefined]);
+      const skip = () => promptly(other.once('invoice', { keep, ifRunning: 'skip' }, () => {}));
+      expect(await skip()).toEqual({ ran: false, reason: 'running' });
+      for (const wait of [0, 50])
+        await expect(other.once('invoice', { keep, wait }, now)).rejects.toThrow(LockBusyError);
+      finish.open('sent');
+      expect(await call).toEqual({ ran: true, value: 'sent' });
+      expect(await promptly(Promise.all([...waiting, skip()]))).toEqual([DONE, DONE, DONE]);
+      await locks.close();
+      expect(await other.once('invoice', { keep }, () => {})).toEqual(DONE);
+      expect(await other.once('invoice 2', { keep }, () => 2)).toEqual({ ran: true, value: 2 });
+      expect((await promptly(other.acquire('invoice'))).held).toBe(true);
+    },
+  );
+
+  check('if it throws, one waiting caller runs it', async (scene) => {
+    const [locks, ...others] = await scene.clients(3);
+    const [running, fail] = [gate(), gate()];
+    const call = background(
+      locks.once('invoice', HOUR, () => running.open() ?? fail.then(() => Promise.reject('jam'))),
+    );
+    await running;
+    const waiting = Promise.all(others.map((other) => other.once('invoice', HOUR, () => 'sent')));
+    await scene.untilClaims('invoice', 1, 2);
+    fail.open();
+    await expect(call).rejects.toBe('jam');
+    expect(await promptly(waiting)).toEqual(expect.arrayContaining([{ ran: true, value: 'sent' }, DONE]));
+  });
+
+  check('callers learn that it is done without waiting for whoever holds the name', async (scene) => {
+    const [locks, holder, other] = await scene.clients(3);
+    const [running, finish] = [gate(), gate()];
+    const call = locks.once('invoice', HOUR, () => running.open() ?? finish);
+    await running;
+    const next = await scene.enqueue('invoice', () => holder.acquire('invoice'));
+    const behind = await scene.enqueue('invoice', () => other.once('invoice', HOUR, now));
+    finish.open();
+    await call;
+    await next.entered;
+    expect(await promptly(behind.entered)).toEqual(DONE);
+    for (const options of [{}, { wait: 0 }, { ifRunning: 'skip' }] as const) {
+      expect(await promptly(other.once('invoice', { ...HOUR, ...options }, now))).toEqual(DONE);
+    }
+    await scene.untilClaims('invoice', 1);
+  });
+
+  check('inside a lock on its name, it runs with `within`, and is a usage error without', async (scene) => {
+    const locks = await scene.connect({ lease: 4000 });
+    await locks.withLock('invoice', async (lock) => {
+      await expect(locks.once('invoice', HOUR, now)).rejects.toThrow(LockUsageError);
+      await expect(locks.once('invoice', { ...HOUR, ifRunning: 'skip' }, now)).rejects.toThrow(/`within`/);
+      const result = await locks.once('invoice', { ...HOUR, within: lock }, ({ token }) => token);
+      expect(result).toEqual({ ran: true, value: lock.token });
+    });
+    expect(await locks.once('invoice', HOUR, now)).toEqual(DONE);
   });
 
   check('if it throws, the next caller runs it', async (scene) => {

@@ -3,6 +3,26 @@ import { LockLostError } from '../../../src/index.js';
 import { aborted, background, gate, NOISE_MS, now, promptly, range, SHORT, type Suite, within } from '../suite.js';
 
 export function operating({ check, withNetwork }: Suite) {
+  check("a client's reads follow its own earlier calls", async (scene) => {
+    const [locks, other] = await scene.clients(2);
+    const counts = async (name: string) => {
+      const { holders, waiters } = await locks.inspect(name);
+      return [holders.length, waiters.length];
+    };
+    const first = locks.acquire('free');
+    expect(await counts('free')).toEqual([1, 0]);
+    void (await first).release();
+    expect(await locks.list()).toEqual([]);
+
+    await other.acquire('taken');
+    background(locks.acquire('taken'));
+    expect(await counts('taken')).toEqual([1, 1]);
+    background(locks.acquire(['free', 'taken', 'unreached']));
+    expect(await counts('taken')).toEqual([1, 2]);
+    background(locks.once('taken', { keep: '1h' }, () => {}));
+    expect(await counts('taken')).toEqual([1, 3]);
+  });
+
   for (const cause of ['revoke', 'maxHold']) {
     check(`a holder that ignores ${cause} is released a lease later`, async (scene) => {
       const [locks, other] = await Promise.all([scene.connect(SHORT), scene.connect()]);

@@ -2,15 +2,19 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
 import { LockLostError, LockUsageError } from '../../../src/index.js';
 import { until } from '../../support/until.js';
-import { aborted, background, gate, promptly, range, type Suite } from '../suite.js';
+import { DISPATCHERS } from '../dispatchers.js';
+import { aborted, background, gate, within as inTime, NOISE_MS, promptly, range, type Suite } from '../suite.js';
+
+const errorWith = (code: string, message: RegExp) => ({ code, message: expect.stringMatching(message) });
 
 export function reentrancy({ check }: Suite) {
   check('a nested call enters with the same token, and its release keeps the lock', async (scene) => {
     const [locks, other] = await scene.clients(2);
     await locks.withLock('job', async (outer) => {
-      const nested = () => locks.withLock('job', () => locks.withLock('job', ({ token }) => token));
+      const nested = () =>
+        locks.withLock('job', { within: outer }, (within) => locks.withLock('job', { within }, ({ token }) => token));
       expect(await promptly(locks.withLock('another', nested))).toBe(outer.token);
-      const joined = await promptly(locks.acquire('job'));
+      const joined = await promptly(locks.acquire('job', { within: outer }));
       expect(joined.token).toBe(outer.token);
       await joined.release();
       expect(await other.tryAcquire('job')).toBeNull();
@@ -19,12 +23,71 @@ export function reentrancy({ check }: Suite) {
     await scene.untilClaims('job', 0);
   });
 
-  check('acquire opens no scope, and `reentrant: false` neither opens nor joins one', async (scene) => {
-    const locks = await scene.connect();
+  check('`within` takes a lock from acquire, and one that does not apply makes an ordinary call', async (scene) => {
+    const [locks, other] = await scene.clients(2);
+    const [job, elsewhere, released] = await Promise.all(
+      ['job', 'elsewhere', 'old'].map((name) => locks.acquire(name)),
+    );
+    await released.release();
+    expect(await promptly(locks.withLock('job', { within: job }, ({ token }) => token))).toBe(job.token);
+    for (const within of [undefined, elsewhere]) expect(await locks.tryAcquire('job', { within })).toBeNull();
+    expect((await locks.acquire('old', { within: released })).token).toBeGreaterThan(released.token);
+    await expect(other.acquire('job', { within: job })).rejects.toThrow(LockUsageError);
+  });
+
+  check('only `reentrant: true` joins by context, and only a withLock that has set it', async (scene) => {
+    const [locks, other] = await scene.clients(2);
+    const join = (name: string, client = locks) => client.tryAcquire(name, { reentrant: true });
     await locks.acquire('a');
-    expect(await locks.tryAcquire('a')).toBeNull();
-    expect(await locks.withLock('b', { reentrant: false }, () => locks.tryAcquire('b'))).toBeNull();
-    expect(await locks.withLock('c', () => locks.tryAcquire('c', { reentrant: false }))).toBeNull();
+    expect(await join('a')).toBeNull();
+    expect(await locks.withLock('b', { reentrant: false }, () => join('b'))).toBeNull();
+    await locks.withLock('c', async ({ token }) => {
+      expect(await locks.tryAcquire('c')).toBeNull();
+      expect(await locks.tryAcquire('c', { reentrant: false })).toBeNull();
+      expect(await join('c', other)).toBeNull();
+      await using joined = await join('c');
+      expect(joined?.token).toBe(token);
+    });
+  });
+
+  for (const [route, makeDispatcher] of Object.entries(DISPATCHERS)) {
+    check(`a second caller that arrives through ${route} waits, and no update is lost`, async (scene) => {
+      const locks = await scene.connect();
+      const dispatcher = makeDispatcher();
+      const [arrived, finish] = [gate(), gate()];
+      let balance = 0;
+      const first = background(
+        locks.withLock('account', async ({ token }) => {
+          const read = balance;
+          await dispatcher.useAsHolder();
+          await finish;
+          balance = read + 1;
+          return token;
+        }),
+      );
+      const second = background(
+        dispatcher.submit(() => {
+          arrived.open();
+          return locks.withLock('account', ({ token }) => ++balance && token);
+        }),
+      );
+      await arrived;
+      await until(async () => second.settledAt || (await scene.inspect('account')).waiters.length === 1);
+      finish.open();
+      const [firstToken, secondToken] = await Promise.all([first, second]);
+      expect(balance).toBe(2);
+      expect(secondToken).toBeGreaterThan(firstToken);
+    });
+  }
+
+  check('a call that waits for its own caller ends in an error that names `within`', async (scene) => {
+    const locks = await scene.connect({ lease: 4000 });
+    await locks.withLock('job', async () => {
+      const hint = /`within`.*`reentrant: false`/;
+      await expect(locks.acquire('job', { wait: 50 })).rejects.toMatchObject(errorWith('LOCK_BUSY', hint));
+      await expect(inTime(4000 + NOISE_MS, locks.acquire('job'))).rejects.toMatchObject(errorWith('LOCK_USAGE', hint));
+      await scene.untilClaims('job', 1);
+    });
   });
 
   check('parallel nested calls take turns if exclusive, and overlap if shared', async (scene) => {
@@ -35,13 +98,14 @@ export function reentrancy({ check }: Suite) {
       await sleep(5);
       inside--;
     };
-    await locks.withLock('job', () => Promise.all(range(4).map(() => locks.withLock('job', write))));
+    await locks.withLock('job', (within) => Promise.all(range(4).map(() => locks.withLock('job', { within }, write))));
 
     const read = () => {
       inside++;
       return until(() => inside === 3);
     };
-    const readTogether = () => Promise.all(range(3).map(() => locks.withLock('job', { mode: 'shared' }, read)));
+    const readTogether = (within) =>
+      Promise.all(range(3).map(() => locks.withLock('job', { mode: 'shared', within }, read)));
     for (const mode of ['shared', 'exclusive'] as const) {
       inside = 0;
       await locks.withLock('job', { mode }, readTogether);
@@ -52,8 +116,8 @@ export function reentrancy({ check }: Suite) {
     const [locks, other] = await scene.clients(2);
     const [entered, finish] = [gate<any>(), gate()];
     const outer = background(
-      locks.withLock('job', async () => {
-        background(locks.withLock('job', (lock) => entered.open(lock) ?? finish));
+      locks.withLock('job', async (within) => {
+        background(locks.withLock('job', { within }, (lock) => entered.open(lock) ?? finish));
         await entered;
       }),
     );
@@ -68,10 +132,10 @@ export function reentrancy({ check }: Suite) {
   check('after a loss a nested call throws, and the outer release waits for no nested holder', async (scene) => {
     const locks = await scene.connect();
     let late: unknown;
-    const outer = locks.withLock('job', { maxHold: 500 }, async ({ signal }) => {
-      const nested = await locks.acquire('job');
-      await Promise.all([aborted(signal), aborted(nested.signal)]);
-      late = await locks.withLock('job', () => 'entered').catch((error) => error);
+    const outer = locks.withLock('job', { maxHold: 500 }, async (within) => {
+      const nested = await locks.acquire('job', { within });
+      await Promise.all([aborted(within.signal), aborted(nested.signal)]);
+      late = await locks.withLock('job', { within }, () => 'entered').catch((error) => error);
     });
     await expect(promptly(outer)).rejects.toThrow(LockLostError);
     expect(late).toBeInstanceOf(LockLostError);
@@ -81,26 +145,28 @@ export function reentrancy({ check }: Suite) {
   check('a task that outlives the callback queues like anyone else', async (scene) => {
     const [locks, other] = await scene.clients(2);
     const resume = gate();
-    const { task } = await locks.withLock('job', () => ({ task: resume.then(() => locks.acquire('job')) }));
+    const { task } = await locks.withLock('job', (within) => ({
+      task: resume.then(() => locks.acquire('job', { within })),
+    }));
     const between = await other.acquire('job');
     const { entered } = await scene.enqueue('job', () => resume.open() ?? task);
     await between.release();
     expect((await promptly(entered)).token).toBeGreaterThan(between.token);
   });
 
-  check('an upgrade, or an array that the scope holds only part of, is refused at once', async (scene) => {
+  check('an upgrade, or an array that the lock holds only part of, is refused at once', async (scene) => {
     const locks = await scene.connect();
-    const upgrade = locks.withLock('doc', { mode: 'shared' }, () => locks.acquire('doc'));
+    const upgrade = locks.withLock('doc', { mode: 'shared' }, (within) => locks.acquire('doc', { within }));
     await expect(promptly(upgrade)).rejects.toThrow(LockUsageError);
-    await expect(promptly(locks.withLock('a', () => locks.acquire(['a', 'b'])))).rejects.toThrow(LockUsageError);
-    await locks.withLock(['a', 'b', 'c'], async ({ tokens }) => {
-      expect(await promptly(locks.withLock('b', ({ token }) => token))).toBe(tokens.get('b'));
-      expect(await promptly(locks.withLock(['c', 'a'], (lock) => lock.tokens.get('c')))).toBe(tokens.get('c'));
+    await expect(promptly(locks.withLock('a', (within) => locks.acquire(['a', 'b'], { within })))).rejects.toThrow(
+      LockUsageError,
+    );
+    await locks.withLock(['a', 'b', 'c'], async (within) => {
+      const { tokens } = within;
+      expect(await promptly(locks.withLock('b', { within }, ({ token }) => token))).toBe(tokens.get('b'));
+      expect(await promptly(locks.withLock(['c', 'a'], { within }, (lock) => lock.tokens.get('c')))).toBe(
+        tokens.get('c'),
+      );
     });
-  });
-
-  check('a scope belongs to one client', async (scene) => {
-    const [locks, other] = await scene.clients(2);
-    expect(await locks.withLock('job', () => other.tryAcquire('job'))).toBeNull();
   });
 }

@@ -41,7 +41,7 @@ describeNeeding('access to Redis', ['redis-server', 'openssl'], () => {
     expect(await second.revoke('job', { token: lock.token })).toBe(true);
     await second.withLock('job', () => expect(lock.held).toBe(false));
     await first.once('daily', { keep: '1d' }, () => {});
-    expect(await second.once('daily', { keep: '1d' }, () => {})).toEqual({ ran: false });
+    expect(await second.once('daily', { keep: '1d' }, () => {})).toEqual({ ran: false, reason: 'done' });
     await server.call('flushall');
     await second.withLock('job', () => {});
     await Promise.all([first.close(), second.close()]);

@@ -71,7 +71,7 @@ describeNeeding("a caller's own client", ['redis-server'], () => {
         expect(await flushed(() => mine.revoke(name, { token: lock.token }))).toBe(true);
         await flushed(() => lock.release());
         expect(await flushed(() => mine.once(name, { keep: '1h' }, () => 1))).toEqual({ ran: true, value: 1 });
-        expect(await flushed(() => mine.once(name, { keep: '1h' }, () => 1))).toEqual({ ran: false });
+        expect(await flushed(() => mine.once(name, { keep: '1h' }, () => 1))).toEqual({ ran: false, reason: 'done' });
       }
     });
 

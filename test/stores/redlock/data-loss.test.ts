@@ -77,7 +77,7 @@ describeNeeding('a holder when Redlock nodes forget', ['redis-server', 'gcc'], (
     const locks = await direct();
     await locks.once('job', { keep: '1h' }, () => untilOn(nodes, 'job'));
     await nodes[0].process.restart();
-    expect(await (await direct()).once('job', { keep: '1h' }, () => {})).toEqual({ ran: false });
+    expect(await (await direct()).once('job', { keep: '1h' }, () => {})).toEqual({ ran: false, reason: 'done' });
   });
 });
 

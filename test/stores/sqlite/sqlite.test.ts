@@ -80,7 +80,7 @@ for (const [damage, inflict] of Object.entries(POWER_CUTS)) {
 
     const after = await stage.connect();
     expect((await after.acquire('job999')).token).toBeGreaterThan(highest);
-    expect(await after.once('invoice', { keep: '1h' }, () => {})).toEqual({ ran: false });
+    expect(await after.once('invoice', { keep: '1h' }, () => {})).toEqual({ ran: false, reason: 'done' });
   });
 }
 

@@ -1,0 +1,89 @@
+// Which lock a call joins, and whether it waits for a lock that its own caller holds.
+
+import type { Broker } from './broker.js';
+import { LockUsageError } from './errors.js';
+import { type Hold, mismatchError } from './hold.js';
+import { currentScope, enclosingHold } from './scope.js';
+import type { Terms } from './terms.js';
+import { quote } from './text.js';
+
+const MAX_SELF_WAIT_MS = 10_000;
+
+export const SELF_WAIT_HINT =
+  'This call began inside a lock on that name, so it may be waiting for its own caller. To enter that lock, pass it as `within`. If the call is unrelated, such as a task on a shared queue, pass `reentrant: false`.';
+
+/** The holds that a nested call joins, if it is one. */
+export function parentHolds(broker: Broker, names: readonly string[], terms: Terms): Map<string, Hold> | undefined {
+  const { within } = terms;
+  if (within && within.broker !== broker) {
+    throw new LockUsageError('within must be a lock from the same Locks. Another client cannot enter it.');
+  }
+  const given = within && !within.isReleased ? holdsOn(names, terms, (name) => within.holdOn(name)) : undefined;
+  if (given || !terms.joinsScope) return given;
+  const scope = currentScope();
+  return holdsOn(names, terms, (name) => enclosingHold(scope, broker, name));
+}
+
+function holdsOn(
+  names: readonly string[],
+  terms: Terms,
+  holdOn: (name: string) => Hold | undefined,
+): Map<string, Hold> | undefined {
+  let holds: Map<string, Hold> | undefined;
+  for (const name of names) {
+    const hold = holdOn(name);
+    if (hold === undefined) continue;
+    if (hold.isValid()) checkNesting(hold, terms);
+    holds ??= new Map();
+    holds.set(name, hold);
+  }
+  if (holds === undefined || holds.size === names.length) return holds;
+  const [held = ''] = holds.keys();
+  const missing = names.find((name) => !holds.has(name)) ?? '';
+  throw new LockUsageError(
+    `This call is inside a lock on ${quote(held)} but not on ${quote(missing)}, so taking both could deadlock. Ask for all the names in the outer call.`,
+  );
+}
+
+function checkNesting(outer: Hold, { mode, limit }: Terms): void {
+  if (outer.mode === 'exclusive') return;
+  if (outer.mode !== mode) {
+    throw new LockUsageError(
+      `This call asks for ${quote(outer.name)} in ${mode} mode inside a ${outer.mode} lock on it, and would wait for itself. Make the outer call exclusive, or release it first.`,
+    );
+  }
+  if (limit !== outer.askedLimit) throw mismatchError(outer.name, limit, outer.askedLimit);
+}
+
+/**
+ * Detects a call that may wait for its own caller. Async context is only evidence of that, since task queues and
+ * emitters run one caller's work in another's context. So it never grants a lock, and only ends a long wait.
+ */
+export interface SelfWait {
+  /** How long the call may wait, unless it has a `wait` of its own. */
+  readonly limitMs: number;
+  /** The enclosing holder that is in the call's way on this name, if there is one now. */
+  blocker(name: string): Hold | undefined;
+}
+
+/** Undefined if no enclosing holder can be in the call's way. */
+export function selfWaitOf(
+  broker: Broker,
+  names: readonly string[],
+  terms: Terms,
+  parents: Map<string, Hold> | undefined,
+): SelfWait | undefined {
+  const scope = terms.usesScope ? currentScope() : undefined;
+  if (scope === undefined) return undefined;
+  const blocker = (name: string): Hold | undefined => {
+    // A nested call waits only for the other calls inside the lock that it joins.
+    const parent = parents?.get(name);
+    return enclosingHold(scope, broker, name, (hold) => (!parent || hold.isInside(parent)) && hold.isValid());
+  };
+  if (!names.some(blocker)) return undefined;
+  return { limitMs: Math.min(MAX_SELF_WAIT_MS, broker.latest?.lease.leaseMs ?? Infinity), blocker };
+}
+
+export function selfWaitError(name: string): LockUsageError {
+  return new LockUsageError(`Gave up waiting for the lock ${quote(name)}. ${SELF_WAIT_HINT}`);
+}
