@@ -1,0 +1,12 @@
+PRAGMA foreign_keys=OFF;
+BEGIN TRANSACTION;
+CREATE TABLE IF NOT EXISTS "fencepost_marks" (name BLOB PRIMARY KEY, expires_at INTEGER NOT NULL) WITHOUT ROWID;
+INSERT INTO fencepost_marks VALUES(X'6d6967726174652fc3a92031303025',3376781151200);
+CREATE TABLE fencepost_ceiling(token);
+INSERT INTO fencepost_ceiling VALUES(40005);
+CREATE TABLE fencepost_format(version);
+INSERT INTO fencepost_format VALUES(1);
+CREATE TABLE IF NOT EXISTS "fencepost_fences" (name BLOB PRIMARY KEY, token INTEGER NOT NULL) WITHOUT ROWID;
+INSERT INTO fencepost_fences VALUES(X'6163636f756e74',30025);
+CREATE INDEX "fencepost_byexpiry" ON "fencepost_marks" (expires_at);
+COMMIT;

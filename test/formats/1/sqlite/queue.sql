@@ -1,0 +1,24 @@
+PRAGMA foreign_keys=OFF;
+BEGIN TRANSACTION;
+CREATE TABLE IF NOT EXISTS "fencepost_claims" (
+      lease TEXT, seq INTEGER, name BLOB, mode INTEGER, token INTEGER, slots INTEGER, memo BLOB, since INTEGER,
+      PRIMARY KEY (lease, seq)
+    ) WITHOUT ROWID;
+INSERT INTO fencepost_claims VALUES('6007a2eaf338bf0f813c3033',1,X'6a6f62',0,30004,0,X'77616974696e67',1798901151412);
+INSERT INTO fencepost_claims VALUES('ca587894e2e4e09b13dde2cf',1,X'6a6f62',0,20003,0,X'686f6c64696e67',1798901151304);
+INSERT INTO fencepost_claims VALUES('ca587894e2e4e09b13dde2cf',2,X'706f6f6c',2,20004,2,X'',1798901151307);
+INSERT INTO fencepost_claims VALUES('ca587894e2e4e09b13dde2cf',3,X'7265706f7274732fc3a92031303025',1,20005,0,X'',1798901151308);
+CREATE TABLE IF NOT EXISTS "fencepost_leases" (
+      id TEXT PRIMARY KEY, label BLOB, lease_ms INTEGER, beat INTEGER, renewed_at INTEGER, owner_stamp INTEGER,
+      ended INTEGER, revoked TEXT
+    ) WITHOUT ROWID;
+INSERT INTO fencepost_leases VALUES('6007a2eaf338bf0f813c3033',X'6465616420776169746572',10000,1036209995,1798901151410,1798901151410,0,'');
+INSERT INTO fencepost_leases VALUES('ca587894e2e4e09b13dde2cf',X'6465616420686f6c646572',10000,1036102431,1798901151303,1798901151303,0,'');
+CREATE TABLE IF NOT EXISTS "fencepost_gates" (lease TEXT PRIMARY KEY, floor_seq INTEGER) WITHOUT ROWID;
+INSERT INTO fencepost_gates VALUES('6007a2eaf338bf0f813c3033',0);
+INSERT INTO fencepost_gates VALUES('ca587894e2e4e09b13dde2cf',0);
+CREATE TABLE fencepost_counter(token);
+INSERT INTO fencepost_counter VALUES(30025);
+CREATE INDEX "fencepost_queues" ON "fencepost_claims" (name, mode, token);
+CREATE INDEX "fencepost_beats" ON "fencepost_leases" (beat);
+COMMIT;
