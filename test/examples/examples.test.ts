@@ -50,7 +50,7 @@ test('the scheduled job runs once a day, even if a host is late', async (context
   const { start } = fleet('scheduled-job.ts', context);
   const host = async (day: string) => (await start(day).result).stdout;
   const [skipped, sent] = ['The report for 2027-01-02 has been sent already.\n', 'Sent the report for 2027-01-02.\n'];
-  expect((await Promise.all([1, 2, 3].map(() => host('2027-01-02')))).sort()).toEqual([skipped, skipped, sent]);
+  expect((await Promise.all([1, 2, 3].map(() => host('2027-01-02')))).sort()).toEqual([sent, skipped, skipped]);
   expect(await host('2027-01-02')).toBe(skipped);
   expect(await host('2027-01-03')).toBe('Sent the report for 2027-01-03.\n');
 });
