@@ -19,13 +19,25 @@ test("every URL scheme's store is in the whole conformance suite", async () => {
     const file = `${import.meta.dirname}/../stores/${name}/conformance.test.ts`;
     expect(existsSync(file), `${scheme}: needs ${file}`).toBe(true);
     await import(file);
-    const { variant = false, processes = true, needs = [], order = 'exact' } = joined.find((t) => t.name === name)!;
+    const {
+      variant = false,
+      processes = true,
+      needs = [],
+      order = 'exact',
+      faults,
+    } = joined.find((t) => t.name === name)!;
     expect({ name, variant, processes, networked: needs.length > 0, order }).toEqual({
       name,
       variant: false,
       processes: name !== 'memory',
       networked: name !== 'memory' && name !== 'sqlite',
       order: name === 'redlock' ? 'near' : 'exact',
+    });
+    expect({ name, restart: !!faults?.restart, dataLoss: !!faults?.dataLoss, clock: !!faults?.clock }).toEqual({
+      name,
+      restart: needs.length > 0,
+      dataLoss: name !== 'memory',
+      clock: name !== 'memory' && name !== 'etcd',
     });
   }
 });

@@ -1,13 +1,14 @@
 import { afterAll, beforeAll, test } from 'vitest';
 import { connect } from '../../src/index.js';
 import { describeNeeding } from '../needs.js';
-import { offsetClock } from '../support/clock.js';
+import { offsetClock, withOwnClock } from '../support/clock.js';
 import type { TestStore } from '../support/servers/server.js';
 import { until } from '../support/until.js';
 import { Scene } from './scene.js';
 import type { Check, Suite } from './suite.js';
 import type { Target } from './target.js';
 import { arrays } from './topics/arrays.js';
+import { clockSteps } from './topics/clock-steps.js';
 import { clocks } from './topics/clocks.js';
 import { closing } from './topics/closing.js';
 import { connecting } from './topics/connecting.js';
@@ -23,10 +24,13 @@ import { order } from './topics/order.js';
 import { outages } from './topics/outages.js';
 import { overload } from './topics/overload.js';
 import { reentrancy } from './topics/reentrancy.js';
+import { restarts } from './topics/restarts.js';
 import { text } from './topics/text.js';
 
 // The tests run side by side, so those that wait longest start first.
 const TOPICS = {
+  restarts,
+  clockSteps,
   leading,
   outages,
   once,
@@ -46,9 +50,11 @@ const TOPICS = {
   overload,
 };
 
+const TIMEOUT_MS = 150_000;
+
 /** Checks the public contract on a store. */
 export function conformance(target: Target) {
-  const { name, needs = [], processes = true, variant = false } = target;
+  const { name, needs = [], processes = true, variant = false, faults } = target;
   const networked = needs.length > 0;
 
   describeNeeding(`${name} conformance`, processes ? [...needs, 'gcc'] : needs, () => {
@@ -66,7 +72,7 @@ export function conformance(target: Target) {
         (applies: boolean, concurrent = true): Check =>
         (title, body) => {
           if (!applies) return;
-          test(`${topic}: ${title}`, { concurrent, timeout: 150_000 }, async ({ onTestFinished }) => {
+          test(`${topic}: ${title}`, { concurrent, timeout: TIMEOUT_MS }, async ({ onTestFinished }) => {
             const scene = new Scene(target, store);
             onTestFinished(() => scene.end());
             await body(scene);
@@ -78,6 +84,16 @@ export function conformance(target: Target) {
         withProcesses: checkIf(processes),
         withManyProcesses: checkIf(processes && !variant),
         alone: checkIf(!variant, false),
+        withOwnStore(fault, title, body) {
+          if (!faults?.[fault]) return;
+          test(`${topic}: ${title}`, { concurrent: true, timeout: TIMEOUT_MS }, async ({ onTestFinished }) => {
+            const stepsServer = fault === 'clock' && faults.clock === 'server';
+            const own = await (stepsServer ? withOwnClock(faults.start) : faults.start({}));
+            const scene = new Scene(target, own, { defaults: true });
+            onTestFinished(() => scene.end().finally(() => own.stop()));
+            await body(scene, faults);
+          });
+        },
         exactOrder: target.order !== 'near',
       };
       define(suite);

@@ -34,6 +34,7 @@ const roles = {
   async hold({ name, ...lockOptions }) {
     const cued = cue();
     const lock = await locks.acquire(name, lockOptions);
+    lock.signal.addEventListener('abort', () => report('aborted'));
     report('held', { token: lock.token, lease: locks.lease });
     await cued;
     report('cued', { held: lock.held });

@@ -12,23 +12,32 @@ let scenes = 0;
 /** One test's own namespace, and the clients, proxies and processes that end with the test. */
 export class Scene {
   readonly namespace = `t${++scenes}_${randomBytes(2).toString('hex')}`;
+  /** Other tests share it, unless this one was added by `withOwnStore`. */
+  readonly store: TestStore;
   readonly #target: Target;
-  readonly #store: TestStore;
+  readonly #defaults: boolean;
   readonly #proxies: TcpProxy[] = [];
   readonly #cleanUps: (() => Promise<unknown>)[] = [];
   #observer: Promise<Locks> | undefined;
 
-  constructor(target: Target, store: TestStore) {
+  /** With `defaults`, clients get neither the long lease nor the parameters of the store's URL. */
+  constructor(target: Target, store: TestStore, { defaults = false } = {}) {
     this.#target = target;
-    this.#store = store;
+    this.store = store;
+    this.#defaults = defaults;
   }
 
   get servers(): number {
-    return this.#store.ports.length;
+    return this.store.ports.length;
   }
 
   url(proxy?: TcpProxy): string {
-    return this.#store.url(proxy?.route);
+    const url = this.store.url(proxy?.route);
+    return this.#defaults ? url.split('?')[0]! : url;
+  }
+
+  get #options() {
+    return { namespace: this.namespace, ...(!this.#defaults && LONG) };
   }
 
   /** What `connect` takes: the URL, or a store made by the target's factory. */
@@ -40,7 +49,7 @@ export class Scene {
   }
 
   async connect(options = {}, proxy?: TcpProxy): Promise<Locks> {
-    return this.adopt(await connect(await this.source(proxy), { namespace: this.namespace, ...LONG, ...options }));
+    return this.adopt(await connect(await this.source(proxy), { ...this.#options, ...options }));
   }
 
   /** Closes the client when the test ends. With no faults staged, that must not take until the core gives up. */
@@ -55,7 +64,7 @@ export class Scene {
   }
 
   async proxy(): Promise<TcpProxy> {
-    const proxy = await startProxy(this.#store.ports);
+    const proxy = await startProxy(this.store.ports);
     this.#proxies.push(proxy);
     return proxy;
   }
@@ -72,7 +81,7 @@ export class Scene {
   spawn(role: string, args = {}, { options, ...rest }: Partial<ChildOptions> = {}): Child {
     const child = new Child(role, args, {
       url: this.url(),
-      options: { namespace: this.namespace, ...LONG, ...options },
+      options: { ...this.#options, ...options },
       embedded: this.servers === 0,
       ...rest,
     });
@@ -107,7 +116,7 @@ export class Scene {
   }
 
   size(): Promise<number> {
-    return this.#store.size(this.namespace);
+    return this.store.size(this.namespace);
   }
 
   async end() {

@@ -1,5 +1,6 @@
 import { expect } from 'vitest';
 import type { Scene } from './scene.js';
+import type { Faults } from './target.js';
 
 export type Check = (title: string, body: (scene: Scene) => Promise<unknown>) => void;
 
@@ -11,6 +12,12 @@ export interface Suite {
   withManyProcesses: Check;
   /** For a load that would disturb other tests. Like `withManyProcesses`, it leaves out variants. */
   alone: Check;
+  /** For a fault of the whole server. The test has a store of its own, and its clients have default settings. */
+  withOwnStore(
+    fault: Exclude<keyof Faults, 'start'>,
+    title: string,
+    body: (scene: Scene, faults: Faults) => Promise<unknown>,
+  ): void;
   exactOrder: boolean;
 }
 

@@ -18,6 +18,20 @@ export interface Target {
   processes?: boolean;
   /** `'near'` if waiters enter only roughly in order. */
   order?: 'exact' | 'near';
+  /** Left out by variants, and by a store that lives in its client's memory. */
+  faults?: Faults;
+}
+
+/** The faults of a whole server that a store can stage, and what docs/promises.md says that it keeps through each. */
+export interface Faults {
+  /** Starts a store for one test alone, which saves its data. `env` gives its servers an offset clock. */
+  start(options: { env?: Record<string, string> }): TestStore | Promise<TestStore>;
+  /** Left out if there is no server. Exclusion, rising tokens and `once` marks always survive. */
+  restart?: { keepsLocks: boolean };
+  /** Whether these hold between a grant that the store has forgotten and a later one. */
+  dataLoss: { keepsExclusion: boolean; keepsTokensRising: boolean };
+  /** Whose wall clock the store reads. Left out if that cannot be stepped. */
+  clock?: 'server' | 'clients';
 }
 
 export interface OwnClient {

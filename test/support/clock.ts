@@ -37,7 +37,7 @@ export function offsetClock(offsetMs = 0): OffsetClock {
 
 /** Starts a store whose servers share an offset clock, as in `withOwnClock(startRedis)`. */
 export async function withOwnClock<S extends TestStore>(
-  start: (options: Pick<OffsetClock, 'env'>) => Promise<S>,
+  start: (options: Pick<OffsetClock, 'env'>) => S | Promise<S>,
 ): Promise<S & { setClock: OffsetClock['set'] }> {
   const { env, set } = offsetClock();
   return { ...(await start({ env })), setClock: set };

@@ -1,7 +1,7 @@
 import { conformance } from '../../conformance/index.js';
 import { startMariadb } from '../../support/servers/mysql.js';
 
-// The suite makes about a thousand tables, and never crashes its server.
+// The suite makes about a thousand tables, and never crashes the server that they share.
 const args = [
   '--innodb-file-per-table=0',
   '--innodb-flush-log-at-trx-commit=2',
@@ -9,4 +9,14 @@ const args = [
   '--loose-debug-no-sync',
 ];
 
-conformance({ name: 'mysql', needs: ['mysqld'], start: () => startMariadb({ args }) });
+conformance({
+  name: 'mysql',
+  needs: ['mysqld'],
+  start: () => startMariadb({ args }),
+  faults: {
+    start: startMariadb,
+    restart: { keepsLocks: true },
+    dataLoss: { keepsExclusion: false, keepsTokensRising: false },
+    clock: 'server',
+  },
+});

@@ -1,4 +1,14 @@
 import { conformance } from '../../conformance/index.js';
 import { startPostgres } from '../../support/servers/postgres.js';
 
-conformance({ name: 'postgres', needs: ['postgres', 'initdb'], start: () => startPostgres() });
+conformance({
+  name: 'postgres',
+  needs: ['postgres', 'initdb'],
+  start: () => startPostgres(),
+  faults: {
+    start: startPostgres,
+    restart: { keepsLocks: true },
+    dataLoss: { keepsExclusion: false, keepsTokensRising: false },
+    clock: 'server',
+  },
+});

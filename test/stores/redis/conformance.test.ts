@@ -1,4 +1,14 @@
 import { conformance } from '../../conformance/index.js';
-import { startRedis } from '../../support/servers/redis.js';
+import { DURABLE, startRedis } from '../../support/servers/redis.js';
 
-conformance({ name: 'redis', needs: ['redis-server'], start: startRedis });
+conformance({
+  name: 'redis',
+  needs: ['redis-server'],
+  start: startRedis,
+  faults: {
+    start: ({ env }) => startRedis({ env, args: DURABLE }),
+    restart: { keepsLocks: false },
+    dataLoss: { keepsExclusion: true, keepsTokensRising: true },
+    clock: 'server',
+  },
+});

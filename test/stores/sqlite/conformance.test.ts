@@ -1,4 +1,12 @@
 import { conformance } from '../../conformance/index.js';
 import { startSqlite } from '../../support/servers/sqlite.js';
 
-conformance({ name: 'sqlite', start: startSqlite });
+conformance({
+  name: 'sqlite',
+  start: startSqlite,
+  faults: {
+    start: startSqlite,
+    dataLoss: { keepsExclusion: false, keepsTokensRising: false },
+    clock: 'clients',
+  },
+});

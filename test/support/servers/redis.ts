@@ -34,6 +34,8 @@ export interface RedisNodes extends RestartableStore {
   readonly plainUrl: string;
 }
 
+/** Arguments for a server that keeps every acknowledged write through a restart. */
+export const DURABLE = ['--appendonly', 'yes', '--appendfsync', 'always'];
 const DATA_FILES = ['dump.rdb', 'appendonly.aof', 'appendonlydir'];
 
 export async function startRedis(options: RedisOptions = {}, configFile?: string): Promise<RedisServer> {

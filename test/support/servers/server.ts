@@ -4,8 +4,6 @@ export interface TestStore {
   readonly ports: readonly number[];
   /** A URL for `connect`. `route` gives the port to use in place of each real one, such as a proxy's. */
   url(route?: (port: number) => number): string;
-  /** The URL with no parameters, for a store whose `url` changes a default. */
-  readonly plainUrl?: string;
   /** How many records (fields, rows, nodes or keys) the namespace has, read without fencepost. */
   size(namespace: string): Promise<number>;
   /** Kills every server, and waits until they serve again, with whatever they had saved. */

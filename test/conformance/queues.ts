@@ -1,0 +1,58 @@
+// What the topics about a server's faults stage beforehand, and expect afterwards.
+
+import { expect } from 'vitest';
+import type { Lock, Locks } from '../../src/index.js';
+import type { Scene } from './scene.js';
+import { background, expectRising, promptly, RECOVERY_MS } from './suite.js';
+
+/** Two names, each with a holder and a waiter. The second's holder is behind the proxy, so it can be cut off. */
+export async function stageQueues(scene: Scene) {
+  const [[holder, waiter], [remote, proxy]] = await Promise.all([scene.clients(2), scene.proxied()]);
+  const queues = [
+    await stageQueue(scene, 'connected', holder!, waiter!),
+    await stageQueue(scene, 'cut off', remote, waiter!),
+  ];
+  return { clients: [holder!, waiter!, remote], queues, proxy, lease: remote.lease };
+}
+
+async function stageQueue(scene: Scene, name: string, holder: Locks, waiter: Locks) {
+  const first = await holder.acquire(name);
+  let firstAtWork = true;
+  first.signal.addEventListener('abort', () => (firstAtWork = false));
+  let laterAtWork = 0;
+  const grants: { token: number; besideFirst: boolean; besideLater: boolean; stored: boolean }[] = [];
+
+  async function work({ id, token }: Lock) {
+    const grant = { token, besideFirst: firstAtWork, besideLater: laterAtWork++ > 0, stored: false };
+    grants.push(grant);
+    grant.stored = (await scene.inspect(name)).holders.some((claim) => claim.id === id);
+    laterAtWork--;
+  }
+
+  const calls = [(await scene.enqueue(name, () => waiter.withLock(name, work))).entered];
+  return {
+    first,
+    releaseFirst() {
+      firstAtWork = false;
+      return first.release();
+    },
+    join: (client: Promise<Locks>) => calls.push(background(client.then((locks) => locks.withLock(name, work)))),
+    /** Waits until each waiter has had its turn, and tells what each found on entering. */
+    grants: () => Promise.all(calls).then(() => grants),
+  };
+}
+
+/** The clients exclude each other, hand a lock on, and share `once` marks. */
+export async function expectWorking(clients: readonly Locks[]) {
+  const tokens: number[] = [];
+  const runs: boolean[] = [];
+  for (const [index, locks] of clients.entries()) {
+    await locks.withLock('afterwards', { wait: locks.lease + RECOVERY_MS }, async ({ token }) => {
+      tokens.push(token);
+      expect(await clients.at(index - 1)!.tryAcquire('afterwards')).toBeNull();
+    });
+    runs.push((await promptly(locks.once('afterwards, once', { keep: '1h' }, () => {}))).ran);
+  }
+  expectRising(tokens);
+  expect(runs).toEqual(clients.map((_, index) => index === 0));
+}
