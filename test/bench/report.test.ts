@@ -4,6 +4,7 @@ import { bestPeer, cellsOf, compareWith } from '../../bench/report/cells.js';
 import { tables } from '../../bench/report/tables.js';
 import { verdicts } from '../../bench/report/targets.js';
 import { assertExclusion, median, percentile } from '../../bench/statistics.js';
+import { seeded } from '../support/scale.js';
 
 /** One sample for each round. Text stands for a failure. */
 const rounds = (workload: string, subject: string, figure: string, values: (number | string)[], size?: number) =>
@@ -30,7 +31,7 @@ test('the overlap check agrees with counting the holders at each entry', () => {
       if (overlap) expect(() => assertExclusion(holds)).toThrow('overlapped');
       else expect(() => assertExclusion(holds)).not.toThrow();
     }),
-    { seed: 1, numRuns: 500 },
+    seeded(500),
   );
 });
 

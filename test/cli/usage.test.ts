@@ -6,6 +6,7 @@ import { flags, help } from '../../src/cli/commands/run.js';
 import { parseJob } from '../../src/cli/job.js';
 import { LockUsageError } from '../../src/index.js';
 import { ROOT } from '../support/launch.js';
+import { seeded } from '../support/scale.js';
 import { scene } from './harness.js';
 
 const jobOf = (argv: string | string[]) =>
@@ -56,7 +57,7 @@ describe("run's arguments", () => {
     const property = fc.property(fc.array(word), fc.boolean(), (words, dashes) => {
       expect(jobOf(['x', ...(dashes ? ['--'] : []), 'ls', ...words]).command).toEqual(['ls', ...words]);
     });
-    fc.assert(property, { seed: 1, numRuns: 500 });
+    fc.assert(property, seeded(500));
   });
 
   test('any arguments give a job or a usage error', () => {
@@ -67,7 +68,7 @@ describe("run's arguments", () => {
         expect(error).toBeInstanceOf(LockUsageError);
       }
     });
-    fc.assert(property, { seed: 1, numRuns: 2000 });
+    fc.assert(property, seeded(2000));
   });
 
   test('the help and the docs name every option', () => {

@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { check, violations } from '../../lab/checker.js';
+import { seeded } from '../support/scale.js';
 
 const hold = (id, from, until, more = {}) => ({ id, client: id, name: 'a', mode: 'exclusive', from, until, ...more });
 const history = (parts) => ({ holds: [], deposits: [], balances: [], incidents: [], troubles: [], ...parts });
@@ -47,7 +48,7 @@ describe('overlaps', () => {
       const clash = holds.some(({ from: at }) => !allowed(holds.filter(({ from, until }) => from <= at && at < until)));
       expect(pairs(...holds).length > 0).toBe(clash);
     };
-    fc.assert(fc.property(fc.array(span, { maxLength: 6 }), agrees), { seed: 1, numRuns: 2000 });
+    fc.assert(fc.property(fc.array(span, { maxLength: 6 }), agrees), seeded(2000));
   });
 });
 

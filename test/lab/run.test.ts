@@ -6,13 +6,14 @@ import { CELLS, runMatrix } from '../../lab/matrix.js';
 import { runSoak } from '../../lab/soak.js';
 import { programsFor } from '../../lab/stage/stage.js';
 import { describeNeeding } from '../needs.js';
+import { SEED } from '../support/scale.js';
 
-const SEED = 2027;
+const seed = 2026 + SEED;
 
 // The lease is longer than the lab's, so that a loaded machine still has time to stage an overlap within it.
 async function run(fault, library, store) {
   const cells = CELLS.filter((cell) => cell.fault.name === fault && cell.library === library && cell.store === store);
-  const [result] = await runMatrix(cells, { seed: SEED, leaseMs: 3000, jobs: 1 });
+  const [result] = await runMatrix(cells, { seed, leaseMs: 3000, jobs: 1 });
   return result!;
 }
 
@@ -45,7 +46,7 @@ describeNeeding('the fault lab', programsFor(['redis', 'mysql']), () => {
   });
 
   test('finds nothing wrong in a short soak of Redlock', slow, async ({ expect }) => {
-    const { failures, faults, history } = await runSoak('redlock', { seed: SEED, leaseMs: 2000, durationMs: 20_000 });
+    const { failures, faults, history } = await runSoak('redlock', { seed, leaseMs: 2000, durationMs: 20_000 });
     expect(failures).toEqual([]);
     expect(Object.keys(faults)).not.toEqual([]);
     expect(history.holds).not.toEqual([]);

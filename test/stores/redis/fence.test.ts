@@ -7,6 +7,7 @@ import { fencedGet, fencedSet } from '../../../src/stores/redis/fence.js';
 import { sameSlotSuffix, slotOf } from '../../../src/stores/redis/slot.js';
 import { describeNeeding } from '../../needs.js';
 import { spawnOwned } from '../../support/reaper.js';
+import { seeded } from '../../support/scale.js';
 import { type RedisServer, startRedis } from '../../support/servers/redis.js';
 import { type ReplicatedRedis, startCluster } from '../../support/servers/redis-replicated.js';
 import { DRIVERS, type Owned } from './clients.js';
@@ -68,14 +69,14 @@ describeNeeding('fences on Redis', ['redis-server'], () => {
   });
 
   test('slots are those that Redis computes', async () => {
-    for (const key of fc.sample(awkwardText, { seed: 1, numRuns: 60 })) {
+    for (const key of fc.sample(awkwardText, seeded(60))) {
       expect(slotOf(key)).toBe(await cluster.nodes[0]!.call('cluster', 'keyslot', key));
     }
   });
 
   test("a record is in its key's slot, under a name that must never change", () => {
     const property = fc.property(awkwardText, (key) => slotOf(key + sameSlotSuffix(key, ':fence:')) === slotOf(key));
-    fc.assert(property, { seed: 1, numRuns: 5000 });
+    fc.assert(property, seeded(5000));
     expect(sameSlotSuffix('{user:1}:balance', ':fence:')).toBe(':fence:');
     expect(sameSlotSuffix('foo', ':fence:')).toBe(':fence:10212313');
   });
@@ -126,7 +127,7 @@ describeNeeding('fences on Redis', ['redis-server'], () => {
     test.each(['', 'app:', '{app}:', 'a{'])('any key works on Cluster, with the prefix "%s"', async (keyPrefix) => {
       const { client, close } = await clusterClient(cluster.nodes[0]!.port, { keyPrefix });
       const base = Date.now() * 10;
-      for (const key of ['plain', '{tag}x', 'a}b', '{}x', '{', ...fc.sample(awkwardText, { seed: 2, numRuns: 30 })]) {
+      for (const key of ['plain', '{tag}x', 'a}b', '{}x', '{', ...fc.sample(awkwardText, seeded(30))]) {
         if (key === '') continue;
         await fencedSet(client, grant(base + 1), key, key);
         await expect(fencedGet(client, grant(base), key)).rejects.toThrow(StaleTokenError);

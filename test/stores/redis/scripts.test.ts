@@ -5,11 +5,11 @@ import { claimId } from '../../../src/core/store.js';
 import { ADMITS } from '../../../src/stores/redis/lua/queue.js';
 import type { Bid, Verdict } from '../../../src/stores/redis/node.js';
 import { describeNeeding } from '../../needs.js';
+import { seeded } from '../../support/scale.js';
 import { type RedisServer, startRedis } from '../../support/servers/redis.js';
 import { ModelQueues } from '../redlock/simulation/model.js';
 import { bid, randomId, reach } from './sessions.js';
 
-const SEED = 20_260_101;
 const EXCLUSIVE: Kind = { mode: 'exclusive', limit: 0 };
 const SHARED: Kind = { mode: 'shared', limit: 0 };
 const semaphore = (limit: number): Kind => ({ mode: 'semaphore', limit });
@@ -58,7 +58,7 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
       const answers = JSON.parse(await redis.call('eval', script, 0, JSON.stringify(cases)));
       expect(answers).toEqual(cases.map((args) => admits(...args)));
     });
-    await fc.assert(property, { seed: SEED, numRuns: 40 });
+    await fc.assert(property, seeded(40));
   });
 
   /** Runs the steps on the server and on the model, and compares every answer and queue. */
@@ -114,7 +114,7 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
   test.for([false, true])('queues follow the model, with rising tokens (tickets: %s)', async (withTickets) => {
     await fc.assert(
       fc.asyncProperty(steps, (plan) => follow(plan, withTickets)),
-      { seed: SEED, numRuns: 150 },
+      seeded(150),
     );
   });
 

@@ -4,6 +4,7 @@ import { expect, test } from 'vitest';
 import { LockUsageError } from '../../../src/core/errors.js';
 import { deploymentsOf } from '../../../src/stores/redis/url.js';
 import { parseStoreUrl } from '../../../src/stores/url.js';
+import { seeded } from '../../support/scale.js';
 
 const parse = (url: string) => deploymentsOf(parseStoreUrl(url));
 
@@ -52,5 +53,5 @@ test('any URL is understood or refused, and its password is never repeated', () 
       expect(inspect(error)).not.toContain('secret');
     }
   });
-  fc.assert(property, { seed: 1, numRuns: 2000 });
+  fc.assert(property, seeded(2000));
 });

@@ -1,13 +1,16 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { expect, test } from 'vitest';
+import { SEED } from '../../support/scale.js';
 import { crowd, race, rollingRestart, storm, strandedAdd } from './simulation/schedule.js';
 
 const SCHEDULES = Number(process.env.FENCEPOST_SCHEDULES ?? 2000);
+/** Each schedule has a seed of its own, and each value of SEED a range of them. */
+const FIRST_SEED = (SEED - 1) * SCHEDULES;
 
 async function explore(count: number, schedule: typeof race) {
   const faults: string[] = [];
   let grants = 0;
-  for (let seed = 0; seed < count; seed++) {
+  for (let seed = FIRST_SEED; seed < FIRST_SEED + count; seed++) {
     const result = await schedule(seed);
     faults.push(...result.faults.map((fault) => `seed ${seed}: ${fault}`));
     grants += result.grants;

@@ -2,6 +2,7 @@ import fc from 'fast-check';
 import { afterAll, expect, test } from 'vitest';
 import { countHolders } from '../../../src/core/admission.js';
 import type { Ask } from '../../../src/core/store.js';
+import { seeded } from '../../support/scale.js';
 import { startSqlite } from '../../support/servers/sqlite.js';
 import { ask, Stage } from './stage.js';
 
@@ -36,5 +37,5 @@ test('what is read from the front of a queue agrees with the admission rule', as
       expect(queue.map((claim: any) => claim.held)).toEqual(queue.map((_, place) => place < countHolders(queue)));
     }
   });
-  await fc.assert(agrees, { seed: 1, numRuns: 40 }).finally(() => stage.end());
+  await fc.assert(agrees, seeded(40)).finally(() => stage.end());
 });
