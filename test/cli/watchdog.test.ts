@@ -1,5 +1,4 @@
 import { execFileSync } from 'node:child_process';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, expect, type TestContext, test } from 'vitest';
 import { describeNeeding } from '../needs.js';
 import { MAIN, ROOT } from '../support/launch.js';
@@ -10,6 +9,13 @@ import { STUBBORN, scene } from './harness.js';
 
 function watchdogOf(run: number) {
   return Number(execFileSync('pgrep', ['-P', String(run), '-f', 'count_down']));
+}
+
+/** The seconds that its present countdown to TERM began with. */
+function countdownOf(watchdog: number) {
+  const processes = `${execFileSync('ps', ['-Ao', 'pgid=,args='])}`;
+  const sleeps = processes.matchAll(new RegExp(`^ *${watchdog} +sleep ([\\d.]+)$`, 'gm'));
+  return Math.min(...Array.from(sleeps, ([, seconds]) => Number(seconds)));
 }
 
 // On Redis, because a process that is frozen inside a SQLite transaction keeps everyone else out.
@@ -40,7 +46,14 @@ describeNeeding('the watchdog', ['redis-server', 'ps'], () => {
       expect(read('beats')).toBe(beats);
       return result;
     }
-    return { run, proxy, locks, read, expectNoOverlap };
+
+    /** Freezes run, and makes sure that this left a live command for the watchdog to stop. */
+    async function freeze() {
+      run.child.kill('SIGSTOP');
+      const { length } = read('beats');
+      await until(() => read('beats').length > length);
+    }
+    return { run, proxy, locks, read, freeze, expectNoOverlap };
   }
 
   test.for(['500ms', '2s'])('stops the group in time when run is killed (lease %s)', async (lease, context) => {
@@ -76,18 +89,21 @@ describeNeeding('the watchdog', ['redis-server', 'ps'], () => {
   });
 
   test('counts from the last renewal when run is frozen after renewals began to fail', async (context) => {
-    const { run, proxy, expectNoOverlap } = await contest(context, '2s');
+    const { run, proxy, read, freeze, expectNoOverlap } = await contest(context, '4s');
+    const watchdog = watchdogOf(run.child.pid!);
     proxy.silence();
-    await sleep(1000);
-    run.child.kill('SIGSTOP');
+    // While renewals succeed, more than half of the lease is always left.
+    await until(() => countdownOf(watchdog) < 2);
+    await freeze();
+    expect(read('signals')).toBe('');
     expect((await expectNoOverlap()).status).toBe(75);
   });
 
   test('stops the group in time when run is frozen while it stops a revoked command', async (context) => {
-    const { run, locks, read, expectNoOverlap } = await contest(context, '2s');
+    const { locks, read, freeze, expectNoOverlap } = await contest(context, '2s');
     await locks.revoke('x', { token: (await locks.inspect('x')).holders[0]!.token! });
     await until(() => read('signals'));
-    run.child.kill('SIGSTOP');
+    await freeze();
     expect((await expectNoOverlap()).status).toBe(75);
   });
 

@@ -26,10 +26,16 @@ class Pipe {
     return this.#queue.reduce((bytes, { chunk }) => bytes + (chunk === 'end' ? 0 : chunk.length), 0);
   }
 
+  get waiting(): Buffer {
+    return Buffer.concat(this.#queue.flatMap(({ chunk }) => (chunk === 'end' ? [] : [chunk])));
+  }
+
   /** Takes out what is waiting, and passes nothing more. */
   cut(): Buffer {
+    const { waiting } = this;
     this.#broken = true;
-    return Buffer.concat(this.#queue.splice(0).flatMap(({ chunk }) => (chunk === 'end' ? [] : [chunk])));
+    this.#queue = [];
+    return waiting;
   }
 
   send(chunk: Buffer | 'end', delayMs: number) {
@@ -92,6 +98,11 @@ export class TcpProxy {
     return this.#pipes(direction).reduce((bytes, pipe) => bytes + pipe.backlog, 0);
   }
 
+  /** Whether the held or delayed bytes of some connection contain this text. */
+  isHolding(text: string, direction: Direction = 'both'): boolean {
+    return this.#pipes(direction).some((pipe) => pipe.waiting.includes(text));
+  }
+
   /** Adds this much to each way, until it is set to 0. */
   delay(ms: number, direction: Direction = 'both') {
     for (const way of waysOf(direction)) this.#delayMs[way] = ms;
@@ -99,6 +110,12 @@ export class TcpProxy {
 
   /** Keeps traffic back until `heal`, which delivers it even if its sender has closed meanwhile. */
   hold(direction: Direction = 'both') {
+    this.#set('held', direction);
+  }
+
+  /** Delivers what is held now, and goes on holding. */
+  pass(direction: Direction = 'both') {
+    this.#set('open', direction);
     this.#set('held', direction);
   }
 

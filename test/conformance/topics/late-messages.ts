@@ -1,15 +1,25 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
 import { StoreUnavailableError } from '../../../src/index.js';
+import type { TcpProxy } from '../../support/proxy.js';
 import { until } from '../../support/until.js';
+import { observed } from '../observed.js';
 import { background, promptly, SHORT, type Suite } from '../suite.js';
+
+/** Short enough to wait out, and long enough for a busy machine to see a claim before it expires. */
+const MEDIUM = { lease: 4000 };
+
+/** Waits until the proxy holds a request that names this lock, as text or as the hex that SQL stores send. */
+function untilRequested(proxy: TcpProxy, name: string) {
+  return until(() => [name, Buffer.from(name).toString('hex')].some((text) => proxy.isHolding(text, 'requests')));
+}
 
 export function lateMessages({ withNetwork }: Suite) {
   withNetwork('a renewal that arrives after another has come and gone revives nothing', async (scene) => {
-    const [locks, proxy] = await scene.proxied(SHORT);
+    const { locks, proxy, watch } = await observed(scene, SHORT);
     const rival = await scene.connect();
     const lock = await locks.acquire('job');
     proxy.hold('requests');
+    await watch('renew').begun();
     await until(() => proxy.backlog() > 0);
     proxy.hold();
     await rival.withLock('job', () => expect(lock.held).toBe(false));
@@ -20,35 +30,47 @@ export function lateMessages({ withNetwork }: Suite) {
     expect([lock.held, lock.signal.aborted]).toEqual([false, true]);
   });
 
-  withNetwork('a grant that arrives after the lease is no grant', async (scene) => {
-    const [locks, proxy] = await scene.proxied(SHORT);
-    const rival = await scene.connect();
-    const first = await rival.acquire('job');
-    const { entered } = await scene.enqueue('job', () => locks.acquire('job'));
-    proxy.hold('replies');
-    await first.release();
-    await until(() => proxy.backlog('replies') > 0);
-    proxy.hold();
-    const second = await rival.acquire('job');
-    proxy.heal();
-    await scene.untilClaims('job', 1, 1);
-    expect(entered.settledAt).toBeUndefined();
-    await second.release();
-    expect((await promptly(entered)).token).toBeGreaterThan(second.token);
-  });
+  // A store without wake-ups has only the first way.
+  for (const way of ['a reply', 'a wake-up']) {
+    withNetwork(`a grant that arrives after the lease, in ${way}, is no grant`, async (scene) => {
+      const rival = await scene.connect();
+      await scene.inspect('job');
+      const [locks, proxy] = await scene.proxied({ ...MEDIUM, label: 'late' });
+      let entered;
+      if (way === 'a reply') {
+        proxy.hold();
+        entered = background(locks.acquire('job'));
+        await untilRequested(proxy, 'job');
+        proxy.pass('requests');
+      } else {
+        const first = await rival.acquire('job');
+        ({ entered } = await scene.enqueue('job', () => locks.acquire('job')));
+        proxy.hold('replies');
+        await first.release();
+      }
+      await until(() => proxy.backlog('replies') > 0);
+      proxy.hold();
+      expect((await scene.untilClaims('job', 1)).holders[0].label).toBe('late');
+      const second = await rival.acquire('job');
+      proxy.heal();
+      await scene.untilClaims('job', 1, 1);
+      expect(entered.settledAt).toBeUndefined();
+      await second.release();
+      expect((await promptly<any>(entered)).token).toBeGreaterThan(second.token);
+    });
+  }
 
   for (const route of ['before its undo', 'after its undo']) {
     withNetwork(`a request that timed out, and reaches the store ${route}, leaves no claim`, async (scene) => {
-      const [locks, proxy] = await scene.proxied();
+      const { locks, proxy, watch } = await observed(scene);
       const kept = await locks.acquire('kept');
+      const undo = watch('remove', 'abandon');
       proxy.hold('requests');
       await expect(locks.acquire('job', { wait: 400 })).rejects.toThrow(StoreUnavailableError);
-      expect(proxy.backlog()).toBeGreaterThan(0);
+      await untilRequested(proxy, 'job');
       const deliver = route === 'after its undo' ? proxy.strand() : undefined;
       proxy.heal();
-      // Only a read shows that it is back, since a newer request could shut the old one out where the undo did not.
-      await locks.inspect('job');
-      await sleep(1000);
+      await undo.answered();
       await deliver?.();
 
       await scene.untilClaims('job', 0);
@@ -61,7 +83,7 @@ export function lateMessages({ withNetwork }: Suite) {
     const [locks, proxy] = await scene.proxied();
     proxy.hold('requests');
     const call = background(locks.acquire('job'));
-    await until(() => proxy.backlog() > 0);
+    await untilRequested(proxy, 'job');
     const deliver = proxy.strand();
     await (await call).release();
     await deliver();
@@ -70,10 +92,12 @@ export function lateMessages({ withNetwork }: Suite) {
   });
 
   withNetwork('a release that arrives late does not free a later lock of the same client', async (scene) => {
-    const [locks, proxy] = await scene.proxied();
+    const { locks, proxy, watch } = await observed(scene);
     const first = await locks.acquire('job');
+    const removal = watch('remove');
     proxy.hold('requests');
     background(first.release());
+    await removal.begun();
     await until(() => proxy.backlog() > 0);
     const deliver = proxy.strand();
     const second = await promptly(locks.acquire('job'));
@@ -87,6 +111,7 @@ export function lateMessages({ withNetwork }: Suite) {
     await scene.inspect('job');
     proxy.hold('replies');
     const call = background(locks.acquire('job'));
+    await scene.untilClaims('job', 1);
     await until(() => proxy.backlog() > 0);
     proxy.reset();
     proxy.heal();
@@ -95,27 +120,45 @@ export function lateMessages({ withNetwork }: Suite) {
   });
 
   withNetwork('a renewal in flight during release causes no loss, and brings no claim back', async (scene) => {
-    const [locks, proxy] = await scene.proxied({ lease: 4000 });
+    const { locks, proxy, watch } = await observed(scene, MEDIUM);
     const lock = await locks.acquire('job');
     const { signal } = lock;
+    const removal = watch('remove');
     proxy.hold('requests');
-    await until(() => proxy.backlog() > 0);
+    const renewal = await watch('renew').begun();
     const released = lock.release();
-    await new Promise(setImmediate);
+    await removal.begun();
     proxy.heal();
     await released;
-    await sleep(locks.lease / 2);
+    await until(() => renewal.state !== 'pending');
+    // Whatever that renewal has set off is over by the end of the next.
+    await watch('renew').answered();
     expect(await scene.inspect('job')).toMatchObject({ holders: [], waiters: [] });
     expect(signal.aborted).toBe(false);
   });
 
   withNetwork('a release that lands before the waiter has heard its refusal lets it in promptly', async (scene) => {
-    const [waiter, proxy] = await scene.proxied();
-    const lock = await (await scene.connect()).acquire('job');
-    proxy.delay(400, 'replies');
-    const { entered } = await scene.enqueue('job', () => waiter.acquire('job'));
-    await lock.release();
-    proxy.delay(0);
-    await promptly(entered);
+    const holder = await scene.connect();
+    // Joining a queue can take several round trips, so the release is tried before the reply to each.
+    for (let replies = 0; ; replies++) {
+      const name = `job ${replies}`;
+      const lock = await holder.acquire(name);
+      const { locks, proxy, watch } = await observed(scene);
+      const add = watch('add');
+      const untilReply = () => until(() => proxy.backlog() > 0 || add.isAnswered());
+      proxy.hold('replies');
+      const entered = background(locks.acquire(name));
+      await untilReply();
+      for (let passed = 0; passed < replies; passed++) {
+        proxy.pass('replies');
+        await untilReply();
+      }
+      const hasHeard = add.isAnswered();
+      await lock.release();
+      proxy.heal();
+      await promptly(entered);
+      await locks.close();
+      if (hasHeard) return expect(replies).toBeGreaterThan(0);
+    }
   });
 }

@@ -4,6 +4,7 @@ import { describeNeeding } from '../../needs.js';
 import { offsetClock } from '../../support/clock.js';
 import type { RedisServer } from '../../support/servers/redis.js';
 import { until } from '../../support/until.js';
+import { untilQueued } from './conditions.js';
 import { BRIEF, has, stageNodes, untilOn } from './stage.js';
 
 const HOUR = 3_600_000;
@@ -17,6 +18,7 @@ describeNeeding('a holder when Redlock nodes forget', ['redis-server', 'gcc'], (
     expect(await Promise.all(nodes.map((node) => has(node, 'job')))).toEqual([true, true, true, false, false]);
     proxies[2].silence();
     await nodes[2].process.restart();
+    expect(lock.held).toBe(true);
     await expectSuccession(lock, await direct({}));
   });
 
@@ -25,16 +27,17 @@ describeNeeding('a holder when Redlock nodes forget', ['redis-server', 'gcc'], (
     'are flushed': (node) => node.call('flushall'),
     'evict the locks': async (node) => {
       await node.call('config', 'set', 'maxmemory-policy', 'allkeys-random', 'maxmemory', 1);
-      while (await node.call('exists', 'fencepost:locks')) await sleep(20);
+      await until(async () => !(await node.call('exists', 'fencepost:locks')));
       await node.call('config', 'set', 'maxmemory', 0);
     },
   };
   test.concurrent.for(Object.keys(losses))('all nodes %s, and the holder is not told', async (loss, context) => {
-    const { nodes, remote, direct, expectSuccession } = await stageNodes(context, 3);
+    const { nodes, remote, direct, expectSuccession, expect } = await stageNodes(context, 3);
     const { locks, proxies } = await remote(BRIEF);
     const lock = await locks.acquire('job');
     for (const proxy of proxies) proxy.silence();
     await Promise.all(nodes.map(losses[loss]));
+    expect(lock.held).toBe(true);
     await expectSuccession(lock, await direct(BRIEF));
   });
 
@@ -53,16 +56,19 @@ describeNeeding('a holder when Redlock nodes forget', ['redis-server', 'gcc'], (
     const [holder, other] = await Promise.all([direct(BRIEF), direct(BRIEF)]);
     const held = [await holder.acquire('job'), await holder.acquire('pool', { limit: 1 })];
     const waiting = other.withLock('job', ({ token }) => token);
-    await Promise.all([untilOn(nodes, 'job'), untilOn(nodes, 'pool')]);
-    await sleep(holder.lease / 2);
-    for (const node of nodes) {
-      await node.process.restart();
+    await untilQueued(other, 'job');
+    const untilCounted = async (node: RedisServer) => {
       const alone = await locks(node.url());
       for (const { name, token } of held) {
         await until(async () => (await alone.inspect(name)).holders[0]?.token === token, { everyMs: 100 });
       }
-      // A semaphore's new grant counts a round trip after it is made.
-      await sleep(500);
+      // A semaphore's new grant counts after one more round trip. These calls follow that on the same connections.
+      await holder.withLock('later', { limit: 1 }, () => {});
+    };
+    for (const node of nodes) await untilCounted(node);
+    for (const node of nodes) {
+      await node.process.restart();
+      await untilCounted(node);
     }
     for (const lock of held) {
       expect(lock.held).toBe(true);
@@ -76,7 +82,10 @@ describeNeeding('a holder when Redlock nodes forget', ['redis-server', 'gcc'], (
     const { nodes, direct, expect } = await stageNodes(context, 3);
     const locks = await direct();
     await locks.once('job', { keep: '1h' }, () => untilOn(nodes, 'job'));
+    await Promise.all(nodes.map((node) => until(() => node.call('hexists', 'fencepost:locks', 'mark:job'))));
     await nodes[0].process.restart();
+    // So that every quorum has the node that forgot.
+    await nodes[1].process.kill();
     expect(await (await direct()).once('job', { keep: '1h' }, () => {})).toEqual({ ran: false, reason: 'done' });
   });
 });
@@ -95,6 +104,7 @@ describeNeeding("Redlock nodes' clocks", ['redis-server', 'gcc'], () => {
     const [holder, waiter] = await Promise.all([direct(options), direct(options)]);
     const lock = await holder.acquire('job');
     const waiting = waiter.withLock('job', ({ token }) => ({ token, overlaps: lock.held }));
+    await untilQueued(waiter, 'job');
     clock.set(hours * HOUR);
     const newcomer = await direct(options);
     for (const end = performance.now() + holder.lease; performance.now() < end; await sleep(200)) {

@@ -1,9 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { test } from 'vitest';
 import { StoreUnavailableError } from '../../../src/index.js';
+import { background } from '../../conformance/suite.js';
 import { describeNeeding } from '../../needs.js';
 import { startProxy } from '../../support/proxy.js';
 import { until } from '../../support/until.js';
+import { untilQueued } from './conditions.js';
 import { has, stageNodes, untilNoClaims, untilOn } from './stage.js';
 
 const range = (count: number) => Array.from({ length: count }, (_, index) => index);
@@ -57,31 +59,39 @@ describeNeeding('Redlock with nodes out', ['redis-server'], () => {
     const held = [a.proxies[0], a.proxies[1], b.proxies[2]];
     for (const proxy of held) proxy.hold('requests');
     let inside = 0;
-    const contend = async ({ locks }: typeof a) => {
+    let entries = 0;
+    const contend = async ({ locks }: typeof a, rival: typeof a) => {
       const lock = await (wait === 0 ? locks.tryAcquire('job') : locks.acquire('job'));
       if (!lock) return 'busy';
       expect(++inside).toBe(1);
       if (wait === 0) return 'won';
-      await sleep(100);
+      if (++entries === 1) await untilQueued(rival.locks, 'job');
       inside--;
       await lock.release();
       return 'won';
     };
-    const results = Promise.all([contend(a), contend(b)]);
+    const results = Promise.all([contend(a, b), contend(b, a)]);
     await untilOn(nodes.slice(0, 3), 'job');
     for (const proxy of held) proxy.heal();
     expect((await results).sort()).toEqual(wait === 0 ? ['busy', 'won'] : ['won', 'won']);
   });
 
   test.concurrent('three claims that each have two of three nodes do not all enter a semaphore of two', async (context) => {
-    const { remote, expect } = await stageNodes(context, 3);
+    const { nodes, remote, locks, expect } = await stageNodes(context, 3);
     const clients = await Promise.all(range(3).map(() => remote(PATIENT)));
     for (const [index, { proxies }] of clients.entries()) proxies[index].refuse();
     const first = await clients[0].locks.acquire('pool', { limit: 2 });
     await clients[1].locks.acquire('pool', { limit: 2 });
     expect(await clients[2].locks.tryAcquire('pool', { limit: 2 })).toBeNull();
-    const third = clients[2].locks.withLock('pool', { limit: 2 }, () => first.held);
-    await sleep(500);
+    const third = clients[2].locks.withLock('pool', { limit: 2, memo: 'third' }, () => first.held);
+    for (const index of [0, 1]) {
+      const alone = await locks(nodes[index].url());
+      await until(async () => (await alone.inspect('pool')).holders.some(({ memo }) => memo === 'third'));
+    }
+    // It has a quorum of grants. It goes on reading the holders only if it has counted too many.
+    const roundTrips = () => clients[2].proxies.slice(0, 2).map(({ traffic }) => traffic.roundTrips);
+    const before = roundTrips();
+    await until(() => roundTrips().every((count, index) => count >= before[index] + 3));
     await first.release();
     expect(await third).toBe(false);
   });
@@ -93,7 +103,8 @@ describeNeeding('Redlock with nodes out', ['redis-server'], () => {
     for (const proxy of waiter.proxies.slice(0, 2)) proxy.hold('requests');
     const waiting = waiter.locks.withLock('job', () => lock.held);
     await untilOn([nodes[2]], 'job');
-    await sleep(100);
+    // The holder sees the waiter's ticket in this node's counter, so it draws a later one.
+    await holder.locks.withLock('other', () => untilOn([nodes[2]], 'other'));
     const lock = await holder.locks.acquire('job');
     for (const proxy of waiter.proxies) proxy.heal();
     const alone = await locks(`${nodes[2].plainUrl}?grace=0`);
@@ -114,7 +125,7 @@ describeNeeding('Redlock with nodes out', ['redis-server'], () => {
     await untilOn([nodes[1]], 'job');
     const other = await (await direct()).acquire('job');
     proxies[1].heal();
-    await sleep(1000);
+    await untilQueued(locks, 'job');
     await other.release();
     expect(await late).toBe(false);
   });
@@ -137,10 +148,14 @@ describeNeeding('Redlock with nodes out', ['redis-server'], () => {
     const holder = await locks(urlOf([nodes[0].port, slow.port, nodes[2].port]), PATIENT);
     const lock = await holder.acquire('job');
     slow.hold('requests');
-    const healed = sleep(300).then(() => slow.heal());
-    await (way === 'close' ? holder.close() : lock.release());
+    const done = background(way === 'close' ? holder.close() : lock.release());
+    await until(async () => slow.backlog() > 0 && !(await has(nodes[2], 'job')));
+    // By the end of another round trip, the holder has read that node's answer.
+    await nodes[2].call('ping');
+    expect(done.settledAt).toBeUndefined();
+    slow.heal();
+    await done;
     expect(await has(nodes[1], 'job')).toBe(false);
-    await healed;
   });
 
   test.concurrent('a lock is lost alone when the nodes that granted it stop renewing it', async (context) => {
