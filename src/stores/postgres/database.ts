@@ -1,19 +1,9 @@
 import type { Ask, Diagnosis } from '../../core/store.js';
 import { bucketsOf } from '../sql/buckets.js';
-import {
-  type Attendant,
-  type Database,
-  type Probe,
-  type Row,
-  type Syntax,
-  type Topic,
-  toHex,
-  type Watch,
-} from '../sql/database.js';
+import { type Database, type Probe, type Row, type Syntax, type Topic, toHex, type Watch } from '../sql/database.js';
 import { prepareTables, readFormat } from '../sql/server.js';
 import { MODES, type Tables } from '../sql/tables.js';
 import type { Wires } from '../sql/wires.js';
-import { PostgresAttendant } from './attendant.js';
 import { diagnose } from './diagnose.js';
 import { postgresSchema } from './schema.js';
 import { postgresSyntax } from './syntax.js';
@@ -23,6 +13,9 @@ import type { PostgresWire } from './wire.js';
 const ISOLATION = 'SET TRANSACTION ISOLATION LEVEL READ COMMITTED';
 const SETTINGS = `${ISOLATION}; SELECT set_config('synchronous_commit', 'on', true),
   set_config('lock_timeout', '4s', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)`;
+
+/** A release this small does not wait for the disk. If a crash loses it, the next renewal's audit finds the claim. */
+const MAX_UNFLUSHED_CLAIMS = 4;
 
 export class PostgresDatabase implements Database {
   readonly batching = { size: 128, depth: 1 };
@@ -63,15 +56,13 @@ export class PostgresDatabase implements Database {
     ]);
   }
 
-  async remove(lease: string, seqs: readonly number[], from = 0, flushes = true): Promise<void> {
+  async remove(lease: string, seqs: readonly number[], from = 0): Promise<void> {
+    const flushes = seqs.length > MAX_UNFLUSHED_CLAIMS;
     await this.#call('remove', [`'${lease}', '{${seqs}}', ${from}, '${flushes ? 'on' : 'off'}'`]);
   }
 
-  attend(lease: string, wake: (seq: number) => void): Attendant {
-    return new PostgresAttendant(
-      (seqs, from, flushes) => this.remove(lease, seqs, from, flushes),
-      () => this.#wires.use('heartbeats', (wire) => wire.listen(lease, (seq) => wake(Number(seq)))),
-    );
+  listen(lease: string, wake: (seq: number) => void): Promise<void> {
+    return this.#wires.use('heartbeats', (wire) => wire.listen(lease, (seq) => wake(Number(seq))));
   }
 
   watch(): Watch {

@@ -1,31 +1,33 @@
-import type { Ask, LeaseListener, Outcome } from '../../core/store.js';
+import type { Ask, ClaimRef, LeaseListener, Outcome } from '../../core/store.js';
 import { LEASE_GONE } from '../../core/store.js';
-import type { Attendant, Database } from './database.js';
+import type { Database } from './database.js';
 import { type Front, headOf, isAdmitted, readFronts } from './front.js';
 import type { Reaper } from './reaper.js';
 import { Waiters } from './waiters.js';
 
 const BUSY: Outcome = { state: 'busy' };
 const RETRY: Outcome = { state: 'retry' };
+/** A race rarely repeats this often. */
+const RETRIES_BEFORE_REPAIR = 4;
 
 /** Puts one lease's claims into their queues, and takes them out again. */
 export class Claims {
   readonly waiters: Waiters;
-  readonly attendant: Attendant | undefined;
   readonly #database: Database;
   readonly #lease: string;
   readonly #reaper: Reaper;
   readonly #listener: LeaseListener;
   /** Adds up to this `seq` that are still under way have been abandoned. */
   #floor = 0;
+  /** How many adds in a row had to be asked again. */
+  #retries = 0;
 
   constructor(database: Database, lease: string, reaper: Reaper, listener: LeaseListener) {
     this.#database = database;
     this.#lease = lease;
     this.#reaper = reaper;
     this.#listener = listener;
-    this.waiters = new Waiters(database, reaper, listener);
-    this.attendant = database.attend?.(lease, (seq) => this.waiters.wake(seq));
+    this.waiters = new Waiters(database, lease, reaper, listener);
   }
 
   /** The core sends one add at a time, which keeps the claims on a name in `seq` order. */
@@ -36,15 +38,17 @@ export class Claims {
     const tokens = hopeful.length > 0 ? await this.#database.append(this.#lease, hopeful, true) : new Map();
     const others = asks.filter(({ seq }) => !tokens.has(seq));
     const outcomes = others.length > 0 ? await this.#contend(others) : undefined;
+    if (outcomes && [...outcomes.values()].includes(RETRY)) await this.#beforeRetry();
+    else this.#retries = 0;
     return asks.map((ask) => outcomes?.get(ask) ?? { state: 'held', token: tokens.get(ask.seq) });
   }
 
-  async remove(claims: readonly Ask[]): Promise<void> {
+  async remove(claims: readonly ClaimRef[]): Promise<void> {
     const lines = claims.flatMap(({ name }) => this.waiters.lineOf(name) ?? []);
     const from = lines.length === claims.length ? Math.min(...lines.map((line) => line.from)) : 0;
     for (const claim of claims) this.waiters.forget(claim);
     const seqs = claims.map(({ seq }) => seq);
-    await (this.attendant?.release(seqs, from) ?? this.#database.remove(this.#lease, seqs));
+    await this.#database.remove(this.#lease, seqs, from);
     this.waiters.stir(lines);
   }
 
@@ -64,7 +68,6 @@ export class Claims {
     const outcomes = await this.#screen(asks.filter((ask) => !ask.queue || ask.mode === 'semaphore'));
     const joining = asks.filter((ask) => !outcomes.has(ask));
     if (joining.length > 0) for (const [ask, outcome] of await this.#join(joining)) outcomes.set(ask, outcome);
-    if ([...outcomes.values()].includes(RETRY)) await this.#checkGate();
     return outcomes;
   }
 
@@ -90,11 +93,11 @@ export class Claims {
   /** Queues claims, reads where they stand, and takes back those that lost a race since they were screened. */
   async #join(asks: readonly Ask[]): Promise<[Ask, Outcome][]> {
     const { waiters } = this;
-    this.attendant?.listen();
+    waiters.listen();
     const tokens = await this.#database.append(this.#lease, asks, false);
     if (tokens.size === 0 || asks.some(({ seq }) => seq <= this.#floor)) return asks.map((ask) => [ask, RETRY]);
     const lines = [...new Set(asks.map((ask) => waiters.enter(ask, tokens.get(ask.seq) as number)))];
-    const fronts = await waiters.refresh(lines);
+    const fronts = await waiters.refresh(lines, new Set(asks));
 
     const refused: Ask[] = [];
     const outcomes = asks.map((ask): [Ask, Outcome] => {
@@ -108,11 +111,12 @@ export class Claims {
     return outcomes;
   }
 
-  /** Without this, the core would ask again and again until its next renewal. */
-  async #checkGate(): Promise<void> {
+  /** An add stores nothing if its gate or a row that all adds need was deleted, and the core would ask for ever. */
+  async #beforeRetry(): Promise<void> {
     const gate = `SELECT 1 FROM ${this.#database.tables.gates} WHERE lease = '${this.#lease}'`;
     const isOpen = (await this.#database.run('claims', gate)).length > 0;
     if (!isOpen) this.#listener.ended(LEASE_GONE);
+    else if (++this.#retries % RETRIES_BEFORE_REPAIR === 0) await this.#database.prepare();
   }
 }
 

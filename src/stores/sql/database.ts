@@ -31,12 +31,12 @@ export interface Database {
   append(lease: string, asks: readonly Ask[], onlyIfFree: boolean): Promise<Map<number, number>>;
   /** A row for each probe: its index, then the columns of `firstClaims`. */
   probe(probes: readonly Probe[]): Promise<Row[]>;
-  /** Deletes claims, durably. */
-  remove(lease: string, seqs: readonly number[]): Promise<void>;
+  /** Deletes claims. A crash of the server may bring them back. No claim on their names has a token below `from`. */
+  remove(lease: string, seqs: readonly number[], from?: number): Promise<void>;
   /** A new judge of other clients' leases. */
   watch(): Watch;
-  /** For a dialect that keeps something for each lease. */
-  attend?(lease: string, wake: (seq: number) => void): Attendant;
+  /** For a server that can push: calls `wake` when a claim may hold, until the connection breaks. Idempotent. */
+  listen?(lease: string, wake: (seq: number) => void): Promise<void>;
   diagnose(): Promise<Diagnosis>;
   close(): void;
 }
@@ -50,14 +50,6 @@ export interface Probe {
 export interface Watch {
   saw(beat: number): void;
   isDead(heartbeat: Heartbeat): boolean;
-}
-
-export interface Attendant {
-  /** The lease has claims that wait. From now on, call `wake` when one of them may hold. */
-  listen(): void;
-  /** Like `remove`, but it may leave work for a later renewal. No claim on the names has a token below `from`. */
-  release(seqs: readonly number[], from: number): Promise<void>;
-  renewing(renewal: Promise<unknown>): void;
 }
 
 /** The few pieces of SQL that differ. */

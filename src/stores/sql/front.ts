@@ -16,6 +16,8 @@ export interface Front {
   lastSlot: number;
   /** The leases whose death could let someone in, each with the `seq` of a claim that is in the way. */
   readonly blockers: Map<string, number>;
+  /** The lease of each claim that the read happened to show, by token. */
+  readonly owners: Map<number, string>;
 }
 
 /** SQLite allows 500 terms in a compound SELECT. */
@@ -59,12 +61,13 @@ export async function readFronts(database: Database, probes: readonly Probe[]): 
 
 function parseFront(row: Row): Front {
   const first = { exclusive: Infinity, shared: Infinity, semaphore: Infinity };
-  const front: Front = { first, limit: 0, lastSlot: Infinity, blockers: new Map() };
+  const front: Front = { first, limit: 0, lastSlot: Infinity, blockers: new Map(), owners: new Map() };
   for (const [index, mode] of MODES.entries()) {
     const [token, limit, seq, lease] = String(row[index + 1]).split(' ');
     if (lease === undefined) continue;
     first[mode] = Number(token);
     front.blockers.set(lease, Number(seq));
+    front.owners.set(Number(token), lease);
     if (mode === 'semaphore') front.limit = Number(limit);
   }
   return front;
@@ -89,6 +92,7 @@ async function countSlots(database: Database, semaphores: readonly (Probe & { fr
     tally.taken += Number(count);
     tally.highest = Math.max(tally.highest, Number(highest));
     front.blockers.set(String(lease), Number(seq));
+    front.owners.set(Number(highest), String(lease));
     // A claim with another limit got in by a race. Nobody passes it, so no holder's limit is exceeded.
     if (Number(limit) !== front.limit) front.lastSlot = Math.min(front.lastSlot, Number(lowest) - 1);
     if (tally.taken === front.limit) front.lastSlot = Math.min(front.lastSlot, tally.highest);

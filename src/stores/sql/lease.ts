@@ -1,8 +1,9 @@
-import type { Ask, Lease, LeaseListener, Mark, Outcome, StoreSettings } from '../../core/store.js';
+import type { Ask, ClaimRef, Lease, LeaseListener, Mark, Outcome, StoreSettings } from '../../core/store.js';
 import { REVOKED } from '../../core/store.js';
 import { ignore } from '../../core/time.js';
+import { Auditor } from './audit.js';
 import { Claims } from './claims.js';
-import { type Database, toHex } from './database.js';
+import { type Database, type Row, toHex } from './database.js';
 import { areMarked, sweepMarks, writeMarks } from './marks.js';
 import { Reaper } from './reaper.js';
 
@@ -13,6 +14,7 @@ export class SqlLease implements Lease {
   readonly #listener: LeaseListener;
   readonly #reaper: Reaper;
   readonly #claims: Claims;
+  readonly #auditor: Auditor;
   #sweeping: Promise<void> | undefined;
   #sweptAt = -Infinity;
   #isClosed = false;
@@ -41,6 +43,7 @@ export class SqlLease implements Lease {
     this.#listener = listener;
     this.#reaper = new Reaper(database, id);
     this.#claims = new Claims(database, id, this.#reaper, listener);
+    this.#auditor = new Auditor(database, id, leaseMs, listener);
     this.#sweepIfDue();
   }
 
@@ -52,7 +55,7 @@ export class SqlLease implements Lease {
     return this.#claims.waiters.check(claims);
   }
 
-  remove(claims: readonly Ask[]): Promise<void> {
+  remove(claims: readonly ClaimRef[]): Promise<void> {
     return this.#claims.remove(claims);
   }
 
@@ -60,21 +63,10 @@ export class SqlLease implements Lease {
     return this.#claims.abandon(claims);
   }
 
-  async renew(): Promise<boolean> {
-    const database = this.#database;
-    const { syntax, tables } = database;
-    const isAlive = `id = '${this.#id}' AND ended = 0`;
-    // A renewal that arrives after a later one must not make the lease look older.
-    const [stored, sent] = [`${tables.leases}.owner_stamp`, Date.now()];
-    const stamp = `CASE WHEN ${stored} > ${sent} THEN ${stored} ELSE ${sent} END`;
-    const renewal = database.run(
-      'heartbeats',
-      syntax.renewal(`renewed_at = ${syntax.now()}, owner_stamp = ${stamp}`, isAlive),
-      `SELECT revoked FROM ${tables.leases} WHERE ${isAlive}`,
-    );
-    this.#claims.attendant?.renewing(renewal);
-    const [row] = await renewal;
+  async renew(expected: readonly Ask[]): Promise<boolean> {
+    const row = await this.#auditor.during(expected, (columns) => this.#heartbeat(columns));
     if (row === undefined) return false;
+    this.#claims.waiters.listenAgain();
     this.#reportRevoked(String(row[0]).match(/ \d+/g) ?? []);
     this.#sweepIfDue();
     return true;
@@ -92,6 +84,22 @@ export class SqlLease implements Lease {
     this.#isClosed = true;
     // A short-lived client does its share of the sweeping too.
     await Promise.all([this.#reaper.endOwnLease(), this.#sweeping]);
+  }
+
+  /** Gives the revoked claims and these columns, or nothing if the lease has ended or has lost its gate. */
+  async #heartbeat(columns: readonly string[]): Promise<Row | undefined> {
+    const { syntax, tables } = this.#database;
+    const isAlive = `id = '${this.#id}' AND ended = 0`;
+    // A renewal that arrives after a later one must not make the lease look older.
+    const [stored, sent] = [`${tables.leases}.owner_stamp`, Date.now()];
+    const stamp = `CASE WHEN ${stored} > ${sent} THEN ${stored} ELSE ${sent} END`;
+    const [row] = await this.#database.run(
+      'heartbeats',
+      syntax.renewal(`renewed_at = ${syntax.now()}, owner_stamp = ${stamp}`, isAlive),
+      `SELECT ${['revoked', ...columns]} FROM ${tables.leases}
+       WHERE ${isAlive} AND EXISTS (SELECT 1 FROM ${tables.gates} WHERE lease = '${this.#id}')`,
+    );
+    return row;
   }
 
   #reportRevoked(seqs: readonly string[]): void {

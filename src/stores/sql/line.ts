@@ -7,6 +7,8 @@ export interface Waiter {
   readonly token: number;
   readonly line: Line;
   readonly since: number;
+  /** How many claims of the lease had queued before it. Replies can come out of order, so `seq` does not say. */
+  readonly arrival: number;
   state: 'waiting' | 'held' | 'vanished';
 }
 
@@ -20,12 +22,10 @@ const SUSPICION_MS = 400;
 /** One lease's claims on one name, and what it has seen of that queue's progress. */
 export class Line {
   readonly name: string;
-  /** In token order. */
+  /** In token order, but for a claim whose add timed out, until it is abandoned. */
   readonly waiting = new Set<Waiter>();
   /** Counts those that now hold, too. */
   size = 0;
-  /** The highest `seq` so far. */
-  newest = 0;
   /** The lowest token at the last read. No lower one can appear. */
   from = 0;
   #readAt = performance.now();

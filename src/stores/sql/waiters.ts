@@ -1,23 +1,30 @@
-import type { Ask, LeaseListener, Outcome } from '../../core/store.js';
+import { type Ask, CLAIM_GONE, type ClaimRef, type LeaseListener, type Outcome } from '../../core/store.js';
 import { ignore } from '../../core/time.js';
+import { pagesOf } from '../batches.js';
 import type { Database } from './database.js';
 import { type Front, isAdmitted, readFronts } from './front.js';
 import { Line, type Waiter } from './line.js';
 import type { Reaper } from './reaper.js';
 
+const SEQS_PER_QUERY = 1000;
+
 /** The claims of one lease that had to queue. One read of a queue's front settles all of them on that name. */
 export class Waiters {
   readonly #database: Database;
+  readonly #lease: string;
   readonly #reaper: Reaper;
   readonly #listener: LeaseListener;
   readonly #bySeq = new Map<number, Waiter>();
   readonly #lines = new Map<string, Line>();
   readonly #stirred = new Set<Line>();
+  #arrivals = 0;
   #isStirring = false;
+  #isListening = false;
   #hasPush = false;
 
-  constructor(database: Database, reaper: Reaper, listener: LeaseListener) {
+  constructor(database: Database, lease: string, reaper: Reaper, listener: LeaseListener) {
     this.#database = database;
+    this.#lease = lease;
     this.#reaper = reaper;
     this.#listener = listener;
   }
@@ -30,17 +37,16 @@ export class Waiters {
   enter(ask: Ask, token: number): Line {
     const line = this.#lines.get(ask.name) ?? new Line(ask.name);
     this.#lines.set(ask.name, line);
-    const waiter: Waiter = { ask, token, line, since: performance.now(), state: 'waiting' };
+    const waiter: Waiter = { ask, token, line, since: performance.now(), arrival: this.#arrivals++, state: 'waiting' };
     this.#bySeq.set(ask.seq, waiter);
     line.waiting.add(waiter);
     line.size++;
-    line.newest = ask.seq;
     // Only a store that lost its data hands out a token below one that was seen.
     if (token < line.from) line.from = 0;
     return line;
   }
 
-  forget({ seq }: Ask): void {
+  forget({ seq }: ClaimRef): void {
     const waiter = this.#bySeq.get(seq);
     if (waiter === undefined) return;
     this.#bySeq.delete(seq);
@@ -56,12 +62,36 @@ export class Waiters {
     return { state: 'queued', recheckMs: waiter.line.pollMs(waiter, this.#hasPush) };
   }
 
-  /** Reads the lines' queues, tells the listener of each claim that now holds, and gives the fronts. */
-  async refresh(lines: readonly Line[]): Promise<Front[]> {
+  /**
+   * Reads the lines' queues, tells the listener of each claim that now holds or has vanished, and gives the fronts.
+   * `justAdded` are claims that the store has only now acknowledged.
+   */
+  async refresh(lines: readonly Line[], justAdded?: ReadonlySet<Ask>): Promise<Front[]> {
     // A claim that is committed while the read is under way may be missing from it, and so may those ahead of it.
-    const known = lines.map((line) => line.newest);
+    const known = this.#arrivals;
     const fronts = await readFronts(this.#database, lines);
-    for (const [index, line] of lines.entries()) this.#settle(line, fronts[index] as Front, known[index] as number);
+    const due: Waiter[] = [];
+    const unseen: Waiter[] = [];
+    for (const [index, line] of lines.entries()) {
+      const front = fronts[index] as Front;
+      line.observe(front);
+      for (const waiter of line.waiting) {
+        const { ask, token, arrival } = waiter;
+        const first = front.first[ask.mode];
+        if (arrival >= known) break;
+        if (first > token) {
+          this.#settle(waiter, 'vanished');
+          continue;
+        }
+        if (!isAdmitted(front, ask, token)) break;
+        due.push(waiter);
+        // That nothing is in a claim's way does not show that the claim is still there.
+        const isSeen = front.owners.get(token) === this.#lease || (first < token && justAdded?.has(ask));
+        if (!isSeen) unseen.push(waiter);
+      }
+    }
+    if (unseen.length > 0) await this.#dropVanished(unseen);
+    for (const waiter of due) this.#settle(waiter, 'held');
     return fronts;
   }
 
@@ -77,11 +107,16 @@ export class Waiters {
     return asks.map((ask) => this.outcomeOf(ask));
   }
 
-  /** The server says that this claim may hold now. It is read again, since anyone can send such a message. */
-  wake(seq: number): void {
-    this.#hasPush = true;
-    const line = this.#bySeq.get(seq)?.line;
-    if (line) this.stir([line]);
+  /** Asks for wake-ups, where the server can push. */
+  listen(): void {
+    if (this.#isListening) return;
+    this.#isListening = true;
+    this.listenAgain();
+  }
+
+  /** Call now and then, since a new connection has no subscription. */
+  listenAgain(): void {
+    if (this.#isListening) this.#database.listen?.(this.#lease, (seq) => this.#wake(seq)).catch(ignore);
   }
 
   /** Refreshes lines in the background. If that fails, the next poll makes up for it. */
@@ -99,17 +134,30 @@ export class Waiters {
       });
   }
 
-  #settle(line: Line, front: Front, newestKnown: number): void {
-    line.observe(front);
-    for (const waiter of line.waiting) {
-      const { ask, token } = waiter;
-      if (ask.seq > newestKnown) return;
-      const hasVanished = front.first[ask.mode] > token;
-      if (!hasVanished && !isAdmitted(front, ask, token)) return;
-      line.waiting.delete(waiter);
-      waiter.state = hasVanished ? 'vanished' : 'held';
-      if (hasVanished) this.#listener.lost(ask.seq, 'the store no longer has its claim');
-      else this.#listener.granted(ask.seq, token);
+  /** The server says that this claim may hold now. It is read again, since anyone can send such a message. */
+  #wake(seq: number): void {
+    this.#hasPush = true;
+    const line = this.#bySeq.get(seq)?.line;
+    if (line) this.stir([line]);
+  }
+
+  async #dropVanished(waiters: readonly Waiter[]): Promise<void> {
+    for (const page of pagesOf(waiters, SEQS_PER_QUERY)) {
+      const rows = await this.#database.run(
+        'claims',
+        `SELECT seq FROM ${this.#database.tables.claims}
+         WHERE lease = '${this.#lease}' AND seq IN (${page.map(({ ask }) => ask.seq)})`,
+      );
+      const stored = new Set(rows.map(([seq]) => Number(seq)));
+      for (const waiter of page) if (!stored.has(waiter.ask.seq)) this.#settle(waiter, 'vanished');
     }
+  }
+
+  /** Does nothing if the claim has been settled or removed meanwhile. */
+  #settle(waiter: Waiter, state: 'held' | 'vanished'): void {
+    if (!waiter.line.waiting.delete(waiter)) return;
+    waiter.state = state;
+    if (state === 'held') this.#listener.granted(waiter.ask.seq, waiter.token);
+    else this.#listener.lost(waiter.ask.seq, CLAIM_GONE);
   }
 }

@@ -9,6 +9,7 @@ import { type Certificates, makeCertificates } from '../../support/certificates.
 import { type OffsetClock, offsetClock } from '../../support/clock.js';
 import { startMariadb } from '../../support/servers/mysql.js';
 import type { SqlServer } from '../../support/servers/sql.js';
+import { audits } from '../sql/audits.js';
 import { serverFaults } from '../sql/faults.js';
 import { fences } from '../sql/fences.js';
 import { leases } from '../sql/leases.js';
@@ -45,6 +46,7 @@ describeNeeding('MySQL', ['mysqld', 'openssl', 'gcc'], () => {
   const alone = staged(() => server.url(), test);
 
   describe('fences', () => fences(check));
+  describe('audits', () => audits(check));
   describe('renewals', () => renewals(alone));
   describe('leases', () => leases(check, (namespace) => server.size(namespace)));
   // One at a time, since the list of waiting transactions is refreshed only when nobody has read it for 0.1 s.

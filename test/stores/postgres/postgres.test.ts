@@ -10,6 +10,7 @@ import { type OffsetClock, offsetClock } from '../../support/clock.js';
 import { startPgbouncer, startPostgres } from '../../support/servers/postgres.js';
 import type { SqlServer } from '../../support/servers/sql.js';
 import { until } from '../../support/until.js';
+import { audits } from '../sql/audits.js';
 import { serverFaults } from '../sql/faults.js';
 import { fences } from '../sql/fences.js';
 import { leases } from '../sql/leases.js';
@@ -48,6 +49,7 @@ describeNeeding('PostgreSQL', ['postgres', 'initdb', 'openssl', 'gcc'], () => {
   const alone = staged(() => server.url(), test);
 
   describe('fences', () => fences(check));
+  describe('audits', () => audits(check));
   describe('renewals', () => renewals(alone));
   describe('leases', () => leases(check, (namespace) => server.size(namespace)));
   describe('server', () => servers(check, () => server, dialect));
@@ -109,13 +111,12 @@ describeNeeding('PostgreSQL', ['postgres', 'initdb', 'openssl', 'gcc'], () => {
   );
 
   alone('a crash keeps a grant, and a release that it loses is made good at the next renewal', async (stage) => {
-    const { lease, connection } = await stage.bareLease();
-    await lease.add([ask(1, 'kept'), ask(2, 'released')]);
-    await lease.remove([ask(2, 'released')]);
+    const locks = await stage.connect({ lease: '12s' });
+    const [kept, released] = [await locks.acquire('kept'), await locks.acquire('released')];
+    await released.release();
     await server.process.restart();
-    const holders = (name: string) => until(() => connection.read(name, 1));
-    expect(await holders('kept')).toHaveLength(1);
-    await until(async () => (await lease.renew([])) && (await holders('released')).length === 0);
+    await until(async () => (await locks.inspect('released')).holders.length === 0);
+    expect((await locks.inspect('kept')).holders).toMatchObject([{ token: kept.token }]);
   });
 
   describe('faults', () =>

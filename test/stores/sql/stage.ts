@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
+import Database from 'libsql';
 import { test } from 'vitest';
 import type { Ask, Store } from '../../../src/core/store.js';
 import { type ConnectOptions, connect } from '../../../src/index.js';
@@ -8,6 +9,7 @@ import { storeFromUrl } from '../../../src/stores/index.js';
 import { tablesOf } from '../../../src/stores/sql/tables.js';
 import { parseStoreUrl } from '../../../src/stores/url.js';
 import { launch, ROOT } from '../../support/launch.js';
+import { until } from '../../support/until.js';
 import { openSession } from './session.mjs';
 
 const TSX = pathToFileURL(join(ROOT, 'node_modules/tsx/dist/loader.mjs')).href;
@@ -42,6 +44,22 @@ export class Stage {
     const session = await openSession(url);
     this.later(session.close);
     return session;
+  }
+
+  /** Changes the lock tables by hand. On SQLite, those in the file with this suffix. */
+  async edit(sql: string, suffix = '-queue') {
+    if (this.url.startsWith('sqlite:')) {
+      const file = new Database(this.url.slice('sqlite:'.length) + suffix);
+      await until(() => file.exec('BEGIN EXCLUSIVE') ?? true);
+      file.exec(`${sql}; COMMIT`);
+      file.close();
+    } else {
+      const session = await openSession(this.url);
+      const run = async () => {
+        for (const statement of sql.split(';')) await session.query(statement);
+      };
+      await session.transaction(run).finally(session.close);
+    }
   }
 
   /** A lease without the core, so nothing renews it and its calls can come in any order. */

@@ -6,6 +6,7 @@ import { LockUsageError, StoreUnavailableError } from '../../../src/index.js';
 import { range } from '../../conformance/suite.js';
 import { tempFolder } from '../../support/reaper.js';
 import { startSqlite } from '../../support/servers/sqlite.js';
+import { audits } from '../sql/audits.js';
 import { fences } from '../sql/fences.js';
 import { leases } from '../sql/leases.js';
 import { renewals } from '../sql/renewals.js';
@@ -18,6 +19,7 @@ const check = staged(() => `sqlite:${join(tempFolder('sqlite'), 'locks.db')}`);
 const pathOf = ({ url }: Stage) => url.slice('sqlite:'.length);
 
 describe('fences', () => fences(check));
+describe('audits', () => audits(check));
 describe('renewals', () => renewals(staged(store.url, test)));
 describe('leases', () => leases(staged(store.url, test), store.size));
 
