@@ -1,13 +1,14 @@
-import type { Ask, LeaseListener, Outcome } from '../../core/store.js';
-import { ignore } from '../../core/time.js';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type Ask, CLAIM_GONE, type ClaimRef, type LeaseListener, type Outcome, REVOKED } from '../../core/store.js';
 import { allDone, groupBy } from '../batches.js';
+import { Audit } from './audit.js';
 import { Doorman, followOn, screen } from './doorman.js';
 import { Line, type LineOwner } from './line.js';
 import type { Claim, Entry, Queues } from './queues.js';
 
 /** Watches do the waking, and `check` costs no I/O. */
 const QUEUED: Outcome = { state: 'queued', recheckMs: 60_000 };
-const AUDITED_CLAIMS = 32;
+const RETRY_MS = 100;
 
 /** The half of a `Lease` that moves claims, which is the same on ZooKeeper and etcd. */
 export class Claims {
@@ -21,17 +22,22 @@ export class Claims {
   readonly #lineOwner: LineOwner;
   /** The latest call under way that adds to each name. */
   readonly #adding = new Map<string, Promise<unknown>>();
-  #unaudited: Iterator<Claim> = this.#claims.values();
+  readonly #audit: Audit;
+  #unconfirmed: Claim[] = [];
+  #isConfirming = false;
   #isClosed = false;
 
   constructor(queues: Queues, listener: LeaseListener) {
     this.#queues = queues;
     this.#listener = listener;
+    this.#audit = new Audit(queues, (claim) => this.#vanished(claim));
     this.#lineOwner = {
       queues,
       own: (key) => this.#byKey.get(key),
-      // Later, so that no caller's code runs while a line is half updated.
-      granted: ({ ask, token }) => queueMicrotask(() => listener.granted(ask.seq, token)),
+      admitted: (claim) => {
+        // Later, so that claims admitted together share one read.
+        if (this.#unconfirmed.push(claim) === 1) queueMicrotask(() => void this.#confirm());
+      },
       vanished: (claim) => this.#vanished(claim),
     };
   }
@@ -52,8 +58,8 @@ export class Claims {
     return asks.map((ask) => this.#outcome(ask));
   }
 
-  remove(asks: readonly Ask[]): Promise<void> {
-    return this.#remove(asks.flatMap(({ seq }) => this.#claims.get(seq) ?? []));
+  remove(claims: readonly ClaimRef[]): Promise<void> {
+    return this.#remove(claims.flatMap(({ seq }) => this.#claims.get(seq) ?? []));
   }
 
   async abandon(asks: readonly Ask[]): Promise<void> {
@@ -63,22 +69,20 @@ export class Claims {
     await allDone([this.remove(asks), unknown.length > 0 ? this.#queues.abandon(unknown) : undefined]);
   }
 
-  /** Looks for claims that someone has deleted by hand, a few at each call. */
-  protected audit(): void {
-    const sample: Claim[] = [];
-    if (this.#claims.size <= AUDITED_CLAIMS) this.#unaudited = this.#claims.values();
-    while (sample.length < AUDITED_CLAIMS) {
-      const { done, value } = this.#unaudited.next();
-      if (done) {
-        this.#unaudited = this.#claims.values();
-        break;
-      }
-      sample.push(value);
+  /** Runs in the background, so that a renewal never waits for it. */
+  protected audit(expected: readonly Ask[]): void {
+    const claims = expected.flatMap(({ seq }) => this.#claims.get(seq) ?? []);
+    if (claims.length < this.#claims.size) {
+      const wanted = new Set(claims);
+      for (const claim of this.#claims.values()) if (!wanted.has(claim)) this.#listener.found(claim.ask);
     }
-    if (sample.length === 0) return;
-    this.#queues.missing(sample).then((claims) => {
-      for (const claim of claims) this.#vanished(claim);
-    }, ignore);
+    void this.#audit.run(claims);
+  }
+
+  /** Passes on a request that `revoke` left. Call it before `audit`, which removes a claim that has come back. */
+  protected revoked(seq: number): void {
+    if (!this.#claims.has(seq)) this.#audit.listSoon();
+    this.#listener.lost(seq, REVOKED);
   }
 
   /** Stops all waiting, and gives the claims that there were. */
@@ -123,11 +127,13 @@ export class Claims {
     if (joining.length === 0) return;
     const claims = await this.#queues.join(joining);
 
-    const known = this.#lines.get(name);
-    const last = known?.last && this.#byKey.get(known.last.key);
-    if (known && last?.state === 'waiting' && followOn(last, claims)) {
+    // Places are used again once a queue has been deleted or restored, so they tell nothing if the last claim has gone.
+    const last = this.#lastWaiter(name);
+    const isNext =
+      last && followOn(last, claims) && (await this.#queues.missing([last]).catch(() => [last])).length === 0;
+    if (isNext && last === this.#lastWaiter(name)) {
       for (const claim of claims) this.#keep(claim);
-      return known.extend(claims);
+      return this.#lines.get(name)?.extend(claims);
     }
 
     const unplaced = new Map(claims.map((claim) => [claim.key, claim]));
@@ -152,11 +158,44 @@ export class Claims {
     const line = this.#lines.get(name) ?? new Line(this.#lineOwner);
     this.#lines.set(name, line);
     line.reset(entries);
+    // The read that admitted these has also shown that they are there.
+    for (const claim of claims) if (claim.state === 'admitted') claim.state = 'held';
     if (!line.last) this.#lines.delete(name);
     // Kept until they are gone, so that `abandon` finds them if this fails.
     refused.push(...unplaced.values());
     for (const claim of refused) this.#keep(claim);
     await this.#remove(refused);
+  }
+
+  #lastWaiter(name: string): Claim | undefined {
+    const last = this.#lines.get(name)?.last;
+    const claim = last && this.#byKey.get(last.key);
+    return claim?.state === 'waiting' ? claim : undefined;
+  }
+
+  /**
+   * Grants admitted claims once a read has found them. What blocked a claim may have gone together with the claim, or
+   * after it, and then someone else can hold the lock.
+   */
+  async #confirm(): Promise<void> {
+    if (this.#isConfirming) return;
+    this.#isConfirming = true;
+    while (this.#unconfirmed.length > 0 && !this.#isClosed) {
+      const claims = this.#unconfirmed.splice(0).filter(({ state }) => state === 'admitted');
+      const missing = await this.#queues.missing(claims).catch(() => undefined);
+      if (!missing) {
+        this.#unconfirmed = claims.concat(this.#unconfirmed);
+        await sleep(RETRY_MS, undefined, { ref: false });
+        continue;
+      }
+      for (const claim of missing) this.#vanished(claim);
+      for (const claim of claims) {
+        if (claim.state !== 'admitted') continue;
+        claim.state = 'held';
+        this.#listener.granted(claim.ask.seq, claim.token);
+      }
+    }
+    this.#isConfirming = false;
   }
 
   async #remove(claims: readonly Claim[]): Promise<void> {
@@ -189,6 +228,6 @@ export class Claims {
   #vanished(claim: Claim): void {
     if (claim.state === 'leaving') return;
     claim.state = 'leaving';
-    this.#listener.lost(claim.ask.seq, 'someone deleted it from the store');
+    this.#listener.lost(claim.ask.seq, CLAIM_GONE);
   }
 }

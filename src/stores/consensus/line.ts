@@ -11,14 +11,14 @@ export interface LineOwner {
   readonly queues: Pick<Queues, 'readUpTo' | 'watch'>;
   /** This lease's claim with the key, if it is known by key. Its removal is reported to `drop`, so it needs no watch. */
   own(key: string): Claim | undefined;
-  granted(claim: Claim): void;
+  admitted(claim: Claim): void;
   vanished(claim: Claim): void;
 }
 
 /**
  * What a client knows of a queue in which it waits. Nobody ever joins ahead of a claim, so a copy of the queue can only
- * have too many entries: a claim that the copy admits is safe to grant, and any other watches what seems to block it.
- * Nobody passes a waiter either, so only the client's first waiter watches anything.
+ * have too many entries: a claim that the copy admits is safe to grant if it is still there, and any other watches what
+ * seems to block it. Nobody passes a waiter either, so only the client's first waiter watches anything.
  */
 export class Line {
   readonly #owner: LineOwner;
@@ -86,9 +86,9 @@ export class Line {
       const claim = this.#owner.own(entry.key);
       if (claim?.state === 'waiting') {
         if (!this.#ahead.admits(claim)) return claim;
-        claim.state = 'held';
+        claim.state = 'admitted';
         claim.note = this.#noteFor(claim);
-        this.#owner.granted(claim);
+        this.#owner.admitted(claim);
       }
       this.#ahead.push(entry);
     }

@@ -1,3 +1,4 @@
+import { isIP } from 'node:net';
 import { createSecureContext } from 'node:tls';
 import { LockUsageError } from '../../core/errors.js';
 import { checkOptions } from '../../core/input.js';
@@ -6,6 +7,9 @@ import { type TlsOptions, takeTlsParams } from '../tls.js';
 import type { Address } from '../url.js';
 import { type Host, parseStoreUrl, refuseOtherParams, type StoreUrl } from '../url.js';
 import { RESERVED } from './records.js';
+
+const HOST_NAME = /^[\p{L}\p{M}\p{N}._-]+$/u;
+const TLS_FIELDS = ['ca', 'cert', 'key', 'servername'] as const;
 
 /** Where an ensemble is, and how to sign in to it. */
 export interface EnsembleOptions {
@@ -66,6 +70,10 @@ interface Fields {
 
 function checkEnsemble({ hosts, root, username, password, tls }: Fields, defaultPort: number): Ensemble {
   if (hosts.length === 0) throw new LockUsageError('The store needs at least one host. There is no default.');
+  // An escape can put any character in a host, and a resolver reads no further than a NUL.
+  if (!hosts.every(({ host }) => isIP(host) || HOST_NAME.test(host))) {
+    throw new LockUsageError('Each host must be a host name or an IP address.');
+  }
   if (!username !== !password) throw new LockUsageError('The store needs both a user name and a password, or neither.');
   const parts = root.split('/').filter((part) => part !== '');
   if (!root.isWellFormed() || /\p{Cc}/u.test(root) || parts.some((part) => ['.', '..', RESERVED].includes(part))) {
@@ -73,6 +81,8 @@ function checkEnsemble({ hosts, root, username, password, tls }: Fields, default
   }
   // Node would take any text as a list of no authorities, and every connection would then fail.
   if (tls?.ca?.includes('-----BEGIN ') === false) throw new LockUsageError('ca must hold certificates, in PEM.');
+  // Node would connect without the one that was given.
+  if (!tls?.cert !== !tls?.key) throw new LockUsageError('TLS needs both cert and key, or neither.');
   try {
     if (tls) createSecureContext(tls);
   } catch (error) {
@@ -101,9 +111,10 @@ function parseHosts(hosts: unknown): readonly Host[] {
 function parseTls(tls: unknown): TlsOptions | undefined {
   if (tls === undefined || tls === false) return undefined;
   if (typeof tls === 'string') throw new LockUsageError('tls must be true, false or an object, not a string.');
-  const given = tls === true ? {} : checkOptions(tls, ['ca', 'cert', 'key', 'servername']);
-  const fields = Object.entries(given).filter(([, value]) => value !== undefined);
-  return Object.fromEntries(fields.map(([name, value]) => [name, optionalText(value, `tls.${name}`)]));
+  if (tls === true) return {};
+  const given = checkOptions(tls, TLS_FIELDS);
+  const names = TLS_FIELDS.filter((name) => given[name] !== undefined);
+  return Object.fromEntries(names.map((name) => [name, optionalText(given[name], `tls.${name}`)]));
 }
 
 /** Never shows the value, which may be a secret. */

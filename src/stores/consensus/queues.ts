@@ -16,7 +16,8 @@ export interface Entry extends Kind {
 export interface Claim extends Entry {
   readonly ask: Ask;
   readonly token: number;
-  state: 'waiting' | 'held' | 'leaving';
+  /** `'admitted'`: nothing blocks it any more, but the server has yet to confirm that it is still there. */
+  state: 'waiting' | 'admitted' | 'held' | 'leaving';
   /** Left for the next in line when the claim is removed. */
   note: Note | undefined;
 }
@@ -46,8 +47,13 @@ export interface Queues {
   readUpTo(claim: Claim): Promise<Entry[]>;
   /** Watches an entry that was ahead of the claim. */
   watch(claim: Claim, key: string, wantsNote: boolean): Watch;
-  /** Those of a few claims that the server no longer has. */
+  /** Those of the claims that the server no longer has. It reads each one. */
   missing(claims: readonly Claim[]): Promise<Claim[]>;
+  /**
+   * Lists all that the lease has on the server, and removes what belongs to no current ask. Gives those of the claims
+   * that were not listed, which only `missing` can prove to be gone.
+   */
+  reconcile(claims: readonly Claim[]): Promise<Claim[]>;
   remove(claims: readonly Claim[]): Promise<void>;
   /** Removes whatever `take` and `join` have left of these asks, or could yet leave. */
   abandon(asks: readonly Ask[]): Promise<void>;
@@ -64,16 +70,23 @@ export function tagOf(leaseId: string, number: number, { mode, limit }: Kind): s
 
 interface Tag extends Kind {
   readonly leaseId: string;
+  readonly number: number;
 }
 
-const TAG = /^(?:_c_)?([\da-f]{24})-\d+-(?:(x)|r|s(\d+))(?:$|@|-lock-)/;
+const TAG = /^(?:_c_)?([\da-f]{24})-(\d+)-(?:(x)|r|s(\d+))(?:$|@|-lock-)/;
 
 /** Undefined for another library's key. */
 export function parseTag(key: string): Tag | undefined {
-  const [, leaseId, exclusive, limit] = TAG.exec(key) ?? [];
+  const [, leaseId, number, exclusive, limit] = TAG.exec(key) ?? [];
   if (leaseId === undefined) return undefined;
   const mode = exclusive ? 'exclusive' : limit ? 'semaphore' : 'shared';
-  return { leaseId, mode, limit: Number(limit ?? 0) };
+  return { leaseId, number: Number(number), mode, limit: Number(limit ?? 0) };
+}
+
+/** The tag in the last part of a path, if it is one of this lease's claims. */
+export function ownTag(leaseId: string, path: string): Tag | undefined {
+  const tag = parseTag(path.slice(path.lastIndexOf('/') + 1));
+  return tag?.leaseId === leaseId ? tag : undefined;
 }
 
 /** Another library's entry counts as exclusive, which is safe whatever it means to its owner. */

@@ -3,8 +3,9 @@ import { ignore } from '../../core/time.js';
 import { groupBy } from '../batches.js';
 import type { Ensemble } from '../consensus/options.js';
 import { entryOf } from '../consensus/queues.js';
-import { decodeName, describeQueue, type FullEntry, holderToRevoke } from '../consensus/records.js';
+import { checkFormat, decodeName, describeQueue, type FullEntry, holderToRevoke } from '../consensus/records.js';
 import { Client } from './client/client.js';
+import type { Bytes } from './client/protobuf.js';
 import { BATCH_SIZE, createdAt, get, type KeyValue, put, txn, under } from './client/requests.js';
 import { diagnose } from './diagnose.js';
 import { encodeName, inQueueOrder, Layout, newLeaseNumber } from './layout.js';
@@ -40,6 +41,13 @@ export class EtcdConnection implements Connection {
     return lease;
   }
 
+  async isUsed(): Promise<boolean> {
+    const { format, root } = this.#layout;
+    const has = async (read: Bytes): Promise<boolean> => (await this.#read(read)).found.length > 0;
+    // etcd counts all the keys of a range, whatever the limit.
+    return (await has(get(format))) || has(get(under(root), { limit: 1, keysOnly: true }));
+  }
+
   async read(name: string, limit: number): Promise<StoredClaim[]> {
     return describeQueue(name, (await this.#readFull(name)).slice(0, limit));
   }
@@ -50,8 +58,8 @@ export class EtcdConnection implements Connection {
     const folderOf = ({ key }: KeyValue): string => key.slice(0, key.indexOf('/', root.length) + 1);
     let unfinished: KeyValue[] = [];
     for (let from: string | undefined = start, revision = 0; from !== undefined; ) {
-      const page = await this.#client.call(txn([get(under(start, from), { limit: PAGE, revision })]));
-      const found: KeyValue[] = page.results[0]?.found ?? [];
+      const page = await this.#read(get(under(start, from), { limit: PAGE, revision }));
+      const found: KeyValue[] = page.found;
       revision ||= page.revision;
       from = found.length < PAGE ? undefined : `${found.at(-1)?.key}\0`;
       // The last lock of a page may go on in the next.
@@ -82,8 +90,16 @@ export class EtcdConnection implements Connection {
 
   async #readFull(name: string): Promise<(FullEntry & KeyValue)[]> {
     const prefix = this.#layout.lock(name);
-    const { results } = await this.#client.call(txn([get(under(prefix))]));
-    return fullEntries(prefix, results[0]?.found ?? []);
+    return fullEntries(prefix, (await this.#read(get(under(prefix)))).found);
+  }
+
+  /** Checks the format too, since no lease may have been opened. */
+  async #read(read: Bytes): Promise<{ found: KeyValue[]; revision: number }> {
+    const { format, root } = this.#layout;
+    const { results, revision } = await this.#client.call(txn([get(format), read]));
+    const version = results[0]?.found[0];
+    if (version) checkFormat(version.value, root);
+    return { found: results[1]?.found ?? [], revision };
   }
 }
 

@@ -6,9 +6,19 @@ import type { Address } from '../url.js';
 import { Client } from './client/client.js';
 import { countVoters, get, type Status, status, txn } from './client/requests.js';
 import type { Layout } from './layout.js';
+import { gaugeIn, readMetrics } from './metrics.js';
 
 /** Enough writes that any compaction policy would have run. */
 const MANY_REVISIONS = 100_000;
+const NEARLY_FULL = 0.8;
+
+interface Probe {
+  readonly isUp: boolean;
+  readonly member: Status | undefined;
+  readonly bytes: number;
+  /** 0 or less if the member has no quota, or does not tell. */
+  readonly quotaBytes: number;
+}
 
 export async function diagnose(client: Client, ensemble: Ensemble, layout: Layout): Promise<Diagnosis> {
   const [voters, { revision }] = await Promise.all([
@@ -33,6 +43,7 @@ export async function diagnose(client: Client, ensemble: Ensemble, layout: Layou
       problem: `etcd reports: ${alarm.trim()}`,
       mend: 'If it is out of space: compact, defragment, then run "etcdctl alarm disarm".',
     },
+    quotaFinding(probes),
     oldest !== undefined &&
       revision > MANY_REVISIONS && {
         level: 'warning',
@@ -48,17 +59,32 @@ export async function diagnose(client: Client, ensemble: Ensemble, layout: Layou
   return { server: `etcd ${members[0]?.version ?? ''}`.trim(), clockAheadMs: undefined, findings };
 }
 
+function quotaFinding(probes: readonly Probe[]): Finding | false {
+  const share = ({ bytes, quotaBytes }: Probe): number => (quotaBytes > 0 ? bytes / quotaBytes : 0);
+  const fullest = probes.reduce((a, b) => (share(b) > share(a) ? b : a));
+  const megabytes = (bytes: number): string => `${(bytes / 1e6).toFixed(1)} MB`;
+  return (
+    share(fullest) >= NEARLY_FULL && {
+      level: share(fullest) >= 1 ? 'fault' : 'warning',
+      problem: `etcd's database takes ${megabytes(fullest.bytes)}, and its quota is ${megabytes(fullest.quotaBytes)}. At the quota it grants no lock, and refuses every application's writes.`,
+      mend: 'Compact and defragment it, or raise --quota-backend-bytes.',
+    }
+  );
+}
+
 /** Some versions of etcd tell their status only to root, so it is a read that shows whether a member is up. */
-async function probe(
-  address: Address,
-  ensemble: Ensemble,
-  layout: Layout,
-): Promise<{ isUp: boolean; member: Status | undefined }> {
+async function probe(address: Address, ensemble: Ensemble, layout: Layout): Promise<Probe> {
   const client = new Client({ ...ensemble, addresses: [address] }, Infinity);
-  const [read, member] = await Promise.all([
+  const [read, member, metrics] = await Promise.all([
     atMost(PROBE_MS, client.call(txn([get(layout.format)]))),
     atMost(PROBE_MS, client.call(status())),
+    readMetrics(address, ensemble.tls),
   ]);
   client.close();
-  return { isUp: read !== undefined, member };
+  return {
+    isUp: read !== undefined,
+    member,
+    bytes: member?.bytes ?? gaugeIn(metrics, 'etcd_mvcc_db_total_size_in_bytes'),
+    quotaBytes: member?.quotaBytes || gaugeIn(metrics, 'etcd_server_quota_backend_bytes'),
+  };
 }

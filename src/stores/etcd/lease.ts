@@ -1,5 +1,4 @@
-import type { Lease, LeaseListener, Mark } from '../../core/store.js';
-import { REVOKED } from '../../core/store.js';
+import { type Ask, LEASE_GONE, type Lease, type LeaseListener, type Mark } from '../../core/store.js';
 import { atMost, ignore, MOMENT_MS } from '../../core/time.js';
 import { Claims } from '../consensus/claims.js';
 import { checkFormat, FORMAT } from '../consensus/records.js';
@@ -11,7 +10,6 @@ import { EtcdQueues, type LeaseContext } from './queues.js';
 export class EtcdLease extends Claims implements Lease {
   leaseMs = 0;
   readonly #context: LeaseContext;
-  readonly #listener: LeaseListener;
   readonly #queues: EtcdQueues;
   readonly #marks: Marks;
   /** The term in which the etcd lease that has all the keys was granted. */
@@ -19,10 +17,9 @@ export class EtcdLease extends Claims implements Lease {
   #moving: Promise<void> | undefined;
 
   constructor(context: LeaseContext, listener: LeaseListener) {
-    const queues = new EtcdQueues(context);
+    const queues = new EtcdQueues(context, () => listener.ended(LEASE_GONE));
     super(queues, listener);
     this.#context = context;
-    this.#listener = listener;
     this.#queues = queues;
     this.#marks = new Marks(context.client, context.layout);
   }
@@ -50,9 +47,8 @@ export class EtcdLease extends Claims implements Lease {
    * must confirm: if the term is still that of the grant, the renewal was the true leader's, and any later leader starts
    * every lease afresh.
    */
-  async renew(): Promise<boolean> {
+  async renew(expected: readonly Ask[]): Promise<boolean> {
     const { client, layout, id, number } = this.#context;
-    this.audit();
     const grantTerm = this.#term;
     if ((await client.call(keepAlive(number))) === 0) return false;
     const gate = layout.lease(id);
@@ -60,16 +56,19 @@ export class EtcdLease extends Claims implements Lease {
     const [own, ...requests] = results[0]?.found ?? [];
     if (own?.key !== gate) return false;
     for (const { key } of requests) {
-      this.#listener.lost(Number(key.slice(gate.length + 1)), REVOKED);
+      this.revoked(Number(key.slice(gate.length + 1)));
       client.call(txn([remove(key)])).catch(ignore);
     }
     void this.#marks.sweep(results[1]?.found ?? [], term);
-    if (term === grantTerm) return true;
+    if (term === grantTerm) {
+      this.audit(expected);
+      return true;
+    }
     this.#moving ??= this.#move(grantTerm).finally(() => {
       this.#moving = undefined;
     });
     await this.#moving;
-    return this.renew();
+    return this.renew(expected);
   }
 
   mark(marks: readonly Mark[]): Promise<void> {

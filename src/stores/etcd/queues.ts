@@ -1,8 +1,19 @@
 import type { Ask } from '../../core/store.js';
+import { ignore } from '../../core/time.js';
 import { allDone, pagesOf } from '../batches.js';
-import { type Claim, type Entry, entryOf, newClaim, type Queues, tagOf, type Watch } from '../consensus/queues.js';
+import { MOST_REPLY_BYTES } from '../consensus/frames.js';
+import {
+  type Claim,
+  type Entry,
+  entryOf,
+  newClaim,
+  ownTag,
+  type Queues,
+  tagOf,
+  type Watch,
+} from '../consensus/queues.js';
 import { fieldsOf, noteIn, recordOf } from '../consensus/records.js';
-import type { Client } from './client/client.js';
+import { type Client, isOutOfSpace } from './client/client.js';
 import type { Bytes } from './client/protobuf.js';
 import {
   BATCH_SIZE,
@@ -10,12 +21,14 @@ import {
   createdAt,
   exists,
   get,
+  leaseKeys,
   onLease,
   put,
   reattach,
   remove,
   rewrite,
   txn,
+  txnWithinQuota,
   under,
   valueBelow,
   when,
@@ -36,13 +49,15 @@ export interface LeaseContext {
 /** A key can be deleted and made again, so an entry's key here is etcd's, then `@` and the revision that created it. */
 export class EtcdQueues implements Queues {
   readonly #lease: LeaseContext;
+  readonly #onEnded: () => void;
   readonly #watches: Watches;
   readonly #slots = new Slots();
   /** Each add carries this, and is refused once the lease's own key has a greater one. */
   #epoch = 0;
 
-  constructor(lease: LeaseContext) {
+  constructor(lease: LeaseContext, onEnded: () => void) {
     this.#lease = lease;
+    this.#onEnded = onEnded;
     this.#watches = new Watches(lease.client);
   }
 
@@ -84,9 +99,25 @@ export class EtcdQueues implements Queues {
   }
 
   async missing(claims: readonly Claim[]): Promise<Claim[]> {
-    const reads = claims.map(({ ask, key }) => get(this.#path(ask, key), { keysOnly: true }));
-    const { results } = await this.#lease.client.call(txn(reads));
-    return claims.filter(({ token }, index) => results[index]?.found[0]?.created !== token);
+    const missing: Claim[] = [];
+    for (const page of pagesOf(claims, BATCH_SIZE)) {
+      const created = await this.#creations(page.map(({ ask, key }) => this.#path(ask, key)));
+      missing.push(...page.filter(({ token }, index) => created[index] !== token));
+    }
+    return missing;
+  }
+
+  async reconcile(claims: readonly Claim[]): Promise<Claim[]> {
+    const { client, id, number } = this.#lease;
+    const paths = new Set(this.#pathsInUse());
+    let bytes = 0;
+    for (const path of paths) bytes += Buffer.byteLength(path);
+    // etcd cannot list a lease in pages.
+    if (bytes > MOST_REPLY_BYTES / 2) return [...claims];
+    const listed = await client.call(leaseKeys(number));
+    await this.#removeUnused(listed.filter((path) => !paths.has(path) && ownTag(id, path)));
+    const present = new Set(listed);
+    return claims.filter(({ ask, key }) => !present.has(this.#path(ask, key)));
   }
 
   async remove(claims: readonly Claim[]): Promise<void> {
@@ -99,26 +130,32 @@ export class EtcdQueues implements Queues {
       return when(createdAt(path, token), rewrite(path, recordOf(label, ask, note)));
     });
     // The watcher gets a key's last value with its deletion, and one transaction cannot write and delete a key.
-    if (notes.length > 0) await client.call(txn(notes));
+    // A note only saves a read, and a full cluster refuses it.
+    if (notes.length > 0) await this.#write(notes).catch(ignore);
     await client.call(txn(claims.map(({ ask, key }) => remove(this.#path(ask, key)))));
     this.#slots.free(asks);
   }
 
   async abandon(asks: readonly Ask[]): Promise<void> {
-    await this.#refuseEarlierAdds(asks.map((ask) => remove(this.#newPath(ask))));
+    const removals = asks.map((ask) => remove(this.#newPath(ask)));
+    await this.#refuseEarlierAdds(removals).catch((error: unknown) => {
+      if (!isOutOfSpace(error)) throw error;
+      // A full cluster refuses late adds too, and `reconcile` removes one that arrives after space has been freed.
+      return this.#lease.client.call(txn(removals));
+    });
     this.#slots.spoil(asks);
   }
 
   /** Puts every key on another of etcd's leases. Each keeps its revision, and so its place. */
   async moveTo(number: number): Promise<void> {
-    const { client, layout, id } = this.#lease;
+    const { layout, id } = this.#lease;
     this.#lease.number = number;
     await this.#refuseEarlierAdds([]);
-    const paths = this.#slots.entries().map(([ask, slot]) => layout.lock(ask.name) + tagOf(id, slot, ask));
+    const paths = this.#pathsInUse();
     const move = async (batch: string[]): Promise<void> => {
       const moves = batch.map((path) => when(exists(path), reattach(path, number)));
       // One that arrived after a later move would put keys back on a lease that is no longer renewed.
-      const { succeeded } = await client.call(txn(moves, onLease(layout.lease(id), number)));
+      const { succeeded } = await this.#write(moves, onLease(layout.lease(id), number));
       if (!succeeded) throw new Error('the lease ended while its keys were being moved');
     };
     for (const round of pagesOf(paths, 16 * BATCH_SIZE)) await allDone(pagesOf(round, BATCH_SIZE).map(move));
@@ -143,17 +180,52 @@ export class EtcdQueues implements Queues {
     return asks.map((ask, index) => this.#claim(ask, (reserved[index] ?? last).revision));
   }
 
+  /** The revision that created each key, or 0 if it is missing. */
+  async #creations(paths: readonly string[]): Promise<number[]> {
+    const { results } = await this.#lease.client.call(txn(paths.map((path) => get(path, { keysOnly: true }))));
+    return results.map(({ found }) => found[0]?.created ?? 0);
+  }
+
+  /** Paths are used again, so this deletes only the very keys that it read, and only if no ask has their paths by then. */
+  async #removeUnused(paths: readonly string[]): Promise<void> {
+    const keys: { path: string; created: number }[] = [];
+    for (const page of pagesOf(paths, BATCH_SIZE)) {
+      for (const [index, created] of (await this.#creations(page)).entries()) {
+        if (created > 0) keys.push({ path: page[index] as string, created });
+      }
+    }
+    if (keys.length === 0) return;
+    const inUse = new Set(this.#pathsInUse());
+    const removals = keys.flatMap(({ path, created }) =>
+      inUse.has(path) ? [] : when(createdAt(path, created), remove(path)),
+    );
+    for (const page of pagesOf(removals, BATCH_SIZE)) await this.#lease.client.call(txn(page));
+  }
+
+  #pathsInUse(): string[] {
+    const { layout, id } = this.#lease;
+    return this.#slots.entries().map(([ask, slot]) => layout.lock(ask.name) + tagOf(id, slot, ask));
+  }
+
+  #write(operations: readonly Bytes[], condition?: Bytes): Promise<Committed> {
+    const { client, layout, id } = this.#lease;
+    return client.call(txnWithinQuota(layout.lease(id), operations, condition));
+  }
+
   #refuseEarlierAdds(alongWith: readonly Bytes[]): Promise<Committed> {
-    const { client, layout, id, number } = this.#lease;
+    const { layout, id, number } = this.#lease;
     const [gate, epoch] = [layout.lease(id), sortable(++this.#epoch)];
-    return client.call(txn([when(valueBelow(gate, epoch), put(gate, epoch, number)), ...alongWith]));
+    return this.#write([when(valueBelow(gate, epoch), put(gate, epoch, number)), ...alongWith]);
   }
 
   async #add(operations: readonly Bytes[]): Promise<Committed> {
-    const { client, layout, id } = this.#lease;
-    const reply = await client.call(txn(operations, valueBelow(layout.lease(id), sortable(this.#epoch + 1))));
-    if (!reply.succeeded) throw new Error('the request arrived after its lease had ended or given up on it');
-    return reply;
+    const { layout, id } = this.#lease;
+    const epoch = this.#epoch;
+    const reply = await this.#write(operations, valueBelow(layout.lease(id), sortable(epoch + 1)));
+    if (reply.succeeded) return reply;
+    // Nothing has been given up since, so the lease's own key must be missing.
+    if (epoch === this.#epoch) this.#onEnded();
+    throw new Error('the request arrived after its lease had ended or given up on it');
   }
 
   #tag(ask: Ask): string {

@@ -5,7 +5,7 @@ import { Ended } from '../consensus/dialer.js';
 import type { Ensemble } from '../consensus/options.js';
 import type { Entry } from '../consensus/queues.js';
 import { decodeName, describeQueue, type FullEntry, holderToRevoke } from '../consensus/records.js';
-import { Code, getChildren, getData, setData, sync } from './client/requests.js';
+import { Code, exists, getChildren, getData, setData, sync } from './client/requests.js';
 import { READS_AT_ONCE, Session } from './client/session.js';
 import { diagnose } from './diagnose.js';
 import { encodeName, entriesOf, Layout, readQueue } from './layout.js';
@@ -17,6 +17,8 @@ export class ZookeeperConnection implements Connection {
   readonly #settings: StoreSettings;
   readonly #layout: Layout;
   readonly #sessions = new Set<Session>();
+  #leaseSession: Session | undefined;
+  /** For reading while there is no lease. */
   #reader: Session | undefined;
   #isClosed = false;
 
@@ -35,8 +37,13 @@ export class ZookeeperConnection implements Connection {
       lease.close().catch(ignore);
       throw error;
     }
-    this.#reader = lease.session;
+    this.#leaseSession = lease.session;
     return lease;
+  }
+
+  async isUsed(): Promise<boolean> {
+    const session = await this.#caughtUp();
+    return Boolean((await session.call(exists(this.#layout.root), Code.noNode))?.children);
   }
 
   async read(name: string, limit: number): Promise<StoredClaim[]> {
@@ -92,12 +99,21 @@ export class ZookeeperConnection implements Connection {
     return session;
   }
 
-  /** A session for reading: the lease's while there is one, since a server allows each host only 60. */
+  /** A session for reading, with the format checked: the lease's if there is one, since a host gets only 60. */
   async #caughtUp(): Promise<Session> {
-    if (!this.#reader || this.#reader.hasEnded) this.#reader = this.#newSession(ignore);
-    const session = this.#reader;
-    await session.call(sync());
+    const session = [this.#leaseSession, this.#reader].find((known) => known?.hasEnded === false) ?? this.#newReader();
+    const caughtUp = session.call(sync()).catch((error: unknown) => {
+      // A rebuilt ensemble rejects a session that has seen a later zxid, and never says that it has expired.
+      if (session === this.#reader) session.end('its server stopped answering');
+      throw error;
+    });
+    await Promise.all([caughtUp, this.#layout.isPrepared(session)]);
     return session;
+  }
+
+  #newReader(): Session {
+    this.#reader = this.#newSession(ignore);
+    return this.#reader;
   }
 
   async #readFull(session: Session, name: string, limit: number): Promise<FullEntry[]> {

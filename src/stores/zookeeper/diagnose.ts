@@ -1,10 +1,9 @@
-import { connect } from 'node:net';
 import { text } from 'node:stream/consumers';
-import { connect as connectTls } from 'node:tls';
 import type { Diagnosis } from '../../core/store.js';
 import { clockDifference } from '../clock.js';
 import { ensembleFindings, PROBE_MS } from '../consensus/health.js';
 import type { Ensemble } from '../consensus/options.js';
+import { openSocket } from '../consensus/socket.js';
 import type { Address } from '../url.js';
 import { Code, getData } from './client/requests.js';
 import type { Session } from './client/session.js';
@@ -34,7 +33,7 @@ export async function diagnose(session: Session, ensemble: Ensemble, layout: Lay
 
 /** The answer to `srvr`, the one status command that servers allow by default. Undefined if there is none. */
 function report(address: Address, tls: Ensemble['tls']): Promise<string | undefined> {
-  const socket = tls ? connectTls({ ...address, ...tls }) : connect(address);
+  const socket = openSocket(address, tls);
   const timer = setTimeout(() => socket.destroy(), PROBE_MS).unref();
   socket.unref().write('srvr');
   return text(socket)

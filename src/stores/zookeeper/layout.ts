@@ -43,11 +43,27 @@ export class Layout {
     return `${this.#reserved}/lease-${id}`;
   }
 
-  /** Checks the format, or makes the root and what belongs in it. */
-  async prepare(session: Session): Promise<void> {
+  /** Whether a client has made the root ready for locks. Throws if it did so in another format. */
+  async isPrepared(session: Session): Promise<boolean> {
     const found = await session.call(getData(this.#reserved), Code.noNode);
-    if (found) return checkFormat(found.data, this.root);
+    if (found) checkFormat(found.data, this.root);
+    return found !== undefined;
+  }
+
+  /** Checks the format, and makes whatever is missing of the root and what belongs in it. */
+  async prepare(session: Session): Promise<void> {
     const persistent = (path: string, data = '') => create(path, 'persistent', this.acl, data);
+    const folders = [this.marks, this.due];
+    const [isPrepared, stats] = await Promise.all([
+      this.isPrepared(session),
+      Promise.all(folders.map((folder) => session.call(exists(folder), Code.noNode))),
+    ]);
+    if (isPrepared) {
+      // A recursive delete that meets a running client stops half-way.
+      const missing = folders.filter((_, index) => !stats[index]);
+      for (const folder of missing) await session.call(persistent(folder), Code.nodeExists);
+      return;
+    }
     let path = '';
     for (const part of this.root.split('/').slice(1)) {
       path += `/${part}`;
@@ -55,7 +71,7 @@ export class Layout {
       if (await session.call(exists(path), Code.noNode)) continue;
       await session.call(persistent(path), Code.nodeExists);
     }
-    const skeleton = [persistent(this.#reserved, FORMAT), persistent(this.marks), persistent(this.due)];
+    const skeleton = [persistent(this.#reserved, FORMAT), ...folders.map((folder) => persistent(folder))];
     if (!(await session.call(multi(skeleton), Code.nodeExists))) await this.prepare(session);
   }
 }

@@ -1,6 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Lease, LeaseListener, Mark, StoreSettings } from '../../core/store.js';
-import { REVOKED } from '../../core/store.js';
+import type { Ask, Lease, LeaseListener, Mark, StoreSettings } from '../../core/store.js';
 import { atMost, ignore, MOMENT_MS } from '../../core/time.js';
 import { pagesOf } from '../batches.js';
 import { Claims } from '../consensus/claims.js';
@@ -27,7 +26,6 @@ export class ZookeeperLease extends Claims implements Lease {
   leaseMs = 0;
   readonly #inbox: string;
   readonly #layout: Layout;
-  readonly #listener: LeaseListener;
   readonly #sessions: Sessions;
   readonly #queues: ZookeeperQueues;
   readonly #marks: Marks;
@@ -42,7 +40,6 @@ export class ZookeeperLease extends Claims implements Lease {
     super(queues, listener);
     this.#inbox = layout.lease(id);
     this.#layout = layout;
-    this.#listener = listener;
     this.#sessions = sessions;
     this.#queues = queues;
     this.#marks = new Marks(sessions.first, layout);
@@ -69,12 +66,11 @@ export class ZookeeperLease extends Claims implements Lease {
     if (sweep) await atMost(Math.min(MOMENT_MS, this.leaseMs / 8), sweep);
   }
 
-  async renew(): Promise<boolean> {
+  async renew(expected: readonly Ask[]): Promise<boolean> {
     this.#sessions.takeSpare()?.close().catch(ignore);
     const sessions = this.#sessions.all();
-    this.audit();
     try {
-      await Promise.all(sessions.map((session) => this.#renew(session)));
+      await Promise.all(sessions.map((session) => this.#renew(session, expected)));
       return sessions.every(({ timeoutMs }) => timeoutMs >= this.leaseMs);
     } catch (error) {
       if (this.#sessions.all().some(({ hasEnded }) => hasEnded)) return false;
@@ -108,9 +104,10 @@ export class ZookeeperLease extends Claims implements Lease {
    * which the ping must have preceded, and then writes, which the follower's answer must have preceded. Joining a
    * server resets the leader's timer directly, and so does an election.
    */
-  async #renew(session: Session): Promise<void> {
+  async #renew(session: Session, expected: readonly Ask[]): Promise<void> {
     const began = performance.now();
     await session.insist(() => (session === this.session ? this.#readInbox() : session.call(sync()).then(ignore)));
+    if (session === this.session) this.audit(expected);
     if (this.#hasFollowers && session.joinedAt < began) {
       await sleep(this.leaseMs / 4, undefined, { ref: false });
       await session.insist(() => session.call(sync()));
@@ -123,7 +120,7 @@ export class ZookeeperLease extends Claims implements Lease {
     const [, inbox] = await Promise.all([session.call(sync()), session.call(getData(this.#inbox), Code.noNode)]);
     if (!inbox) throw session.end('someone deleted its lease from the store');
     if (inbox.data === '') return;
-    for (const seq of inbox.data.split(' ')) this.#listener.lost(Number(seq), REVOKED);
+    for (const seq of inbox.data.split(' ')) this.revoked(Number(seq));
     await session.call(setData(this.#inbox, '', inbox.version), Code.badVersion);
   }
 }

@@ -1,6 +1,15 @@
 import type { Ask } from '../../core/store.js';
-import { allDone, groupBy } from '../batches.js';
-import { type Claim, type Entry, type Note, newClaim, type Queues, tagOf, type Watch } from '../consensus/queues.js';
+import { allDone, groupBy, pagesOf } from '../batches.js';
+import {
+  type Claim,
+  type Entry,
+  type Note,
+  newClaim,
+  ownTag,
+  type Queues,
+  tagOf,
+  type Watch,
+} from '../consensus/queues.js';
 import { fieldsOf, noteIn, recordOf } from '../consensus/records.js';
 import {
   Code,
@@ -8,13 +17,15 @@ import {
   create,
   getChildren,
   getData,
+  getEphemerals,
   MOST_REQUEST_UNITS,
   multi,
   type Request,
+  remove,
   sync,
   UNITS_PER_NODE,
 } from './client/requests.js';
-import type { Session } from './client/session.js';
+import { READS_AT_ONCE, type Session } from './client/session.js';
 import { type Layout, placeOf, readQueue, stamp } from './layout.js';
 import { isForeignNode, Remover } from './remover.js';
 import type { Sessions } from './sessions.js';
@@ -89,12 +100,26 @@ export class ZookeeperQueues implements Queues {
   async missing(claims: readonly Claim[]): Promise<Claim[]> {
     const missing: Claim[] = [];
     for (const [session, group] of groupBy(claims, ({ ask }) => this.#sessions.of(ask))) {
-      const nodes = await session?.readAll(
-        group.map(({ ask, key }) => getData(`${this.#layout.lock(ask.name)}/${key}`)),
-      );
-      missing.push(...group.filter((_, index) => nodes && !nodes[index]));
+      const nodes = await session?.readAll(group.map((claim) => getData(this.#path(claim))));
+      for (const [index, claim] of group.entries()) if (!nodes?.[index]) missing.push(claim);
     }
     return missing;
+  }
+
+  async reconcile(claims: readonly Claim[]): Promise<Claim[]> {
+    const listed = new Set<string>();
+    const isUnused = (path: string): boolean => {
+      const tag = ownTag(this.#leaseId, path);
+      return tag !== undefined && !this.#sessions.of({ seq: tag.number });
+    };
+    for (const session of this.#sessions.all()) {
+      const paths = await session.call(getEphemerals());
+      for (const path of paths) listed.add(path);
+      for (const page of pagesOf(paths.filter(isUnused), READS_AT_ONCE)) {
+        await Promise.all(page.map((path) => session.call(remove(path), Code.noNode)));
+      }
+    }
+    return claims.filter((claim) => !listed.has(this.#path(claim)));
   }
 
   async remove(claims: readonly Claim[]): Promise<void> {
@@ -131,6 +156,10 @@ export class ZookeeperQueues implements Queues {
     const queue = await readQueue(session, path);
     this.#remover.noticeOthers(path, queue);
     return queue;
+  }
+
+  #path({ ask, key }: Claim): string {
+    return `${this.#layout.lock(ask.name)}/${key}`;
   }
 
   #stem(ask: Ask): string {

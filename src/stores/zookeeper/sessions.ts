@@ -42,7 +42,7 @@ export class Sessions {
   }
 
   /** Undefined if the ask was never sent, or is known to have left nothing. */
-  of({ seq }: Ask): Session | undefined {
+  of({ seq }: Pick<Ask, 'seq'>): Session | undefined {
     return this.#loads.find(({ sizes }) => sizes.has(seq))?.session;
   }
 

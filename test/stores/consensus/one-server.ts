@@ -1,19 +1,21 @@
 import fc from 'fast-check';
 import { expect, onTestFinished, test, vi } from 'vitest';
+import type { Store } from '../../../src/core/store.js';
 import { connect, type LockOptions } from '../../../src/index.js';
 import type { Queues } from '../../../src/stores/consensus/queues.js';
 import { seeded } from '../../support/scale.js';
 import type { TestEnsemble } from '../../support/servers/ensemble.js';
 import { until } from '../../support/until.js';
-import { client, clients, freshNamespace, track, untilClaims } from './stage.js';
+import { client, clients, freshNamespace, reader, track, untilClaims } from './stage.js';
 
 export interface ServerView {
   /** The server's own counts of watches that are set, and of those that have fired. */
   watches(): Promise<{ set: number; fired: number }>;
   /** The prototype of the store's queues. */
   queues: Queues;
-  /** Deletes the first claim on a lock, as an operator might. */
-  deleteClaim(path: string): Promise<unknown>;
+  factory(options: { hosts: string }): Store;
+  /** Deletes a claim on a lock, as an operator might: the first, unless told another's position. */
+  deleteClaim(path: string, position?: number): Promise<unknown>;
   setFormat(root: string, format: string): Promise<unknown>;
 }
 
@@ -146,7 +148,58 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
     const lock = await (await client(store().url(), { namespace, lease: '4s' })).acquire('x');
     await server.deleteClaim(`/${namespace}/x`);
     await until(() => lock.signal.aborted);
-    expect(lock.signal.reason.message).toMatch(/deleted/);
+    expect(lock.signal.reason.message).toMatch(/no longer has its claim/);
+  });
+
+  test('a holder of many locks hears at the next renewal of any one that is deleted', async () => {
+    const namespace = freshNamespace();
+    const locks = await client(store().url(), { namespace, lease: '4s' });
+    const all = await Promise.all(Array.from({ length: 3000 }, (_, n) => locks.acquire(`${n}`)));
+    await server.deleteClaim(`/${namespace}/1500`);
+    await until(() => all[1500]!.signal.aborted, { timeoutMs: 10_000 });
+    expect(all.filter(({ held }) => !held)).toHaveLength(1);
+  });
+
+  test.for(['another client', 'its own client'])(
+    'a waiter behind %s does not enter on a claim that was deleted',
+    async (whose) => {
+      const namespace = freshNamespace();
+      const [first, waiter, last] = await clients(3, store().url(), { namespace, lease: '2m' });
+      const held = await (whose === 'another client' ? first : waiter)!.acquire('x');
+      const deleted = track(waiter!.acquire('x'));
+      await untilClaims(last!, 'x', 1, 1);
+      await server.deleteClaim(`/${namespace}/x`, 1);
+      const next = track(last!.acquire('x'));
+      await untilClaims(last!, 'x', 1, 1);
+
+      await held.release();
+      const lock = await next.promise;
+      await until(async () => deleted.value || (await last!.inspect('x')).waiters.length === 1);
+      expect(deleted.value).toBeUndefined();
+      await lock.release();
+      expect((await deleted.promise).token).toBeGreaterThan(lock.token);
+    },
+  );
+
+  test('reading creates nothing, needs no lease, and refuses a format that it does not know', async () => {
+    const namespace = freshNamespace();
+    const connection = await reader(server.factory({ hosts: `127.0.0.1:${store().ports[0]}` }), namespace);
+    const list = async () => {
+      const claims = [];
+      for await (const page of connection.list('')) claims.push(...page);
+      return claims;
+    };
+    const reads = [() => connection.read('x', 1), list, () => connection.revoke('x', 1)];
+    expect(await Promise.all(reads.map((read) => read()))).toEqual([[], [], false]);
+    const unused = await connection.isUsed?.();
+    expect(await store().size(namespace)).toBe(0);
+
+    const { token } = await (await client(store().url(), { namespace })).acquire('x');
+    expect(await list()).toMatchObject([{ token }]);
+    const used = await connection.isUsed?.();
+    await server.setFormat(`/${namespace}`, '2');
+    for (const read of reads) await expect(read()).rejects.toThrow('format "2"');
+    expect([unused, used]).toEqual([false, true]);
   });
 
   test('a format that it does not know is refused', async () => {

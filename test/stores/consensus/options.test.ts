@@ -25,6 +25,8 @@ describe.for([
     [{ hosts: `http://me:hunter2@${hosts}` }, /hosts/],
     [{ hosts: `${hosts}:70000` }, /hosts/],
     [{ hosts: [2181] }, /hosts/],
+    [{ hosts: `${hosts}%00.test` }, /host/],
+    [{ hosts: `me%40${hosts}` }, /host/],
     [{ hosts, rooot: '/a' }, /rooot/],
     [{ hosts, root: '/a/../b' }, /root/],
     [{ hosts, root: '/a\0' }, /root/],
@@ -33,6 +35,9 @@ describe.for([
     [{ hosts, tls: 'hunter2' }, /tls/],
     [{ hosts, tls: { rejectUnauthorized: false } }, /rejectUnauthorized/],
     [{ hosts, tls: { key: 'hunter2' } }, /TLS/],
+    [{ hosts, tls: { key: 'hunter2', cert: 'hunter2' } }, /cannot be used/],
+    [{ hosts, tls: { cert: 'hunter2' } }, /both cert and key/],
+    [{ hosts, tls: Object.create({ ca: '/etc/ca.pem' }) }, /PEM/],
     [{ hosts, tls: { ca: '/etc/ca.pem' } }, /PEM/],
   ])('refuses the options %j', ([options, cause]) => expectRefusal(() => factory(options), cause));
 

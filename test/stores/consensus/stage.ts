@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { afterAll, beforeAll, onTestFinished } from 'vitest';
+import type { Store } from '../../../src/core/store.js';
 import { type ConnectOptions, connect, type Locks } from '../../../src/index.js';
 import type { TestEnsemble } from '../../support/servers/ensemble.js';
 import { until } from '../../support/until.js';
@@ -30,6 +31,14 @@ export async function client(target: Parameters<typeof connect>[0], options: Con
   const locks = await connect(target, { lease: '30s', ...options });
   onTestFinished(() => locks.close());
   return locks;
+}
+
+/** A connection with no lease, as the commands that only read have. */
+export async function reader(store: Store, namespace: string) {
+  const settings = { namespace, label: 'test', leaseMs: 30_000, graceMs: undefined };
+  const connection = await store.connect(settings, new AbortController().signal);
+  onTestFinished(() => connection.close());
+  return connection;
 }
 
 export function clients(count: number, url: string, options: ConnectOptions = {}) {

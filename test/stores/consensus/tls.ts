@@ -1,16 +1,34 @@
+import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
-import { expect, test } from 'vitest';
+import type { AddressInfo } from 'node:net';
+import { createServer } from 'node:tls';
+import { expect, onTestFinished, test } from 'vitest';
 import type { Store } from '../../../src/core/store.js';
 import { connect } from '../../../src/index.js';
 import type { EnsembleOptions as StoreOptions } from '../../../src/stores/consensus/options.js';
 import { makeCertificates } from '../../support/certificates.js';
 import type { EnsembleOptions, TestEnsemble } from '../../support/servers/ensemble.js';
-import { client, own } from './stage.js';
+import { client, own, reader } from './stage.js';
 
 export function tlsTest(
   start: (options: EnsembleOptions) => Promise<TestEnsemble>,
   factory: (options: StoreOptions) => Store,
 ) {
+  test('the host name is sent for SNI, as a proxy that routes by it needs', async () => {
+    const names: string[] = [];
+    const listener = createServer({
+      SNICallback(name, done) {
+        names.push(name);
+        done(new Error('no certificate'));
+      },
+    });
+    await once(listener.listen(0, 'localhost'), 'listening');
+    onTestFinished(() => void listener.close());
+    const hosts = `localhost:${(listener.address() as AddressInfo).port}`;
+    await expect((await reader(factory({ hosts, tls: true }), 'any')).read('x', 1)).rejects.toThrow();
+    expect(new Set(names)).toEqual(new Set(['localhost']));
+  });
+
   test('TLS works by URL and by factory, and an untrusted server or a client with no certificate does not', async () => {
     const certificates = makeCertificates();
     const store = await own(start({ certificates }));

@@ -5,7 +5,7 @@ import { connect } from '../../../src/index.js';
 import { Link, Refusal } from '../../../src/stores/etcd/client/link.js';
 import { describeNeeding } from '../../needs.js';
 import { base64, startEtcd } from '../../support/servers/etcd.js';
-import { client, clients, own, track, untilClaims } from '../consensus/stage.js';
+import { client, clients, own, reader, track, untilClaims } from '../consensus/stage.js';
 import { tlsTest } from '../consensus/tls.js';
 
 describeNeeding('access to etcd', ['etcd', 'openssl'], () => {
@@ -15,19 +15,24 @@ describeNeeding('access to etcd', ['etcd', 'openssl'], () => {
     const store = await own(startEtcd({ flags: ['--bcrypt-cost=4'] }));
     const urlAs = (login: string, root = '/locks') => store.url().replace('//', `//${login}`) + root;
     const early = await client(urlAs('app:hunter2@'));
-    for (const name of ['root', 'app']) {
+    for (const name of ['root', 'app', 'viewer']) {
       await store.post('auth/user/add', { name, password: 'hunter2', options: {} });
       await store.post('auth/role/add', { name });
       await store.post('auth/user/grant', { user: name, role: name });
     }
     const perm = { permType: 'READWRITE', key: base64('/locks/'), range_end: base64('/locks0') };
     await store.post('auth/role/grant', { name: 'app', perm });
+    await store.post('auth/role/grant', { name: 'viewer', perm: { ...perm, permType: 'READ' } });
     await store.post('auth/enable');
 
     const [holder, waiter] = await clients(2, urlAs('app:hunter2@'));
     const lock = await holder!.acquire('x');
     const next = track(waiter!.acquire('x'));
     await untilClaims(early, 'x', 1, 1);
+    const login = { username: 'viewer', password: 'hunter2' };
+    const viewer = await reader(etcdStore({ hosts: `127.0.0.1:${store.ports[0]}`, ...login }), 'locks');
+    expect(await viewer.read('x', Infinity)).toHaveLength(2);
+    expect([await viewer.isUsed!(), await viewer.revoke('free', 1)]).toEqual([true, false]);
     await store.servers[0]!.restart();
     expect(await early.revoke('x', { token: lock.token })).toBe(true);
     await lock.release();

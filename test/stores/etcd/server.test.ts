@@ -1,4 +1,5 @@
 import { expect, onTestFinished, test } from 'vitest';
+import { etcdStore } from '../../../src/entries/etcd.js';
 import { EtcdQueues } from '../../../src/stores/etcd/queues.js';
 import { describeNeeding } from '../../needs.js';
 import { launch } from '../../support/launch.js';
@@ -19,7 +20,11 @@ describeNeeding('one etcd member', ['etcd', 'etcdctl'], () => {
       fired: await store().metric('etcd_debugging_mvcc_events_total'),
     }),
     queues: EtcdQueues.prototype,
-    deleteClaim: (path) => store().post('kv/deleterange', folder(path)),
+    factory: etcdStore,
+    async deleteClaim(path, position = 0) {
+      const { kvs } = await store().post('kv/range', { ...folder(path), sort_target: 'CREATE', sort_order: 'ASCEND' });
+      await store().post('kv/deleterange', { key: kvs[position].key });
+    },
     setFormat: (root, format) =>
       store().post('kv/put', { key: base64(`${root}/%fencepost/format`), value: base64(format) }),
   });
@@ -83,6 +88,21 @@ describeNeeding('one etcd member', ['etcd', 'etcdctl'], () => {
     };
     await Promise.all([takeTurns(first), takeTurns(second)]);
     expect(keys.size).toBe(2);
+  });
+
+  test('a waiter whose lease was revoked by hand queues again on a new one', async () => {
+    const namespace = freshNamespace();
+    const [holder, waiter] = await clients(2, store().url(), { namespace, lease: '10m' });
+    const held = await holder!.acquire('x');
+    const next = track(waiter!.acquire('x'));
+    await untilClaims(holder!, 'x', 1, 1);
+    const { kvs } = await store().post('kv/range', folder(`/${namespace}/x`));
+    await store().post('lease/revoke', {
+      ID: kvs.find((pair: any) => Number(pair.create_revision) > held.token).lease,
+    });
+    await held.release();
+    const { id } = await next.promise;
+    expect((await holder!.inspect('x')).holders).toMatchObject([{ id }]);
   });
 
   test('a lease is rounded up to whole seconds', async () => {

@@ -1,4 +1,5 @@
 import { expect, onTestFinished, test } from 'vitest';
+import { zookeeperStore } from '../../../src/entries/zookeeper.js';
 import { connect } from '../../../src/index.js';
 import { ensembleFromOptions } from '../../../src/stores/consensus/options.js';
 import {
@@ -32,7 +33,11 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
   oneServerTests(store, {
     watches: async () => ({ set: await counter('watch_count'), fired: await counter('sum_node_deleted_watch_count') }),
     queues: ZookeeperQueues.prototype,
-    deleteClaim: async (path) => byHand(remove(`${path}/${(await byHand(getChildren(path)))[0]}`)),
+    factory: zookeeperStore,
+    async deleteClaim(path, position = 0) {
+      const keys = (await byHand(getChildren(path))).sort((a, b) => Number(a.slice(-10)) - Number(b.slice(-10)));
+      await byHand(remove(`${path}/${keys[position]}`));
+    },
     setFormat: (root, format) => byHand(setData(`${root}/%fencepost`, format)),
   });
 
@@ -85,6 +90,36 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
     await held.release();
     await Promise.all(calls);
     expect(entered).toEqual([...calls.keys()]);
+  });
+
+  test("a claim does not pass holders that have its own client's old sequence numbers", async () => {
+    const namespace = freshNamespace();
+    const path = `/${namespace}/x`;
+    const [locks, other] = await clients(2, store().url(), { namespace, lease: '2m' });
+    const held = await locks!.acquire('x');
+    const cancel = new AbortController();
+    track(locks!.acquire('x', { signal: cancel.signal }));
+    await untilClaims(other!, 'x', 1, 1);
+    for (const key of await byHand(getChildren(path))) await byHand(remove(`${path}/${key}`));
+    await byHand(remove(path));
+
+    const readers = [await other!.acquire('x', { mode: 'shared' }), await other!.acquire('x', { mode: 'shared' })];
+    const last = track(locks!.acquire('x'));
+    await untilClaims(locks!, 'x', 2, 1);
+    cancel.abort();
+    await held.release();
+    await until(async () => last.value || (await counter('watch_count')) > 0);
+    expect(last.value).toBeUndefined();
+    for (const lock of readers) await lock.release();
+    await last.promise;
+  });
+
+  test('a root that a recursive delete has half emptied is made whole', async () => {
+    const namespace = freshNamespace();
+    await (await client(store().url(), { namespace })).close();
+    for (const folder of ['marks', 'due']) await byHand(remove(`/${namespace}/%fencepost/${folder}`));
+    const locks = await client(store().url(), { namespace });
+    expect(await locks.once('job', { keep: '1h' }, () => {})).toMatchObject({ ran: true });
   });
 
   test('no parent node stays after a release or a close, and tokens do not restart with the parent', async () => {

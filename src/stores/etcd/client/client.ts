@@ -10,6 +10,11 @@ const UNAVAILABLE = 14;
 const DENIED = /authentication failed|permission denied|user name is empty/;
 const STALE_TOKEN = /invalid auth token|revision of auth store is old|user name is empty/;
 
+/** Whether etcd refused a write because its database has reached the quota. */
+export function isOutOfSpace(error: unknown): boolean {
+  return error instanceof Refusal && error.message.includes('database space exceeded');
+}
+
 /** Calls an etcd cluster through one member, and moves to another when that one fails or has no leader. */
 export class Client {
   readonly #ensemble: Ensemble;

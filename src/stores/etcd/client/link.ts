@@ -5,14 +5,14 @@ import {
   type IncomingHttpHeaders,
   type OutgoingHttpHeaders,
 } from 'node:http2';
-import { connect as connectTcp, isIP, isIPv6, type Socket } from 'node:net';
+import { isIPv6, type Socket } from 'node:net';
 import { unescape as decodePercents } from 'node:querystring';
-import { connect as connectTls } from 'node:tls';
 import { escapeControls } from '../../../core/text.js';
 import { defer } from '../../../core/time.js';
 import { Watchdog } from '../../consensus/dialer.js';
 import { Frames } from '../../consensus/frames.js';
 import type { Ensemble } from '../../consensus/options.js';
+import { openSocket } from '../../consensus/socket.js';
 import type { Address } from '../../url.js';
 import { type Bytes, Message } from './protobuf.js';
 
@@ -57,9 +57,7 @@ export class Link {
     this.#session = connect(origin, {
       settings: { enablePush: false, initialWindowSize: WINDOW_BYTES },
       createConnection: () => {
-        this.#socket = tls
-          ? connectTls({ host, port, ALPNProtocols: ['h2'], ...(!isIP(host) && { servername: host }), ...tls })
-          : connectTcp({ host, port });
+        this.#socket = openSocket({ host, port }, tls, ['h2']);
         return this.#socket;
       },
     });

@@ -61,7 +61,11 @@ export class Message {
   }
 
   text(field: number): string {
-    return this.#all(field * 8 + SIZED, (start, end) => this.#buffer.toString('utf8', start, end)).at(-1) ?? '';
+    return this.texts(field).at(-1) ?? '';
+  }
+
+  texts(field: number): string[] {
+    return this.#all(field * 8 + SIZED, (start, end) => this.#buffer.toString('utf8', start, end));
   }
 
   message(field: number): Message {

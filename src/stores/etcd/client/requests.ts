@@ -119,20 +119,37 @@ function termOf(reply: Message): number {
   return reply.message(1).int(4);
 }
 
+function txnBody(operations: readonly Bytes[], condition?: Bytes): Bytes {
+  return (condition ? sized(1, condition) : '') + operations.map((operation) => sized(2, operation)).join('');
+}
+
+/** `outcome` is the reply itself, or that of a transaction nested in it. */
+function readCommitted(reply: Message, outcome = reply): Committed {
+  return {
+    succeeded: outcome.int(2) === 1,
+    revision: reply.message(1).int(3),
+    term: termOf(reply),
+    results: outcome.messages(3).map((result) => ({
+      succeeded: result.message(4).int(2) === 1,
+      found: result.message(1).messages(2).map(readKeyValue),
+    })),
+  };
+}
+
 /** All under one revision. One that only reads is confirmed by a quorum too. */
 export function txn(operations: readonly Bytes[], condition?: Bytes): Request<Committed> {
+  return { method: 'KV/Txn', body: txnBody(operations, condition), read: readCommitted };
+}
+
+/**
+ * A `txn` for puts inside `when`. etcd checks its quota only if a transaction has a put at its top level, so this one
+ * has a put of `anyKey` in a branch that never runs. The login must be allowed to write that key.
+ */
+export function txnWithinQuota(anyKey: string, operations: readonly Bytes[], condition?: Bytes): Request<Committed> {
   return {
     method: 'KV/Txn',
-    body: (condition ? sized(1, condition) : '') + operations.map((operation) => sized(2, operation)).join(''),
-    read: (reply) => ({
-      succeeded: reply.int(2) === 1,
-      revision: reply.message(1).int(3),
-      term: termOf(reply),
-      results: reply.messages(3).map((result) => ({
-        succeeded: result.message(4).int(2) === 1,
-        found: result.message(1).messages(2).map(readKeyValue),
-      })),
-    }),
+    body: txnBody([sized(4, txnBody(operations, condition))]) + sized(3, put(anyKey, '')),
+    read: (reply) => readCommitted(reply, reply.message(3).message(4)),
   };
 }
 
@@ -167,6 +184,11 @@ export function leaseAge(lease: number): Request<number> {
   };
 }
 
+/** The keys on a lease. No quorum confirms the answer, so it may be stale. */
+export function leaseKeys(lease: number): Request<string[]> {
+  return { method: 'Lease/LeaseTimeToLive', body: int(1, lease) + int(2, 1), read: (reply) => reply.texts(5) };
+}
+
 export function authenticate(username: string, password: string): Request<string> {
   const body = sized(1, utf8(username)) + sized(2, utf8(password));
   return { method: 'Auth/Authenticate', body, read: (reply) => reply.text(2) };
@@ -177,13 +199,23 @@ export interface Status {
   readonly version: string;
   /** Such as an alarm for lack of space. */
   readonly error: string;
+  /** The size of the member's database. */
+  readonly bytes: number;
+  /** 0 before etcd 3.6. */
+  readonly quotaBytes: number;
 }
 
 export function status(): Request<Status> {
   return {
     method: 'Maintenance/Status',
     body: '',
-    read: (reply) => ({ cluster: reply.message(1).uint(1), version: reply.text(2), error: reply.text(8) }),
+    read: (reply) => ({
+      cluster: reply.message(1).uint(1),
+      version: reply.text(2),
+      error: reply.text(8),
+      bytes: reply.int(3),
+      quotaBytes: reply.int(12),
+    }),
   };
 }
 

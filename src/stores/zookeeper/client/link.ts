@@ -1,9 +1,9 @@
-import { connect, type Socket } from 'node:net';
-import { connect as connectTls } from 'node:tls';
+import type { Socket } from 'node:net';
 import { type Deferred, defer } from '../../../core/time.js';
 import { Watchdog } from '../../consensus/dialer.js';
 import { Frames } from '../../consensus/frames.js';
 import type { Ensemble } from '../../consensus/options.js';
+import { openSocket } from '../../consensus/socket.js';
 import type { Address } from '../../url.js';
 import { Refusal, type Request } from './requests.js';
 import { MalformedReply, Reader, Writer } from './wire.js';
@@ -55,7 +55,7 @@ export class Link {
     this.#listener = listener;
     const isOwed = (): boolean => this.#greeting !== undefined || this.#pending.length > 0;
     this.watchdog = new Watchdog(limitMs, isOwed, (error) => this.close(error));
-    this.#socket = (tls ? connectTls({ ...address, ...tls }) : connect(address)).setNoDelay().unref();
+    this.#socket = openSocket(address, tls).setNoDelay().unref();
     this.#socket.on('data', (chunk) => this.#receive(chunk));
     this.#socket.on('error', (error) => this.close(error));
     this.#socket.on('close', () => this.close(new Error('the server closed the connection')));

@@ -118,6 +118,11 @@ export function getChildren(path: string): Request<string[]> {
   return { op: 8, write: (out) => out.text(path).bool(false), read: (reply) => reply.texts() };
 }
 
+/** The paths of all the session's ephemeral nodes. */
+export function getEphemerals(): Request<string[]> {
+  return { op: 103, write: (out) => out.text('/'), read: (reply) => reply.texts() };
+}
+
 /** Holds back the session's later requests until its server has caught up with the leader. */
 export function sync(): Request<true> {
   return { op: 9, write: (out) => out.text('/'), read: done };

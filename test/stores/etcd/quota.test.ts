@@ -1,0 +1,63 @@
+import { expect, test } from 'vitest';
+import { describeNeeding } from '../../needs.js';
+import { makeCertificates } from '../../support/certificates.js';
+import { base64, startEtcd, type TestEtcd } from '../../support/servers/etcd.js';
+import { until } from '../../support/until.js';
+import { client, clients, own, track, untilClaims } from '../consensus/stage.js';
+
+const QUOTA = 3_000_000;
+/** etcd compares the quota with what it has committed, so frequent commits keep the overshoot small. */
+const flags = [`--quota-backend-bytes=${QUOTA}`, '--backend-batch-limit=100'];
+
+const status = (store: TestEtcd) => store.post('maintenance/status');
+
+describeNeeding("etcd's quota", ['etcd', 'openssl'], () => {
+  test('locking stops at the quota, releases go on, and locking resumes once there is space', async () => {
+    const store = await own(startEtcd({ flags }));
+    const [locks, other] = await clients(2, store.url());
+    const held = await locks!.acquire('x');
+    // In a queue this long, each release tries to leave a note.
+    const turns = Array.from({ length: 100 }, (_, n) => track((n < 10 ? other : locks)!.withLock('x', () => {})));
+    await untilClaims(locks!, 'x', 1, 100);
+
+    const names = Array.from({ length: 50 }, (_, n) => `${n}`);
+    const fill = async () => {
+      for (let round = 0; round < 200; round++) {
+        await locks!.withLock(names, { memo: 'm'.repeat(1000), wait: '1s' }, () => {});
+      }
+    };
+    await expect(fill()).rejects.toThrow(/space exceeded/);
+    const full = await status(store);
+    expect(Number(full.dbSize)).toBeLessThan(QUOTA * 1.2);
+
+    await held.release();
+    await Promise.all(turns.map(({ promise }) => promise));
+    await until(async () => (await locks!.list()).length === 0);
+    const { revision } = (await status(store)).header;
+    await expect(other!.acquire('y', { wait: '300ms' })).rejects.toThrow(/space exceeded/);
+    expect((await status(store)).header.revision).toBe(revision);
+
+    await store.post('kv/compaction', { revision, physical: true });
+    await store.post('maintenance/defragment');
+    await store.post('maintenance/alarm', { action: 'DEACTIVATE', alarm: 'NOSPACE', memberID: full.header.member_id });
+    expect(await other!.tryAcquire('y')).not.toBeNull();
+  });
+
+  test('diagnose warns when the database nears the quota, over TLS too', async () => {
+    const certificates = makeCertificates();
+    const store = await own(startEtcd({ flags, certificates }));
+    const locks = await client(
+      `${store.url()}?${new URLSearchParams({ ca: certificates.ca, ...certificates.client })}`,
+    );
+    const aboutQuota = async () => (await locks.diagnose()).findings.filter(({ problem }) => /quota/.test(problem));
+    expect(await aboutQuota()).toEqual([]);
+    while (Number((await status(store)).dbSize) < QUOTA * 0.8) {
+      await store.post('kv/put', { key: base64('other'), value: base64('v'.repeat(20_000)) });
+      // Commits what is pending, so that the size is up to date.
+      await store.post('maintenance/hash');
+    }
+    expect(await aboutQuota()).toMatchObject([
+      { level: 'warning', problem: expect.stringMatching(/2\.\d MB.*3\.0 MB/) },
+    ]);
+  });
+});
