@@ -16,6 +16,7 @@ export async function redisConnection(openLink: OpenLink, settings: StoreSetting
       await lease.open();
       return lease;
     },
+    isUsed: () => server.isUsed(),
     read: (name, limit) => server.read(name, limit),
     list: (prefix) => server.list(prefix),
     revoke: (name, token) => server.revoke(name, (claim) => claim.token === token),

@@ -1,6 +1,7 @@
-import type { Ask, Lease, LeaseListener, Mark, Outcome } from '../../core/store.js';
-import { LEASE_GONE, REVOKED } from '../../core/store.js';
+import type { Ask, ClaimRef, Lease, LeaseListener, Mark, Outcome } from '../../core/store.js';
+import { CLAIM_GONE, LEASE_GONE, REVOKED } from '../../core/store.js';
 import { pagesOf } from '../batches.js';
+import { AuditCursor } from './audit.js';
 import { GRACE_REASON, type Verdict } from './node.js';
 import type { RedisServer } from './server.js';
 import type { RedisSession } from './session.js';
@@ -10,12 +11,17 @@ export class RedisLease implements Lease {
   readonly #session: RedisSession;
   /** Those that may be in the store, so that `close` can hand their locks on. */
   readonly #claims = new Map<number, Ask>();
+  readonly #audit = new AuditCursor();
 
   constructor(server: RedisServer, id: string, leaseMs: number, listener: LeaseListener) {
     this.leaseMs = leaseMs;
     this.#session = server.session(id, {
       granted: (seq, { value }) => listener.granted(seq, value),
       revoked: (seq) => listener.lost(seq, REVOKED),
+      missing: (seq) => listener.lost(seq, CLAIM_GONE),
+      found: (claims) => {
+        for (const claim of claims) listener.found(claim);
+      },
       ended: () => listener.ended(LEASE_GONE),
     });
   }
@@ -42,7 +48,7 @@ export class RedisLease implements Lease {
     return this.#outcomes(claims, verdicts, recheckMs);
   }
 
-  remove(claims: readonly Ask[]): Promise<void> {
+  remove(claims: readonly ClaimRef[]): Promise<void> {
     return this.#remove(claims, false);
   }
 
@@ -50,8 +56,8 @@ export class RedisLease implements Lease {
     return this.#remove(claims, true);
   }
 
-  renew(): Promise<boolean> {
-    return this.#session.renew();
+  renew(expected: readonly Ask[]): Promise<boolean> {
+    return this.#session.renew(this.#audit.next(expected));
   }
 
   mark(marks: readonly Mark[]): Promise<void> {
@@ -70,7 +76,7 @@ export class RedisLease implements Lease {
     return this.#session.close([...this.#claims.values()]);
   }
 
-  #remove(claims: readonly Ask[], isUncertain: boolean): Promise<void> {
+  #remove(claims: readonly ClaimRef[], isUncertain: boolean): Promise<void> {
     return this.#session.remove(claims, isUncertain).then(() => {
       for (const { seq } of claims) this.#claims.delete(seq);
     });

@@ -33,6 +33,10 @@ export interface Verdict {
 export interface SessionListener {
   granted(seq: number, verdict: Verdict): void;
   revoked(seq: number): void;
+  /** The node did not have a claim that a renewal looked for. */
+  missing(seq: number): void;
+  /** Some of the session's claims on the node, wanted or not. One that is revoked or blocks others is soon among them. */
+  found(claims: readonly Ref[]): void;
   ended(): void;
 }
 
@@ -48,7 +52,8 @@ export interface Session {
   /** The highest token or ticket that the node has shown. */
   readonly counter: number;
   open(): Promise<void>;
-  renew(): Promise<boolean>;
+  /** Also looks for the `expected` claims, at most `MOST_PER_CALL`. */
+  renew(expected: readonly Ref[]): Promise<boolean>;
   graceLeftMs(): number;
   /** Asks for wake-ups from now on. */
   listen(): void;

@@ -54,6 +54,9 @@ export interface Reply {
   readonly serverId?: string;
   readonly holders?: string[];
   readonly marked?: boolean[];
+  readonly revoked?: number[];
+  readonly missing?: number[];
+  readonly found?: [seq: number, field: string][];
 }
 
 /** Runs a script for no lease. */
@@ -91,7 +94,7 @@ export const encodeBids = remembering<Bid>((bids) => {
   return JSON.stringify([fieldsOf(bids), entries, highestTicket]);
 });
 
-/** The first two arguments of `REMOVE`. */
+/** Two arguments: lock fields, and a seq and a space for each. */
 export const encodeRefs = remembering<Ref>(
   (claims) => `${JSON.stringify(fieldsOf(claims))},["${claims.map(({ seq }) => seq).join(' ","')} "]`,
 );

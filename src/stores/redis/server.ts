@@ -2,7 +2,7 @@ import { claimId, type Diagnosis, type StoredClaim, type StoreSettings } from '.
 import { diagnose } from './diagnose.js';
 import { Grace, type LeaseMemory } from './grace.js';
 import type { Link, OpenLink } from './link.js';
-import { IDENTIFY, LIST, READ, REVOKE } from './lua/reading.js';
+import { IDENTIFY, IS_USED, LIST, READ, REVOKE } from './lua/reading.js';
 import type { Node, SessionListener } from './node.js';
 import { keyOf, LOCK_PREFIX, query } from './protocol.js';
 import { RedisSession } from './session.js';
@@ -58,6 +58,10 @@ export class RedisServer implements Node {
   /** Null if the server will not say. */
   identify(): Promise<string | null> {
     return query(this.link, IDENTIFY);
+  }
+
+  isUsed(): Promise<boolean> {
+    return query(this.link, IS_USED);
   }
 
   session(id: string, listener: SessionListener): RedisSession {

@@ -66,9 +66,11 @@ export class RedisSession implements Session {
     this.#afterHeartbeat(reply);
   }
 
-  async renew(): Promise<boolean> {
-    const reply = await this.#run(RENEW, [Date.now(), this.#grace.forgottenLeaseMs, this.#revoked.splice(0)]);
+  async renew(expected: readonly Ref[]): Promise<boolean> {
+    const args = `[${Date.now()},${this.#grace.forgottenLeaseMs},[${this.#revoked.splice(0)}],${encodeRefs(expected)}]`;
+    const reply = await this.#send(RENEW, args, (reply) => reply);
     if (reply.status) this.#afterHeartbeat(reply);
+    this.#reportAudit(reply);
     return !reply.ended;
   }
 
@@ -166,11 +168,17 @@ export class RedisSession implements Session {
   #announce(notices: Notice[]): void {
     for (const [seq, state, token] of notices) {
       if (state === 'held' || state === 'contested') this.#listener.granted(seq, { state, value: Number(token) });
-      else if (state === 'revoked') {
-        this.#revoked.push(seq);
-        this.#listener.revoked(seq);
-      }
+      else if (state === 'revoked') this.#listener.revoked(seq);
     }
+  }
+
+  #reportAudit({ revoked = [], missing = [], found }: Reply): void {
+    for (const seq of revoked) {
+      this.#revoked.push(seq);
+      this.#listener.revoked(seq);
+    }
+    for (const seq of missing) this.#listener.missing(seq);
+    if (found) this.#listener.found(found.map(([seq, field]) => ({ seq, name: field.slice(LOCK_PREFIX.length) })));
   }
 
   #verdicts(claims: readonly Ref[], reply: Reply): Verdict[] | Promise<Verdict[]> {

@@ -1,17 +1,18 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import type { Batching, Connection, Diagnosis, Lease, LeaseListener, StoredClaim } from '../../core/store.js';
-import { ignore } from '../../core/time.js';
+import { Backoff, ignore } from '../../core/time.js';
 import { pagesOf } from '../batches.js';
 import { MOST_PER_CALL } from '../redis/node.js';
 import type { RedisServer, ServerClaim } from '../redis/server.js';
 import { diagnose } from './diagnose.js';
 import { listedTwice, QuorumLease } from './lease.js';
-import { firstOf, isPendingAfter, mostOf, quorumOf } from './majority.js';
+import { isPendingAfter, mostOf, quorumOf } from './majority.js';
 import { mergeQueues } from './merge.js';
 
 /** How long to wait for the other nodes once a quorum has answered, where their answers sharpen the picture. */
 const READ_PATIENCE_MS = 50;
 const CONNECT_PATIENCE_MS = 500;
+const REVOKE_TIMEOUT_MS = 4000;
 
 export class RedlockConnection implements Connection {
   /** Each call goes to every node, so calls cost more than on one server and are worth filling. */
@@ -47,6 +48,11 @@ export class RedlockConnection implements Connection {
       throw error;
     }
     return lease;
+  }
+
+  async isUsed(): Promise<boolean> {
+    const calls = this.#servers.map((server) => server.isUsed());
+    return (await mostOf(this.#quorum, calls, READ_PATIENCE_MS)).includes(true);
   }
 
   async read(name: string, limit: number): Promise<StoredClaim[]> {
@@ -85,14 +91,24 @@ export class RedlockConnection implements Connection {
     }
   }
 
-  /** The holder's next renewal reads a quorum, so it finds the request. */
+  /**
+   * The holder's next renewal reads a quorum, so it finds a request that a quorum has. Only a node with the claim can
+   * record one, so this retries until the claim has spread to enough of the nodes that answer, or has gone.
+   */
   async revoke(name: string, token: number): Promise<boolean> {
     const holder = (await this.read(name, Infinity)).find((claim) => claim.token === token);
     if (!holder) return false;
-    const calls = this.#servers.map((server) => server.revoke(name, ({ id }) => id === holder.id));
-    // The holder may hear from the first node, and leave before the others are asked.
-    await firstOf(this.#quorum, calls);
-    return true;
+    const isHolder = ({ id }: StoredClaim): boolean => id === holder.id;
+    const recorded = new Set<RedisServer>();
+    const deadline = performance.now() + REVOKE_TIMEOUT_MS;
+    for (const backoff = new Backoff(); performance.now() < deadline; await sleep(backoff.next(), 0, { ref: false })) {
+      const calls = this.#servers.map(async (server) => {
+        if (await server.revoke(name, isHolder)) recorded.add(server);
+      });
+      await mostOf(this.#quorum, calls, READ_PATIENCE_MS);
+      if (recorded.size >= this.#quorum || !(await this.read(name, Infinity)).some(isHolder)) return true;
+    }
+    throw new Error(`only ${recorded.size} of its ${this.#servers.length} nodes recorded the revocation`);
   }
 
   diagnose(): Promise<Diagnosis> {

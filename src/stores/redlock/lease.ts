@@ -1,6 +1,7 @@
 import { LockUsageError } from '../../core/errors.js';
-import type { Ask, Lease, LeaseListener, Mark, Outcome } from '../../core/store.js';
+import type { Ask, ClaimRef, Lease, LeaseListener, Mark, Outcome } from '../../core/store.js';
 import { REVOKED } from '../../core/store.js';
+import { AuditCursor } from '../redis/audit.js';
 import type { Node, Session } from '../redis/node.js';
 import type { Claim } from './claim.js';
 import { clearQuorum, firstOf, sizeOf } from './majority.js';
@@ -27,6 +28,7 @@ export class QuorumLease implements Lease {
   readonly #members: readonly Member[];
   readonly #tally: Tally;
   readonly #tickets = new Tickets();
+  readonly #audit = new AuditCursor();
   /** The start of `open`, or of the last renewal that gave true. */
   #validFrom = performance.now();
 
@@ -54,7 +56,7 @@ export class QuorumLease implements Lease {
     return this.#tally.check(claims);
   }
 
-  remove(claims: readonly Ask[]): Promise<void> {
+  remove(claims: readonly ClaimRef[]): Promise<void> {
     return this.#tally.remove(claims);
   }
 
@@ -62,9 +64,11 @@ export class QuorumLease implements Lease {
     return this.#tally.remove(claims);
   }
 
-  async renew(): Promise<boolean> {
+  async renew(expected: readonly Ask[]): Promise<boolean> {
     const start = performance.now();
-    await this.#fromQuorum((member) => member.heartbeat());
+    this.#tally.vanished.clear();
+    const audited = this.#audit.next(expected);
+    await this.#fromQuorum((member) => member.heartbeat(audited));
     // The nodes that answered first need not be those that granted each lock.
     while (this.#uncovered(start).length > 0 && performance.now() < this.#validFrom + LAST_CALL * this.leaseMs) {
       await new Promise((resolve) => setTimeout(resolve, LAST_CALL_POLL_MS).unref());
@@ -133,6 +137,16 @@ export class QuorumLease implements Lease {
         if (claim) this.#tally.record(member, claim, verdict);
       },
       revoked: (seq) => this.#listener.lost(seq, REVOKED),
+      missing: (member, seq) => {
+        const claim = this.#tally.claims.get(seq);
+        // A renewal overlaps the claim's own calls, so only a check can say that it is gone.
+        if (claim && !claim.isLost && claim.present & member.bit) member.sync(claim);
+      },
+      found: (member, claims) => {
+        const isTracked = ({ seq }: ClaimRef): boolean => this.#tally.claims.has(seq);
+        member.discard(claims.filter((claim) => !isTracked(claim)));
+        for (const claim of claims.filter(isTracked)) this.#listener.found(claim);
+      },
     };
   }
 

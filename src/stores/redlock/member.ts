@@ -1,6 +1,6 @@
 import { Backoff, DONE, ignore } from '../../core/time.js';
 import { pagesOf } from '../batches.js';
-import type { Node, Session, Verdict } from '../redis/node.js';
+import type { Node, Ref, Session, Verdict } from '../redis/node.js';
 import { MOST_PER_CALL } from '../redis/node.js';
 import type { Claim } from './claim.js';
 import { noVote } from './majority.js';
@@ -16,6 +16,8 @@ export interface MemberListener {
   answered(member: Member, claim: Claim, verdict: Verdict): void;
   woken(member: Member, seq: number, verdict: Verdict): void;
   revoked(seq: number): void;
+  missing(member: Member, seq: number): void;
+  found(member: Member, claims: readonly Ref[]): void;
 }
 
 /** Beyond this a node gets no new claims until it catches up. Those released by then are never sent. */
@@ -35,7 +37,7 @@ export class Member {
   readonly #listener: MemberListener;
   readonly #backoff = new Backoff();
   readonly #pending = new Set<Claim>();
-  readonly #unremoved = new Set<Claim>();
+  readonly #unremoved = new Set<Ref>();
   #sessions = 0;
   #calls = 0;
   #opening: Promise<void> | undefined;
@@ -56,10 +58,10 @@ export class Member {
   }
 
   /** Renews the session, or opens one. A session is never revived, since its old claims would come back with it. */
-  async heartbeat(): Promise<void> {
+  async heartbeat(expected: readonly Ref[] = []): Promise<void> {
     const { session } = this;
     const sentAt = performance.now();
-    if (session && (await this.#attempt(session, session.renew()))) return this.#renewed(session, sentAt);
+    if (session && (await this.#attempt(session, session.renew(expected)))) return this.#renewed(session, sentAt);
     if (this.#isClosed) return;
     if (this.session && this.session !== session) return this.heartbeat();
     // What began before this heartbeat cannot stand for it.
@@ -96,6 +98,11 @@ export class Member {
     return this.#remove(this.session, sent.length === claims.length ? claims : sent, isUncertain);
   }
 
+  /** Removes claims that the node has although they were dropped, and goes on trying if that fails. */
+  discard(claims: readonly Ref[]): void {
+    if (this.session && claims.length > 0) this.#remove(this.session, claims, false).catch(ignore);
+  }
+
   /** Runs a call that leaves no claim. Rejects at once if the node is not ready, or is far behind. */
   async ask<T>(call: (session: Session) => Promise<T>): Promise<T> {
     if (this.failure) throw this.failure.error;
@@ -116,6 +123,8 @@ export class Member {
     const session = this.#node.session(`${this.#leaseId}n${this.index}s${++this.#sessions}`, {
       granted: (seq, verdict) => session === this.session && this.#listener.woken(this, seq, verdict),
       revoked: (seq) => this.#listener.revoked(seq),
+      missing: (seq) => this.#listener.missing(this, seq),
+      found: (claims) => this.#listener.found(this, claims),
       ended: () => this.#ended(session),
     });
     try {
@@ -219,7 +228,7 @@ export class Member {
     this.#attempt(session, call).then(finish, () => finish(undefined));
   }
 
-  #remove(session: Session, claims: readonly Claim[], isUncertain: boolean): Promise<unknown> {
+  #remove(session: Session, claims: readonly Ref[], isUncertain: boolean): Promise<unknown> {
     return this.#attempt(session, session.remove(claims, isUncertain)).catch((error: unknown) => {
       if (session === this.session) for (const claim of claims) this.#unremoved.add(claim);
       throw error;

@@ -13,6 +13,8 @@ export class Tally {
   readonly claims = new Map<number, Claim>();
   /** The nodes that are bound to keep the lease until the client's deadline. A grant by any other is not yet counted. */
   fresh = 0;
+  /** The nodes found to lack each claim since the last renewal began. Putting it back on one must not hide a loss. */
+  readonly vanished = new Map<Claim, number>();
   readonly #members: readonly Member[];
   readonly #quorum: number;
   readonly #listener: LeaseListener;
@@ -67,7 +69,11 @@ export class Tally {
     const isNewThere = !(claim.present & member.bit);
     claim.record(member.index, verdict);
     claim.heard |= member.bit;
-    if (hadVote && !(claim.votes & member.bit)) this.#loseIfShort(claim);
+    if (hadVote && !(claim.votes & member.bit) && claim.stage === 'held') {
+      const vanished = (this.vanished.get(claim) ?? 0) | member.bit;
+      this.vanished.set(claim, vanished);
+      this.#loseIfShort(claim, claim.votes & ~vanished);
+    }
     this.#review(claim);
     if (verdict.state === 'contested' && claim.stage === 'asking' && claim.isGrantedBy(member.index)) {
       // Every node orders waiters alike, so if all but holders give way, the earliest claim gathers a quorum.
@@ -166,8 +172,8 @@ export class Tally {
     else this.#listener.granted(claim.seq, claim.token);
   }
 
-  #loseIfShort(claim: Claim): void {
-    if (claim.stage !== 'held' || claim.isLost || sizeOf(claim.votes) >= this.#quorum) return;
+  #loseIfShort(claim: Claim, votes = claim.votes): void {
+    if (claim.stage !== 'held' || claim.isLost || sizeOf(votes) >= this.#quorum) return;
     this.lose(claim, 'too many of the nodes that granted it no longer have it');
   }
 

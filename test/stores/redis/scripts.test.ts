@@ -34,6 +34,8 @@ const steps = fc.array(
   { maxLength: 30, size: 'max' },
 );
 
+type Plan = typeof steps extends fc.Arbitrary<infer T> ? T : never;
+
 describeNeeding('the Lua scripts', ['redis-server'], () => {
   let redis: RedisServer;
   let store: Awaited<ReturnType<typeof reach>>;
@@ -62,7 +64,7 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
   });
 
   /** Runs the steps on the server and on the model, and compares every answer and queue. */
-  async function follow(plan: typeof steps extends fc.Arbitrary<infer T> ? T : never, withTickets: boolean) {
+  async function follow(plan: Plan, withTickets: boolean) {
     const name = randomId();
     const ids = ['a', 'b', 'c'].map((digit) => digit + randomId().slice(1));
     const sessions = await Promise.all(ids.map((id) => store.open({}, id)));
@@ -116,6 +118,63 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
       fc.asyncProperty(steps, (plan) => follow(plan, withTickets)),
       seeded(150),
     );
+  });
+
+  /** Runs the steps, and deletes fields between them. In the end each claim is in a sound queue or reported missing. */
+  async function damage(plan: Plan, deletions: [step: number, field: number][], withTickets: boolean) {
+    const name = randomId();
+    const ids = [randomId(), randomId(), randomId()];
+    const claims = ids.map(() => new Map<number, Bid>());
+    const missing: Bid[][] = [[], [], []];
+    const sessions = await Promise.all(
+      ids.map((id, client) => store.open({ missing: (seq) => missing[client].push(claims[client].get(seq)!) }, id)),
+    );
+    const fields = async () =>
+      (await redis.call('hkeys', 'fencepost:locks')).filter((field: string) => /^(lock|claim):/.test(field));
+    const firstTicket = sessions[0].counter + 1000;
+    const tracked = () => claims.flatMap((own, client) => [...own.keys()].map((seq) => claimId(ids[client], seq)));
+    const kindOf = (id: string) => claims[ids.indexOf(id.split('-')[0])].get(Number(id.split('-')[1]))!;
+    async function remove(client: number, leaving: Bid[]) {
+      await sessions[client].remove(leaving, false);
+      for (const { seq } of leaving) claims[client].delete(seq);
+    }
+    let seq = 0;
+
+    for (const [index, step] of plan.entries()) {
+      const own = [...claims[step.client].values()];
+      if ('add' in step) {
+        const bids = step.add.map(({ kind, queue, ticket }) =>
+          bid(++seq, name, { ...kind, queue, ticket: withTickets ? firstTicket + ticket : undefined }),
+        );
+        for (const [place, { state }] of (await sessions[step.client].add(bids)).entries()) {
+          if (state !== 'busy' && state !== 'mismatch') claims[step.client].set(bids[place].seq, bids[place]);
+        }
+      } else if (own.length > 0 && 'remove' in step) await remove(step.client, [own[step.remove[0] % own.length]]);
+      else if (own.length > 0) await sessions[step.client].check(own.map(({ seq }) => ({ seq, name })));
+
+      const choices = [`lock:${name}`, ...tracked().map((id) => `claim:${id}`)];
+      for (const [at, pick] of deletions) {
+        if (at % plan.length === index) await redis.call('hdel', 'fencepost:locks', choices[pick % choices.length]);
+      }
+      const holders = (await store.server.read(name, Infinity)).filter(({ token }) => token);
+      expect(countHolders(holders.map(({ id }) => kindOf(id)))).toBe(holders.length);
+    }
+
+    // A repair during the first round can cut off claims that the round has already passed.
+    for (const client of [0, 1, 2, 0, 1, 2]) {
+      await sessions[client].renew([...claims[client].values()]);
+      if (missing[client].length > 0) await remove(client, missing[client].splice(0));
+    }
+    const stored = await store.server.read(name, Infinity);
+    expect(stored.map(({ id }) => id).sort()).toEqual(tracked().sort());
+    expect(stored.filter(({ token }) => token).length).toBe(countHolders(stored.map(({ id }) => kindOf(id))));
+    await Promise.all(sessions.map((session, client) => session.close([...claims[client].values()])));
+    expect(await fields()).toEqual([]);
+  }
+
+  test('a queue keeps working whichever of its fields are deleted', async () => {
+    const deletions = fc.array(fc.tuple(fc.nat(), fc.nat()), { minLength: 1, maxLength: 5 });
+    await fc.assert(fc.asyncProperty(steps, deletions, fc.boolean(), damage), seeded(150));
   });
 
   test('a call that runs again, or after a later one, changes nothing', async () => {

@@ -21,7 +21,14 @@ export async function reach(url: string, settings: Partial<StoreSettings> = {}, 
   return {
     server,
     async open(listener: Partial<SessionListener> = {}, id = randomId()) {
-      const session = server.session(id, { granted() {}, revoked() {}, ended() {}, ...listener });
+      const session = server.session(id, {
+        granted() {},
+        revoked() {},
+        missing() {},
+        found() {},
+        ended() {},
+        ...listener,
+      });
       await session.open();
       return session;
     },

@@ -81,7 +81,7 @@ describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
     const store = await running(reach(server.plainUrl));
     const holder = await store.open({}, 'a');
     await holder.add([bid(1, 'job')]);
-    await holder.renew();
+    await holder.renew([]);
     const epoch = await server.call('hget', 'fencepost:locks', 'epoch');
     await store.server.link.run(RENEW, [JSON.stringify(['a', epoch, '2', [Date.now() - 120_000, 0, []]])]);
     clock.set(HOUR);

@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { SEED } from '../../support/scale.js';
-import { crowd, race, rollingRestart, storm, strandedAdd } from './simulation/schedule.js';
+import { crowd, editedByHand, race, rollingRestart, storm, strandedAdd } from './simulation/schedule.js';
 
 const SCHEDULES = Number(process.env.FENCEPOST_SCHEDULES ?? 2000);
 /** Each schedule has a seed of its own, and each value of SEED a range of them. */
@@ -47,6 +47,10 @@ test('a crowd does not starve a latecomer', async () => {
 
 test('an add that arrives after the release leaves no claim', async () => {
   expect((await explore(SCHEDULES / 40, strandedAdd)).faults).toEqual([]);
+}, 600_000);
+
+test('a lock is lost once a majority lacks its claim, and a claim that comes back is removed', async () => {
+  expect((await explore(SCHEDULES / 20, editedByHand)).faults).toEqual([]);
 }, 600_000);
 
 test('a seed always gives the same schedule', async () => {

@@ -41,7 +41,7 @@ local function refusal(lock, claim)
     if precedes(claim, holder) then later = later + 1 end
     -- Readers come and go, and one is as good a reason as all.
     digest = lock.mode == claim.mode and digest + holder.ticket % 1e9 or math.max(digest, holder.ticket)
-    holder = claimOf(holder.after)
+    holder = neighbor(holder, 'after')
   end
   return later > 0 and { 'busy', exact(digest), later } or { 'busy' }
 end
@@ -51,7 +51,7 @@ local function place(index)
   local field = fields[index]
   local claim, waits = parseClaim(field, leaseId, now, entries[index])
   local lock = lockOf(field, values[index] or taken[field])
-  if claimOf(claim.id) then return answerFor(lock, claimOf(claim.id)) end
+  if claimIn(field, claim.id) then return answerFor(lock, claimOf(claim.id)) end
   advance(lock)
 
   local function isMismatch() return claim.limit > 0 and lock.semaphores > 0 and claim.limit ~= lock.limit end
@@ -101,7 +101,7 @@ end
 
 for index, entry in ipairs(entries) do
   local lock = lockOf(fields[index])
-  local claim = claimOf(leaseId .. '-' .. exact(entry[1]))
+  local claim = claimIn(fields[index], leaseId .. '-' .. exact(entry[1]))
   if isLatestCall and claim and entry[2] then amend(lock, claim, unpack(entry, 2)) end
 end
 
@@ -115,38 +115,45 @@ for index, field in ipairs(fields) do
     advance(lock)
     if lock.waiter or #dead > 0 then suspectBlockers(lock, math.huge, depth) end
   end
-  reply.answers[tostring(index - 1)] = answerFor(lock, claimOf(leaseId .. '-' .. exact(entries[index][1])))
+  reply.answers[tostring(index - 1)] = answerFor(lock, claimIn(field, leaseId .. '-' .. exact(entries[index][1])))
 end
 return finish()
 `);
 
-/** Takes lock fields, a seq and a space for each, and whether an add of any of them may still be on its way. */
-export const REMOVE = defineScript(`${CALLER}
-local fields, seqs, isUncertain = unpack(args)
-local values = redis.call('HMGET', key, unpack(fields))
+/** Sorts the caller's claims in `fields` and `seqs` into `lone`, by field, and `others`, by index. */
+export const FIND_LONE = `
+local values = #fields > 0 and redis.call('HMGET', key, unpack(fields))
 -- A lone claim starts with its lease, 16 digits of token, 13 of time, and its seq. A pattern would take five times as long.
 local find, ownLease, seqAt = string.find, leaseId .. ' ', #leaseId + 33
 
-local lone, size, contended = {}, 0, {}
+local lone, size, others = {}, 0, {}
 for index = 1, #fields do
   local value = values[index]
   if value and find(value, ownLease, 1, true) == 1 and find(value, seqs[index], seqAt, true) == seqAt then
     size = size + 1
     lone[size] = fields[index]
-  elseif value and string.byte(value) > 127 then -- MessagePack, so a queue
-    contended[#contended + 1] = index
+  else
+    others[#others + 1] = index
   end
 end
--- Freeing one's own lock is right on any server, so it needs no look at the server's identity.
-if size > 0 then redis.call('HDEL', key, unpack(lone)) end
-if #contended == 0 and not isUncertain then return '{}' end
+`;
+
+/** Takes lock fields, a seq and a space for each, and whether an add of any of them may still be on its way. */
+export const REMOVE = defineScript(`${CALLER}
+local fields, seqs, isUncertain = unpack(args)
+${FIND_LONE}
+-- Freeing one's own lock is right on any server that allows it. But a claim's absence means nothing on a replica, or
+-- on a server that does not have the lease.
+if #lone > 0 then redis.call('HDEL', key, unpack(lone)) end
+if #others == 0 and not isUncertain then return '{}' end
 ${HEADER}${RECORDS}${QUEUE}
+reply.ended = not isAlive or nil
 if isUncertain and isLatestCall then put(callsField, call) end
 
 -- All leave before the lock is handed on, or it might go to one of them.
-for _, index in ipairs(contended) do
-  local lock, claim = lockOf(fields[index], values[index]), claimOf(leaseId .. '-' .. string.sub(seqs[index], 1, -2))
-  if claim then unlink(lock, claim) end
+for _, index in ipairs(others) do
+  local claim = claimIn(fields[index], leaseId .. '-' .. string.sub(seqs[index], 1, -2))
+  if claim then unlink(lockOf(claim.lock), claim) end
 end
 for _, lock in pairs(locks) do advance(lock) end
 return finish()
@@ -161,7 +168,7 @@ for _, field in ipairs(args) do
       suspect(claim.lease)
       ids[#ids + 1] = exact(claim.ticket) .. '-' .. string.match(claim.lease, '^%x+')
     end
-    claim = claimOf(claim.after)
+    claim = neighbor(claim, 'after')
   end
   append(reply, 'holders', table.concat(ids, ' '))
 end

@@ -5,7 +5,7 @@
 //   primary, server  the server's identity, from INFO
 //   token            the highest token or ticket so far
 //   state            the heartbeat counter, the sweep's cursor and what grace needs
-//   lease:ID         a client's label and last heartbeat
+//   lease:ID         a client's label, its last heartbeat, and claims for its next renewal to report
 //   calls:ID         the number of its latest call; an earlier one that arrives later changes nothing
 //   lock:NAME        a lone claim as text, or the ends of a queue
 //   claim:ID-SEQ     a link of a queue
@@ -41,11 +41,11 @@ elseif epoch and not string.find(replication, primary, 1, true) then
   local runId, promotedFrom = string.match(redis.call('HGET', key, 'server'), '(%w*) (%w*)')
   local second = string.match(replication, 'master_replid2:(%x+)')
   local isSameRun = string.match(redis.call('INFO', 'server'), 'run_id:(%x+)') == runId
-  if isSameRun and (second == promotedFrom or not string.find(second, '[^0]')) then
+  if not isSameRun or (second ~= promotedFrom and string.find(second, '[^0]')) then
+    epoch = false
+  elseif leaseId ~= '' then -- A caller with no lease may have no right to write.
     redis.call('HDEL', key, 'primary') -- lets a full server write, as in finish()
     redis.call('HSET', key, 'primary', string.match(replication, 'master_replid:%x+'))
-  else
-    epoch = false
   end
 end
 

@@ -1,4 +1,5 @@
 import { defineScript } from '../link.js';
+import { FIND_LONE } from './claims.js';
 import { CALLER, FORMAT, HEADER, REQUIRE_LEASE } from './header.js';
 import { QUEUE } from './queue.js';
 import { RECORDS } from './records.js';
@@ -27,7 +28,7 @@ local function sweepField(field, value)
     if leaseOf(string.match(name, '^%w+')) then return false end
     local claim = claimOf(name)
     if claim then
-      unlink(lockOf(claim.lock), claim)
+      if claimIn(claim.lock, name) then unlink(lockOf(claim.lock), claimOf(name)) end
       advance(lockOf(claim.lock))
     end
   else
@@ -129,22 +130,63 @@ reply.serverId = runId or epoch
 return finish()
 `);
 
-/** Takes the caller's wall clock, a lease that grace must cover, and the revocations that the caller has heard of. */
+/**
+ * Gives the claims in `fields` and `seqs` that are `missing`. No index lists a lease's claims, so it gives as `found` those
+ * that were revoked, those that block others, and those in the next fields of the hash.
+ */
+const AUDIT = `${FIND_LONE}
+for _, index in ipairs(others) do
+  local seq = string.sub(seqs[index], 1, -2)
+  if not claimIn(fields[index], leaseId .. '-' .. seq) then append(reply, 'missing', tonumber(seq)) end
+end
+
+local function report(field, seq)
+  if claimIn(field, leaseId .. '-' .. exact(seq)) then append(reply, 'found', { seq, field }) end
+end
+
+for seq, field in pairs(lease.revoked or {}) do
+  append(reply, 'revoked', tonumber(seq))
+  -- Older clients store true in place of the field.
+  if field ~= true then report(field, tonumber(seq)) end
+end
+for _, claim in pairs(lease.blocking or {}) do report(claim.lock, claim.seq) end
+lease.blocking = nil
+
+-- The sweep's cursor will not do: other clients move it past this lease's claims.
+local cursor, page = unpack(redis.call('HSCAN', key, lease.cursor or '0', 'COUNT', 100))
+local ownClaim = 'claim:' .. leaseId .. '-'
+lease.cursor = cursor
+for index = 1, #page, 2 do
+  local field, value = page[index], page[index + 1]
+  if find(field, ownClaim, 1, true) == 1 then
+    local claim = get(field)
+    if claim then report(claim.lock, claim.seq) end
+  elseif find(value, ownLease, 1, true) == 1 and find(field, 'lock:', 1, true) == 1 then
+    append(reply, 'found', { tonumber(string.match(value, '%d+', seqAt)), field })
+  end
+end
+`;
+
+/**
+ * Takes the caller's wall clock, a lease that grace must cover, the revocations that the caller has heard of, and claims
+ * to look for, as `REMOVE` takes them.
+ */
 export const RENEW = defineScript(`${CALLER}${HEADER}${REQUIRE_LEASE}${RECORDS}${HEARTBEAT}
-local ownerStamp, rememberedMs, heard = unpack(args)
+local ownerStamp, rememberedMs, heard, fields, seqs = unpack(args)
 local lease = leaseOf(leaseId)
+if not lease then return '{"ended":true}' end
 -- One that was stranded on an old connection would set the owner's stamp back, and leave the server's clock as sole judge.
 if tonumber(call) < (lease.renewal or 0) then return '{"late":true}' end
 lease.renewal = tonumber(call)
 if lease.revoked then
   for _, seq in ipairs(heard) do lease.revoked[exact(seq)] = nil end
-  for seq in pairs(lease.revoked) do notify({ lease = leaseId, seq = tonumber(seq) }, 'revoked') end
 end
+${AUDIT}
 heartbeat(lease, ownerStamp, rememberedMs)
 return finish()
 `);
 
-export const CLOSE = defineScript(`${CALLER}
+export const CLOSE = defineScript(`${CALLER}${HEADER}
 redis.call('HDEL', key, 'lease:' .. leaseId, 'calls:' .. leaseId)
 return '{}'
 `);

@@ -10,6 +10,8 @@ end
 /**
  * The claims on a name, as a doubly linked list: the holders, then from `lock.waiter` on the waiters. Only holders have
  * a token. Waiters are in order of arrival, or on a Redlock node in order of the tickets that their clients chose.
+ *
+ * Any field may have been deleted by hand. So follow links with `neighbor`, and look claims up with `claimIn`.
  */
 export const QUEUE = `${ADMITS}
 local locks = {}
@@ -30,6 +32,59 @@ local function parseClaim(field, lease, since, entry)
   }, waits == '1'
 end
 
+-- Call before changing a lock. It turns a lone claim into a queue of one.
+local function edit(lock, field)
+  lock.generation = lock.generation or nowMicros
+  if lock.lone then
+    claimOf(lock.head).generation = lock.generation
+    save(claimOf(lock.head))
+  end
+  lock.lone = nil
+  put(field, lock)
+end
+
+local function join(lock, before, after)
+  if before then before.after = after and after.id; save(before) else lock.head = after and after.id end
+  if after then after.before = before and before.id; save(after) else lock.tail = before and before.id end
+end
+
+-- Rebuilds a broken queue from the claims that can still be reached. The others keep the old generation.
+local function repair(field)
+  local lock, holders, waiters, reached = locks[field], {}, {}, {}
+  for _, anchor in ipairs({ 'head', 'waiter', 'tail' }) do
+    local claim, passed = claimOf(lock[anchor]), {}
+    local before = claim and claimOf(claim.before)
+    while before and before.after == claim.id and not passed[before] do
+      passed[before] = true
+      claim, before = before, claimOf(before.before)
+    end
+    while claim and not reached[claim] do
+      reached[claim] = true
+      table.insert(claim.token and holders or waiters, claim)
+      claim = claimOf(claim.after)
+    end
+  end
+  edit(lock, field)
+  lock.generation = math.max(lock.generation + 1, nowMicros)
+  lock.holders, lock.semaphores, lock.waiter = #holders, 0, waiters[1] and waiters[1].id
+  local last
+  for _, claims in ipairs({ holders, waiters }) do
+    for _, claim in ipairs(claims) do
+      if claim.limit > 0 then lock.semaphores = lock.semaphores + 1 end
+      join(lock, last, claim)
+      claim.generation, last = lock.generation, claim
+    end
+  end
+  join(lock, last, nil)
+  if not last then put(field, false) end
+end
+
+-- The side is 'before' or 'after'.
+local function neighbor(claim, side)
+  if claimOf(claim[side]) == false then repair(claim.lock) end
+  return claimOf(claim[side])
+end
+
 -- lock.token is at least every token that the name has had, and lock.ticket at least every holder's ticket.
 local function lockOf(field, value)
   if locks[field] then return locks[field] end
@@ -47,25 +102,31 @@ local function lockOf(field, value)
     lock = cmsgpack.unpack(value)
   end
   locks[field] = lock
+  if claimOf(lock.head) == false or claimOf(lock.waiter) == false or claimOf(lock.tail) == false then repair(field) end
   return lock
 end
 
--- Call before changing a lock. It turns a lone claim into a queue of one.
-local function edit(lock, field)
-  if lock.lone then save(claimOf(lock.head)) end
-  lock.lone = nil
-  put(field, lock)
-end
-
-local function join(lock, before, after)
-  if before then before.after = after and after.id; save(before) else lock.head = after and after.id end
-  if after then after.before = before and before.id; save(after) else lock.tail = before and before.id end
+-- Gives the claim if it is in the queue, and deletes it if it has been cut off. Older clients store no generation.
+local function claimIn(field, id)
+  local lock = lockOf(field)
+  local claim = claimOf(id)
+  if not claim then return nil end
+  if not claim.generation or claim.generation == lock.generation then
+    local before, after = claimOf(claim.before), claimOf(claim.after)
+    local isLinked = before ~= false and (before or { after = lock.head }).after == id
+      and after ~= false and (after or { before = lock.tail }).before == id
+    if isLinked then return claim end
+    repair(field)
+    if claim.generation == lock.generation then return claim end
+  end
+  put('claim:' .. id, false)
 end
 
 local function link(lock, claim, before)
-  edit(lock, claim.lock)
   local after
-  if before then after = claimOf(before.after) else after = claimOf(lock.head) end
+  if before then after = neighbor(before, 'after') else after = claimOf(lock.head) end
+  edit(lock, claim.lock)
+  claim.generation = lock.generation
   join(lock, before, claim)
   join(lock, claim, after)
   if claim.limit > 0 then lock.semaphores, lock.limit = lock.semaphores + 1, claim.limit end
@@ -73,7 +134,7 @@ end
 
 local function unlink(lock, claim)
   edit(lock, claim.lock)
-  join(lock, claimOf(claim.before), claimOf(claim.after))
+  join(lock, neighbor(claim, 'before'), neighbor(claim, 'after'))
   if lock.waiter == claim.id then lock.waiter = claim.after end
   if claim.token then lock.holders = lock.holders - 1 end
   if claim.limit > 0 then lock.semaphores = lock.semaphores - 1 end
@@ -102,7 +163,8 @@ local function advance(lock)
     if not leaseOf(claim.lease) then
       unlink(lock, claim)
     elseif admits(lock.mode, lock.holders, claim) then
-      lock.waiter = claim.after
+      local after = neighbor(claim, 'after')
+      lock.waiter = after and after.id
       grant(lock, claim)
       notify(claim, 'held')
     else
@@ -125,7 +187,7 @@ local function contest(lock, claim)
   local holder = claimOf(lock.head)
   while holder.token do
     if precedes(claim, holder) then notify(holder, 'contested') end
-    holder = claimOf(holder.after)
+    holder = neighbor(holder, 'after')
   end
 end
 
@@ -133,9 +195,9 @@ end
 local placed = {}
 local function enqueue(lock, claim)
   local before = claimOf(placed[lock]) or claimOf(lock.tail)
-  local after = before and claimOf(before.after)
-  while after and (after.token or precedes(after, claim)) do before, after = after, claimOf(after.after) end
-  while before and not before.token and precedes(claim, before) do before = claimOf(before.before) end
+  local after = before and neighbor(before, 'after')
+  while after and (after.token or precedes(after, claim)) do before, after = after, neighbor(after, 'after') end
+  while before and not before.token and precedes(claim, before) do before = neighbor(before, 'before') end
   link(lock, claim, before)
   if not before or before.token then lock.waiter = claim.id end
   placed[lock] = claim.id
@@ -150,17 +212,32 @@ local function answerFor(lock, claim)
   return { isContested and 'contested' or 'held', exact(claim.token) }
 end
 
+-- Only its owner knows whether a claim is still wanted, so its next renewal reports those that block a queue. The lease
+-- has room for few. Which of two gets a slot changes with each heartbeat, so that neither is starved.
+local function reportToOwner(claim)
+  local lease, slot = leaseOf(claim.lease), exact(claim.seq % 32)
+  lease.blocking = lease.blocking or {}
+  local rival = lease.blocking[slot]
+  local function rank(seq) return redis.sha1hex(seq .. ' ' .. lease.beat) end
+  if rival and (rival.seq == claim.seq or rank(rival.seq) < rank(claim.seq)) then return end
+  lease.blocking[slot] = { seq = claim.seq, lock = claim.lock }
+  put('lease:' .. claim.lease, lease)
+end
+
 -- Reports the leases of at most count claims from id on, holders or waiters, and drops garbage among them.
 local function suspectFrom(lock, id, count, ofHolders)
-  local claim = claimOf(id)
+  local claim, head = claimOf(id), claimOf(lock.head)
+  -- A token is about the time of its grant. A queue that moves needs no reports, and is spared their writes.
+  local isStalled = head and math.abs(nowMicros - (head.token or 0)) > 250000
   while claim and count > 0 and (claim.token ~= nil) == ofHolders do
     if leaseOf(claim.lease) then
       suspect(claim.lease)
+      if isStalled then reportToOwner(claim) end
       count = count - 1
     else
       unlink(lock, claim)
     end
-    claim = claimOf(claim.after)
+    claim = neighbor(claim, 'after')
   end
 end
 

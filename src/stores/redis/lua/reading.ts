@@ -3,11 +3,12 @@ import { CALLER, HEADER } from './header.js';
 import { QUEUE } from './queue.js';
 import { RECORDS } from './records.js';
 
+// These never call `finish`, so a broken queue is repaired only in memory, and nothing is written.
 const PAGE = `${CALLER}${HEADER}${RECORDS}${QUEUE}
 local function pageOf(field, value, from, count)
   local lock, page = lockOf(field, value), { field = field }
   -- If the claim to go on from has left, start again. The client leaves out those that it has.
-  local claim = claimOf(from) or claimOf(lock.head)
+  local claim = claimIn(field, from) or claimOf(lock.head)
   while claim and count > 0 do
     local lease = leaseOf(claim.lease)
     if lease then
@@ -15,7 +16,7 @@ local function pageOf(field, value, from, count)
         claim.lease, claim.seq, lease.label, claim.memo, claim.mode, claim.since, exact(claim.ticket), exact(claim.token or 0),
       })
     end
-    claim, count = claimOf(claim.after), count - 1
+    claim, count = neighbor(claim, 'after'), count - 1
   end
   page.next = claim and claim.id or nil
   return page
@@ -26,7 +27,7 @@ end
 export const READ = defineScript(`${PAGE}
 local field, from, count = unpack(args)
 append(reply, 'pages', pageOf(field, nil, from, count))
-return finish()
+return cjson.encode(reply)
 `);
 
 /** Takes a pattern and a cursor. Gives the first claims of each lock. */
@@ -35,23 +36,26 @@ local pattern, from = unpack(args)
 local cursor, found = unpack(redis.call('HSCAN', key, from, 'MATCH', pattern, 'COUNT', 250))
 for index = 1, #found, 2 do append(reply, 'pages', pageOf(found[index], found[index + 1], nil, 8)) end
 reply.cursor = cursor
-return finish()
+return cjson.encode(reply)
 `);
 
 /** Takes a lock field and a claim. The request stays in the owner's lease until a renewal has read it. */
 export const REVOKE = defineScript(`${CALLER}${HEADER}${RECORDS}${QUEUE}
 local field, id = unpack(args)
-lockOf(field)
-local claim = claimOf(id)
+local claim = claimIn(field, id)
 local lease = claim and leaseOf(claim.lease)
-if lease then
-  lease.revoked = lease.revoked or {}
-  lease.revoked[exact(claim.seq)] = true
-  put('lease:' .. claim.lease, lease)
-  notify(claim, 'revoked')
-  reply.isRevoked = true
-end
+if not lease then return '{}' end
+lease.revoked = lease.revoked or {}
+-- With the field, an owner that has forgotten the claim can still remove it.
+lease.revoked[exact(claim.seq)] = field
+put('lease:' .. claim.lease, lease)
+notify(claim, 'revoked')
+reply.isRevoked = true
 return finish()
+`);
+
+export const IS_USED = defineScript(`${CALLER}${HEADER}
+return cjson.encode(format ~= false)
 `);
 
 /** Gives what `diagnose` needs from the hash, and the server's time. */

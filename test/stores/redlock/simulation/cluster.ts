@@ -5,7 +5,7 @@ import { quorumOf } from '../../../../src/stores/redlock/majority.js';
 import { LEASE_MS, Route, SimulatedServer, type Weather } from './network.js';
 import { range, World } from './world.js';
 
-const CALM: Weather = { lossOdds: 0, delayOdds: 0, wakeUpLossOdds: 0 };
+const CALM: Weather = { lossOdds: 0, delayOdds: 0, wakeUpLossOdds: 0, findOdds: 0 };
 
 /** The real core and quorum logic, on simulated nodes. */
 export class Cluster {
@@ -38,9 +38,9 @@ export class Cluster {
         this.#leases.set(id, promised);
         const lease = new QuorumLease(routes, this.#quorum, `${promised.number}`, LEASE_MS, listener);
         const renew = lease.renew.bind(lease);
-        lease.renew = async () => {
+        lease.renew = async (expected) => {
           const endsAt = this.world.now + LEASE_MS;
-          const isRenewed = await renew();
+          const isRenewed = await renew(expected);
           if (isRenewed) promised.endsAt = Math.max(promised.endsAt, endsAt);
           return isRenewed;
         };

@@ -72,6 +72,10 @@ export class ModelQueues {
     return true;
   }
 
+  claims() {
+    return [...this.locks.values()].flatMap(({ holders, waiters }) => [...holders, ...waiters]);
+  }
+
   remove(isMeant: (claim: ModelClaim) => boolean) {
     for (const [name, lock] of this.locks) {
       lock.holders = lock.holders.filter((claim) => !isMeant(claim));

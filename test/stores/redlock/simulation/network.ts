@@ -70,6 +70,8 @@ export interface Weather {
   lossOdds: number;
   delayOdds: number;
   wakeUpLossOdds: number;
+  /** That a renewal comes across a claim of its session. At 0, a claim that is left by mistake stays to be seen. */
+  findOdds: number;
 }
 
 /** `stranded` waits on an old connection for a whole lease. */
@@ -96,6 +98,7 @@ export class Route implements Node {
   session(id: string, listener: SessionListener): Session {
     const world = this.#world;
     const server = this.#server;
+    const weather = this.#weather;
     const { addMishaps } = this;
     let calls = 0;
     let graceEndsAt = 0;
@@ -140,7 +143,17 @@ export class Route implements Node {
           }),
         );
       },
-      renew: async () => heard(await call(beat)),
+      async renew(expected) {
+        const reply = await call((stored) => ({
+          ...beat(stored),
+          missing: expected.filter((claim) => server.queues.check(id, claim).state === 'retry'),
+          found: server.queues.claims().filter((claim) => claim.session === id && world.chance(weather.findOdds)),
+        }));
+        if (!heard(reply)) return false;
+        for (const { seq } of reply!.missing) listener.missing(seq);
+        listener.found(reply!.found);
+        return true;
+      },
       graceLeftMs: () => Math.max(0, graceEndsAt - world.now),
       listen: () => {
         isListening = true;

@@ -1,4 +1,5 @@
 import type { LockOptions, Locks } from '../../../../src/index.js';
+import { quorumOf } from '../../../../src/stores/redlock/majority.js';
 import { Cluster } from './cluster.js';
 import { LEASE_MS } from './network.js';
 import { range } from './world.js';
@@ -46,6 +47,7 @@ export function storm(seed: number, quorumShortBy = 0) {
     weather.lossOdds = world.pick([0, 0.02, 0.1]);
     weather.delayOdds = world.pick([0, 0.03, 0.15]);
     weather.wakeUpLossOdds = world.pick([0, 0.2, 1]);
+    weather.findOdds = world.pick([0, 0, 1]);
     for (const _ of range(world.pick([0, 2, 6]))) world.after(world.between(0, STORM_MS), strike);
     const calm = world.sleep(STORM_MS).then(() => {
       Object.assign(weather, { lossOdds: 0, delayOdds: 0 });
@@ -148,5 +150,29 @@ export function strandedAdd(seed: number) {
     await Promise.all([lock.release(), visit]);
     await world.sleep(LEASE_MS);
     if (servers.some(({ queues }) => queues.locks.size > 0)) cluster.faults.add('a claim left');
+  });
+}
+
+/** A holder's claim is deleted on some nodes, and after its release comes back on others. */
+export function editedByHand(seed: number) {
+  const cluster = new Cluster(seed, 0);
+  const { world, servers, weather } = cluster;
+  weather.findOdds = 0.5;
+  return cluster.run(async () => {
+    const [first, second] = await Promise.all(range(2).map(() => cluster.connect()));
+    const lock = await first.acquire('a');
+    await world.sleep(world.between(1, 2) * LEASE_MS);
+    const copies = servers.map(({ queues }) => queues.claims()[0]);
+    const intact = servers.filter(() => world.chance(0.5));
+    for (const server of servers) if (!intact.includes(server)) server.queues.remove(() => true);
+    await world.sleep(LEASE_MS / 3);
+    if (lock.held && intact.length < quorumOf(servers.length)) cluster.faults.add('not told');
+    if (!lock.held && intact.length >= quorumOf(servers.length)) cluster.faults.add('lost');
+
+    await lock.release();
+    await world.sleep(20);
+    for (const [index, copy] of copies.entries()) if (world.chance(0.7)) servers[index].queues.add(copy.session, copy);
+    await second.withLock('a', (next) => cluster.entered(next));
+    while (servers.some(({ queues }) => queues.locks.size > 0)) await world.sleep(200);
   });
 }
