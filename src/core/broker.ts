@@ -71,14 +71,23 @@ export class Broker {
    * this client's earlier acquires and releases.
    */
   async query<T>(call: (connection: Connection) => Promise<T>): Promise<T> {
-    const attempt = (): Promise<T> => (this.isClosing ? Promise.reject(closedError()) : call(this.connection));
-    const earlier = this.barrier.earlierCalls().then(() => this.latest?.removals() ?? []);
-    if ((await atMost(MOMENT_MS, earlier)) === undefined) {
-      // A backlog is worth waiting for, but a silent store must be reported in time.
-      await insist(this.kind, async () => this.connection.isUsed?.(), ANSWER_MS - MOMENT_MS);
-      await earlier;
+    if (this.isClosing) throw closedError();
+    this.activity.begin();
+    try {
+      const earlier = this.barrier.earlierCalls().then(() => this.latest?.removals() ?? []);
+      if ((await atMost(MOMENT_MS, earlier)) === undefined) {
+        // A backlog is worth waiting for, but a silent store must be reported in time.
+        await insist(this.kind, async () => this.connection.isUsed?.(), ANSWER_MS - MOMENT_MS);
+        await earlier;
+      }
+      // `close` stops the retries, but not a call that was made before it.
+      let tries = 0;
+      return await insist(this.kind, () =>
+        tries++ > 0 && this.isClosing ? Promise.reject(closedError()) : call(this.connection),
+      );
+    } finally {
+      this.activity.end();
     }
-    return insist(this.kind, attempt);
   }
 
   /** The ledger of a live lease, opened if need be. */

@@ -13,6 +13,8 @@ import { ignore } from './time.js';
 /** The lock that a caller sees. It makes no timer, controller or error until one is needed. */
 export abstract class Handle implements BaseLock {
   readonly mode: Mode;
+  /** The lock that its call gave as `within`, until the release. */
+  within: Handle | undefined;
   readonly #holds: readonly Hold[];
   readonly #trace: Trace | undefined;
   readonly #maxHoldTimer: NodeJS.Timeout | undefined;
@@ -22,8 +24,9 @@ export abstract class Handle implements BaseLock {
   #released: Promise<void> | undefined;
   #isReleased = false;
 
-  constructor(holds: readonly Hold[], { mode, maxHoldMs }: Terms, trace: Trace | undefined) {
+  constructor(holds: readonly Hold[], { mode, maxHoldMs, within }: Terms, trace: Trace | undefined) {
     this.mode = mode;
+    this.within = within;
     this.#holds = holds;
     this.#trace = trace;
     for (const hold of holds) hold.owner = this;
@@ -96,6 +99,7 @@ export abstract class Handle implements BaseLock {
     void this.held;
     if (this.#released) return this.#released;
     this.#isReleased = true;
+    this.within = undefined;
     this.#released = this.#holds.length === 1 ? this.first.release() : releaseAll(this.#holds).then(ignore);
     // maxHold still binds while the release waits for nested holders.
     if (this.#maxHoldTimer) void this.#released.then(() => clearTimeout(this.#maxHoldTimer));

@@ -46,6 +46,8 @@ export abstract class Hold implements Kind {
   abstract readonly broker: object;
   /** The hold that has the claim in the store. */
   abstract readonly root: Hold;
+  /** The hold that this one is nested in. */
+  abstract readonly parent: Hold | undefined;
   /** Starts asking. Without `queue`, it is now or not at all. */
   protected abstract enter(queue: boolean): void;
   protected abstract leave(): Promise<void>;
@@ -141,11 +143,6 @@ export abstract class Hold implements Kind {
     if (!this.#isNeeded()) this.#nestedDone?.resolve();
   }
 
-  /** Whether this hold is nested in the other, at any depth. */
-  isInside(_other: Hold): boolean {
-    return false;
-  }
-
   /** The limit that the caller gave. */
   get askedLimit(): number {
     return this.limit;
@@ -158,13 +155,13 @@ export abstract class Hold implements Kind {
 
 /** A re-entrant call's hold. It costs no I/O: parallel calls inside one holder queue by the rule that stores use. */
 export class NestedHold extends Hold {
-  readonly #outer: Hold;
+  readonly parent: Hold;
   readonly root: Hold;
 
   constructor(outer: Hold, kind: Kind) {
     // Calls inside a semaphore share its one permit, so they take turns.
     super(outer.name, outer.mode === 'semaphore' ? { mode: 'semaphore', limit: 1 } : kind);
-    this.#outer = outer;
+    this.parent = outer;
     this.root = outer.root;
   }
 
@@ -176,16 +173,12 @@ export class NestedHold extends Hold {
     return this.root.broker;
   }
 
-  override isInside(other: Hold): boolean {
-    return this.#outer === other || this.#outer.isInside(other);
-  }
-
   override get askedLimit(): number {
-    return this.#outer.askedLimit || this.limit;
+    return this.parent.askedLimit || this.limit;
   }
 
   protected enter(queue: boolean): void {
-    const outer = this.#outer;
+    const outer = this.parent;
     const otherLimit = outer.nested.mismatch(this);
     if (!outer.isValid()) this.lose(this.root.loss as Loss);
     else if (otherLimit !== undefined) this.fail(mismatchError(this.name, this.limit, otherLimit));
@@ -194,7 +187,7 @@ export class NestedHold extends Hold {
   }
 
   protected leave(): Promise<void> {
-    this.#outer.unnest(this);
+    this.parent.unnest(this);
     return DONE;
   }
 
@@ -203,7 +196,7 @@ export class NestedHold extends Hold {
   }
 
   protected isBacked(): boolean {
-    return this.#outer.isValid();
+    return this.parent.isValid();
   }
 
   overdue(): undefined {

@@ -10,7 +10,7 @@ import { quote } from './text.js';
 const MAX_SELF_WAIT_MS = 10_000;
 
 export const SELF_WAIT_HINT =
-  'This call began inside a lock on that name, so it may be waiting for its own caller. To enter that lock, pass it as `within`. If the call is unrelated, such as a task on a shared queue, pass `reentrant: false`.';
+  'This call began inside a lock on a name that it needs, so it may be waiting for its own caller. To enter that lock, pass it as `within`. If the call is unrelated, such as a task on a shared queue, pass `reentrant: false`.';
 
 /** The holds that a nested call joins, if it is one. */
 export function parentHolds(broker: Broker, names: readonly string[], terms: Terms): Map<string, Hold> | undefined {
@@ -62,7 +62,7 @@ function checkNesting(outer: Hold, { mode, limit }: Terms): void {
 export interface SelfWait {
   /** How long the call may wait, unless it has a `wait` of its own. */
   readonly limitMs: number;
-  /** The enclosing holder that is in the call's way on this name, if there is one now. */
+  /** The enclosing holder, if any, of the name that the call waits for or of one that it has yet to take. */
   blocker(name: string): Hold | undefined;
 }
 
@@ -74,16 +74,31 @@ export function selfWaitOf(
   parents: Map<string, Hold> | undefined,
 ): SelfWait | undefined {
   const scope = terms.usesScope ? currentScope() : undefined;
-  if (scope === undefined) return undefined;
-  const blocker = (name: string): Hold | undefined => {
+  if (!terms.usesScope || (scope === undefined && terms.within === undefined)) return undefined;
+  const blockerOn = (name: string): Hold | undefined => {
     // A nested call waits only for the other calls inside the lock that it joins.
     const parent = parents?.get(name);
-    return enclosingHold(scope, broker, name, (hold) => (!parent || hold.isInside(parent)) && hold.isValid());
+    const blocks = (hold: Hold): boolean => (!parent || ancestorsOf(hold).includes(parent)) && hold.isValid();
+    for (let lock = terms.within; lock && !lock.isReleased; lock = lock.within) {
+      const hold = lock.holdOn(name);
+      if (hold && blocks(hold)) return hold;
+    }
+    return enclosingHold(scope, broker, name, blocks);
   };
-  if (!names.some(blocker)) return undefined;
-  return { limitMs: Math.min(MAX_SELF_WAIT_MS, broker.latest?.lease.leaseMs ?? Infinity), blocker };
+  if (!names.some(blockerOn)) return undefined;
+  return {
+    limitMs: Math.min(MAX_SELF_WAIT_MS, broker.latest?.lease.leaseMs ?? Infinity),
+    blocker: (name) => names.slice(names.indexOf(name)).map(blockerOn).find(Boolean),
+  };
 }
 
-export function selfWaitError(name: string): LockUsageError {
-  return new LockUsageError(`Gave up waiting for the lock ${quote(name)}. ${SELF_WAIT_HINT}`);
+/** The holds that this one is nested in. */
+export function ancestorsOf(hold: Hold): Hold[] {
+  const ancestors: Hold[] = [];
+  for (let { parent } = hold; parent; parent = parent.parent) ancestors.push(parent);
+  return ancestors;
+}
+
+export function selfWaitError({ name }: Hold): LockUsageError {
+  return new LockUsageError(`The lock ${quote(name)} is not free. ${SELF_WAIT_HINT}`);
 }

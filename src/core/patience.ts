@@ -60,13 +60,13 @@ export class Patience {
     this.#stopWatchingUntil?.();
   }
 
-  /** Looks again and again, because an array may reach the enclosing holder's name only later. */
+  /** Repeats, because an array may be between two of its names at that moment. */
   #failSelfWaitLater(selfWait: SelfWait): void {
     this.#timer = setTimeout(() => {
       this.#failSelfWaitLater(selfWait);
-      for (const hold of this.#holds) {
-        if (hold.isWaiting && selfWait.blocker(hold.name)) hold.fail(selfWaitError(hold.name));
-      }
+      const waiting = this.#holds.find(({ isWaiting }) => isWaiting);
+      const blocker = waiting && selfWait.blocker(waiting.name);
+      if (blocker) for (const hold of this.#holds) hold.fail(selfWaitError(blocker));
     }, selfWait.limitMs);
   }
 

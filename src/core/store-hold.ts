@@ -35,6 +35,10 @@ export class StoreHold extends Hold {
     return this;
   }
 
+  get parent(): undefined {
+    return undefined;
+  }
+
   /** Only once held. */
   get ledger(): Ledger {
     return (this.entry as Entry).ledger;

@@ -6,12 +6,13 @@ import type { Handle } from '../core/handle.js';
 import type { Hold } from '../core/hold.js';
 import { checkCallback, checkChoice, checkName, checkOptions } from '../core/input.js';
 import type { Lock } from '../core/lock.js';
-import { parentHolds, selfWaitError } from '../core/nesting.js';
+import { ancestorsOf, parentHolds, selfWaitError } from '../core/nesting.js';
 import { obtain, runHolding } from '../core/obtain.js';
 import type { StoreHold } from '../core/store-hold.js';
 import { type LockOptions, parseTerms, type Terms, TRY, WAIT } from '../core/terms.js';
+import { quote } from '../core/text.js';
 import { atMost, insist, MOMENT_MS } from '../core/time.js';
-import { isMarked, pollMark } from './mark-poller.js';
+import { announceMark, isMarked, pollMark } from './mark-poller.js';
 
 /** Options of `once`. */
 export interface OnceOptions extends Omit<LockOptions, 'mode' | 'limit'> {
@@ -26,8 +27,12 @@ export type OnceResult<T> = { ran: true; value: T } | { ran: false; reason: 'don
 
 const OPTIONS = ['keep', 'ifRunning', 'wait', 'signal', 'memo', 'maxHold', 'within', 'reentrant'] as const;
 
-/** The holds under which a job has started. */
+/** The holds under which a job is running. */
 const jobHolds = new WeakSet<Hold>();
+
+function isInJob(hold: Hold): boolean {
+  return [hold, ...ancestorsOf(hold)].some((outer) => jobHolds.has(outer));
+}
 
 export async function once<T>(
   broker: Broker,
@@ -44,13 +49,19 @@ export async function once<T>(
   }
   const terms = parseTerms(lockOptions, skips ? TRY : WAIT);
   checkCallback(job, 'once');
+  const parent = parentHolds(broker, [name], terms)?.get(name);
+  if (parent && isInJob(parent)) {
+    throw new LockUsageError(`This call is inside the job ${quote(name)}, and would mark it done too early.`);
+  }
 
-  const lock = await (terms.waitMs === 0 ? tryUnlessDone(broker, name, terms) : waitUnlessDone(broker, name, terms));
+  const lock = await (terms.waitMs === 0
+    ? tryUnlessDone(broker, name, terms)
+    : waitUnlessDone(broker, name, terms, keepMs));
   if (lock === 'done') return { ran: false, reason: 'done' };
   if (lock instanceof Busy) {
     if (!skips) throw await busyError(broker, lock);
     // Behind the caller's own plain lock nobody is running the job, and nobody ever would.
-    if (lock.enclosing && !jobHolds.has(lock.enclosing.root)) throw selfWaitError(name);
+    if (lock.enclosing && !isInJob(lock.enclosing)) throw selfWaitError(lock.enclosing);
     return { ran: false, reason: 'running' };
   }
   try {
@@ -61,14 +72,19 @@ export async function once<T>(
         lock.assertHeld();
         return call();
       });
-    if (await askAsHolder(() => hold.ledger.isMarked(name))) return { ran: false, reason: 'done' };
+    if (await askAsHolder(() => hold.ledger.isMarked(name))) {
+      announceMark(broker, name);
+      return { ran: false, reason: 'done' };
+    }
     terms.signal?.throwIfAborted();
-    jobHolds.add(hold);
+    jobHolds.add(lock.first);
     const value = await runHolding(lock, terms, job);
     // A job that returns after a loss may have been cut short by its signal, so that is no success.
     await askAsHolder(() => hold.ledger.mark({ name, keepMs }));
+    announceMark(broker, name);
     return { ran: true, value };
   } finally {
+    jobHolds.delete(lock.first);
     await lock.release();
   }
 }
@@ -80,18 +96,24 @@ async function tryUnlessDone(broker: Broker, name: string, terms: Terms): Promis
 }
 
 /** Reads the mark without the lock, before and while it waits, so that callers do not queue just to learn of it. */
-async function waitUnlessDone(broker: Broker, name: string, terms: Terms): Promise<Handle | Busy | 'done'> {
-  // A wrong `within` is an error even if the job is done.
-  parentHolds(broker, [name], terms);
+async function waitUnlessDone(
+  broker: Broker,
+  name: string,
+  terms: Terms,
+  keepMs: number,
+): Promise<Handle | Busy | 'done'> {
   terms.signal?.throwIfAborted();
   const deadline = performance.now() + terms.waitMs;
   const pending = broker.barrier.begin();
-  const marked = pollMark(broker, name);
+  const marked = pollMark(broker, name, keepMs);
   try {
     if (!broker.isClosing && (await atMost(Math.min(MOMENT_MS, terms.waitMs), isMarked(broker, name)))) return 'done';
     const waitMs = Math.max(1, deadline - performance.now());
     const lock = await obtain(broker, name, { ...terms, waitMs, until: marked.signal }, pending);
-    return lock instanceof Busy && marked.signal.aborted ? 'done' : lock;
+    if (lock instanceof Busy && !marked.signal.aborted) await atMost(MOMENT_MS, isMarked(broker, name));
+    if (!marked.signal.aborted) return lock;
+    if (!(lock instanceof Busy)) await lock.release();
+    return 'done';
   } catch (error) {
     if (marked.signal.aborted) return 'done';
     throw error;

@@ -169,3 +169,21 @@ test('a call is not refused once the enclosing holder is out of its way', async 
   await pass(31_000);
   expect(await call).toBe('entered');
 });
+
+test('an array is refused if its caller holds a later name, while it waits for an earlier one', async () => {
+  const inner = (wait) => async (locks) => {
+    void locks.acquire(['0', 'a'], { reentrant: false });
+    await sleep(10);
+    await locks.acquire(['0', 'a'], { wait });
+  };
+  expect(await endInside(inner(undefined), 10_100)).toBe('LOCK_USAGE with hint');
+  expect(await endInside(inner(100), 1000)).toBe('LOCK_BUSY with hint');
+});
+
+test('a call is refused behind a lock that its `within` was taken within', async () => {
+  const inner = async (locks) => {
+    const x = await locks.acquire('x');
+    await locks.withLock('y', { within: x }, (y) => locks.acquire('x', { within: y }));
+  };
+  expect(await endInside(inner, 10_100)).toBe('LOCK_USAGE with hint');
+});

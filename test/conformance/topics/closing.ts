@@ -47,6 +47,13 @@ export function closing({ check, withNetwork }: Suite) {
     await promptly(closed);
   });
 
+  check('drain lets an earlier read finish', async (scene) => {
+    const [locks, other] = await scene.clients(2);
+    const { token } = await other.acquire('job');
+    const [isRevoked] = await promptly(Promise.all([locks.revoke('job', { token }), locks.close({ drain: '30s' })]));
+    expect(isRevoked).toBe(true);
+  });
+
   check('a holder that outlasts drain is aborted', async (scene) => {
     const locks = await scene.connect();
     const entered = gate();
