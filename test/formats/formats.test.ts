@@ -5,24 +5,10 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, test } from 'vitest';
 import { connect, StaleTokenError } from '../../src/index.js';
-import { parseSettings } from '../../src/settings.js';
-import { storeFromUrl } from '../../src/stores/index.js';
-import { parseStoreUrl } from '../../src/stores/url.js';
 import { describeNeeding } from '../needs.js';
+import { MAIN, succeed } from '../support/launch.js';
 import { sampleFolder } from './sample.js';
 import { STORES } from './stores/index.js';
-
-/** Opens no lease, because that would sweep the dead clients away. */
-async function readClaims(text: string, names: string[]) {
-  const url = parseStoreUrl(text);
-  const settings = parseSettings({}, url);
-  const connection = await (await storeFromUrl(url)).connect(settings, new AbortController().signal);
-  try {
-    return (await Promise.all(names.map((name) => connection.read(name, Infinity)))).flat();
-  } finally {
-    await connection.close();
-  }
-}
 
 describe.concurrent('format 1', () => {
   for (const [store, { needs, entry, start }] of Object.entries(STORES)) {
@@ -34,16 +20,9 @@ describe.concurrent('format 1', () => {
         const server = await start(folder);
         onTestFinished(() => server.stop());
 
-        const claims = saved.flatMap(({ name, holders, waiters }) =>
-          [...holders, ...waiters].map((claim) => ({
-            name,
-            memo: '',
-            token: undefined,
-            ...claim,
-            since: Date.parse(claim.since),
-          })),
-        );
-        expect(await readClaims(server.url(), names)).toMatchObject(claims);
+        // Unlike a client, this opens no lease, which would sweep the dead away at once.
+        const shown = await succeed(process.execPath, [MAIN, 'ls', '--json', '--store', server.url()]);
+        expect(JSON.parse(shown)).toMatchObject(saved);
 
         const locks = await connect(server.url(), { label: 'new' });
         onTestFinished(() => locks.close());
