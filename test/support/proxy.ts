@@ -135,7 +135,7 @@ export class TcpProxy {
 
   /**
    * Resets the client's end of each connection that has held requests, and heals the rest. The result delivers those
-   * requests after all, and resolves when the server has answered them, hung up, or had a second to do so.
+   * requests after all, and resolves when the server has answered them or hung up.
    */
   strand(): () => Promise<unknown> {
     const stranded = [...this.#links]
@@ -146,9 +146,9 @@ export class TcpProxy {
       });
     this.heal();
     const deliver = async (server: Socket, bytes: Buffer) => {
-      if (!server.writable) return;
-      server.setTimeout(1000).write(bytes);
-      await new Promise<unknown>((done) => server.once('data', done).once('close', done).once('timeout', done));
+      if (!server.writable || server.readableEnded) return;
+      server.write(bytes);
+      await new Promise<unknown>((done) => server.once('data', done).once('end', done).once('close', done));
       server.end();
     };
     return () => Promise.all(stranded.map(({ server, bytes }) => deliver(server, bytes)));
