@@ -11,6 +11,8 @@ export interface StoreUrl {
   readonly hosts: readonly Host[];
   /** With its leading slash, if it has one. */
   readonly path: string;
+  /** The path, split at each slash that was not percent-encoded. */
+  readonly segments: readonly string[];
   /** Parameter names keep their case. */
   readonly params: Map<string, string>;
 }
@@ -55,6 +57,7 @@ export function parseStoreUrl(text: string): StoreUrl {
     password: decode(password.join(':')),
     hosts: hosts === '' ? [] : hosts.split(',').map(parseHost),
     path: decode(path.trim()),
+    segments: path.trim().split('/').map(decode),
     params: parseParams(query),
   };
 }

@@ -1,7 +1,8 @@
 import { LockUsageError } from '../../core/errors.js';
 import type { Deployment } from './transport/deployment.js';
-import { type Ioredis, type IoredisCluster, ioredisDeployment } from './transport/ioredis.js';
-import { type NodeRedis, nodeRedisDeployment } from './transport/node-redis.js';
+import { type Ioredis, ioredisDeployment } from './transport/ioredis.js';
+import { clusterDeployment, type IoredisCluster } from './transport/ioredis-cluster.js';
+import { keyPrefixOf, type NodeRedis, nodeRedisDeployment } from './transport/node-redis.js';
 
 /** A client of ioredis or of node-redis (5 or later), for one server, Sentinel or Cluster. */
 export type RedisClient =
@@ -10,7 +11,8 @@ export type RedisClient =
 
 /** A caller's client, whichever driver it is from. */
 interface Driver {
-  readonly keyPrefix: string;
+  /** What the client puts before `key`. */
+  keyPrefix(key: string): Promise<string> | string;
   /** How to open connections with the client's settings. */
   deploy(): Promise<Deployment>;
   /** Runs a script on the client's own connection. The client adds its prefix to the keys. */
@@ -23,17 +25,16 @@ export function driverOf(client: RedisClient, caller: string): Driver {
   if (typeof members.call === 'function' && typeof members.status === 'string') {
     const ioredis = client as unknown as Ioredis | IoredisCluster;
     return {
-      keyPrefix: String(ioredis.options.keyPrefix ?? ''),
-      deploy: () => ioredisDeployment(ioredis),
+      keyPrefix: () => String(ioredis.options.keyPrefix ?? ''),
+      deploy: async () => (ioredis.isCluster ? clusterDeployment(ioredis) : ioredisDeployment(ioredis)),
       eval: (source, keys, args) => ioredis.call('eval', [source, String(keys.length), ...keys, ...args]),
     };
   }
   if (typeof members.eval === 'function' && typeof members.destroy === 'function' && 'isOpen' in members) {
     const nodeRedis = client as unknown as NodeRedis;
-    const keyPrefix = String(nodeRedis._keyPrefix ?? '');
     return {
-      keyPrefix,
-      deploy: () => nodeRedisDeployment(nodeRedis, keyPrefix),
+      keyPrefix: (key) => keyPrefixOf(nodeRedis, key),
+      deploy: () => nodeRedisDeployment(nodeRedis),
       eval: (source, keys, args) => nodeRedis.eval(source, { keys, arguments: args }),
     };
   }

@@ -77,7 +77,10 @@ async function pass(
   const driver = driverOf(client, caller);
   const grants = grantsOf(lock);
   if (typeof key !== 'string') throw new LockUsageError(`${caller} needs the key as a string, after the lock.`);
-  const recordKey = key + sameSlotSuffix(driver.keyPrefix + key, ':fence:');
+  // A needless await would let the caller's next command overtake this one.
+  const asked = driver.keyPrefix(key);
+  const prefix = typeof asked === 'string' ? asked : await asked;
+  const recordKey = key + sameSlotSuffix(prefix + key, ':fence:');
   const tokens = JSON.stringify(grants.map(({ name, token }) => ({ name, token: String(token) })));
   const [verdict, detail, index] = (await driver.eval(FENCE, [key, recordKey], [tokens, ...value])) as unknown[];
   if (String(verdict) === 'passed') return detail;

@@ -5,7 +5,8 @@ import { takeTlsParams } from '../tls.js';
 import type { Address } from '../url.js';
 import { refuseOtherParams, type StoreUrl, takeParam } from '../url.js';
 import type { Deployment } from './transport/deployment.js';
-import { clusterDeployment, ioredisDeployment, loadIoredis } from './transport/ioredis.js';
+import { ioredisDeployment, loadIoredis } from './transport/ioredis.js';
+import { clusterDeployment } from './transport/ioredis-cluster.js';
 
 type Deploy = () => Promise<Deployment>;
 
@@ -49,8 +50,10 @@ function parse(url: StoreUrl): Deploy[] {
   const options = takeOptions(url, url.path.slice(1));
   if (url.scheme === 'redis+cluster') {
     if (options.db !== 0) throw new LockUsageError('A Redis cluster has only database 0. Remove the number.');
-    const seeds = addressesOf(url, REDIS_PORT);
-    return [async () => clusterDeployment((await loadIoredis())(options), seeds)];
+    const startupNodes = addressesOf(url, REDIS_PORT);
+    return [
+      () => clusterDeployment({ startupNodes, options: { keyPrefix: options.keyPrefix, redisOptions: options } }),
+    ];
   }
   if (url.scheme !== 'redlock') {
     const path = takeParam(url, 'path');
@@ -69,7 +72,7 @@ function parse(url: StoreUrl): Deploy[] {
 }
 
 function sentinel(url: StoreUrl): Deploy {
-  const [, name, ...database] = url.path.split('/');
+  const [, name, ...database] = url.segments;
   if (!name) throw new LockUsageError('A redis+sentinel: URL names its primary: redis+sentinel://host:26379/PRIMARY.');
   const options = takeOptions(url, database.join('/'));
   const sentinelTls = takeParam(url, 'sentinelTls')?.toLowerCase();
@@ -84,6 +87,8 @@ function sentinel(url: StoreUrl): Deploy {
     sentinelPassword: takeParam(url, 'sentinelPassword'),
     sentinelTLS: sentinelTls === 'false' ? undefined : (options.tls ?? (sentinelTls && {})),
     enableTLSForSentinelMode: true,
+    // The URL lists every Sentinel, so their ACL need not allow discovery.
+    updateSentinels: false,
   });
 }
 
@@ -93,13 +98,17 @@ function deploy(options: object): Deploy {
 
 function addressesOf(url: StoreUrl, defaultPort: number): Address[] {
   if (url.hosts.length === 0) throw new LockUsageError(`The store URL has no host. Write ${url.scheme}://host:port.`);
+  // The resolver stops at a NUL, so that a%00.b would lead to a.
+  if (url.hosts.some(({ host }) => /\p{Cc}/u.test(host))) {
+    throw new LockUsageError('The store URL has a control character in a host.');
+  }
   return url.hosts.map(({ host, port = defaultPort }) => ({ host, port }));
 }
 
 function takeOptions(
   url: StoreUrl,
   database: string,
-): { db: number; tls: object | undefined; [name: string]: unknown } {
+): { db: number; tls: object | undefined; keyPrefix: string | undefined; [name: string]: unknown } {
   for (const name of OVERRIDDEN) takeParam(url, name);
   const once = (name: string, written: string): string | undefined => {
     const parameter = takeParam(url, name);

@@ -18,12 +18,12 @@ export interface Owned {
   close(): unknown;
 }
 
-function fromIoredis(client: Redis | Cluster): Owned {
+export function fromIoredis(client: Redis | Cluster): Owned {
   client.on('error', () => {});
   return { client, close: () => client.disconnect() };
 }
 
-async function fromNodeRedis(client: any): Promise<Owned> {
+export async function fromNodeRedis(client: any): Promise<Owned> {
   client.on('error', () => {});
   await client.connect();
   return { client, close: () => client.destroy() };

@@ -14,6 +14,7 @@ test.each([
   ['rediss://cache:6380/?family=0&maxRetriesPerRequest=null&ConnectTimeout=100&keepAlive=5', ['cache:6380']],
   ['redis://?path=/run/redis.sock&db=2', ['/run/redis.sock']],
   ['redis+sentinel://a,b:5000/main/2?sentinelPassword=secret', ['a:26379,b:5000/main']],
+  ['redis+sentinel://a/shop%232%2F3', ['a:26379/shop#2/3']],
   ['redis+cluster://:secret@a,b:7001/0?tls=true', ['a:6379,b:7001']],
   ['redlock://:secret@a,b:2,c:3/1', ['a:6379', 'b:2', 'c:3']],
 ])('%s is understood', async (url, addresses) => {
@@ -25,6 +26,8 @@ test.each([
   ['redis://', 'no host'],
   ['redis://:secret@', 'no host'],
   ['redis://a,b', 'one host'],
+  ['redis://a%00.b', 'control character'],
+  ['redlock://a,b,c%00.d', 'control character'],
   ['redis://a/secret', 'whole number'],
   ['redis://a/-1', 'whole number'],
   ['redis://a/1?db=2', 'db twice'],
@@ -54,4 +57,22 @@ test('any URL is understood or refused, and its password is never repeated', () 
     }
   });
   fc.assert(property, seeded(2000));
+});
+
+test('no password, name or parameter changes the hosts', async () => {
+  const text = fc.string({ unit: fc.constantFrom(...'ab1#?/@:,&=%[]\\é'), minLength: 1 }).map(encodeURIComponent);
+  const property = fc.asyncProperty(text, async (odd) => {
+    const query = `?keyPrefix=${odd}&connectionName=${odd}&servername=${odd}`;
+    for (const [url, addresses] of [
+      [`redis://${odd}:${odd}@a${query}`, ['a:6379']],
+      [`rediss://${odd}:${odd}@a${query}`, ['a:6379']],
+      [`redis+cluster://${odd}:${odd}@a,b${query}`, ['a:6379,b:6379']],
+      [`redlock://${odd}:${odd}@a,b,c${query}`, ['a:6379', 'b:6379', 'c:6379']],
+      [`redis+sentinel://${odd}:${odd}@a/${odd}${query}`, [`a:26379/${decodeURIComponent(odd)}`]],
+    ] as const) {
+      const deployments = await Promise.all(parse(url).map((deploy) => deploy()));
+      expect(deployments.map(({ address }) => address)).toEqual(addresses);
+    }
+  });
+  await fc.assert(property, seeded(100));
 });

@@ -1,7 +1,12 @@
 // What a link needs of a driver and of a deployment. A driver only opens plain connections. Its own reconnecting,
 // Sentinel and Cluster layers are left out, because they send commands twice, wait for ever on a frozen server, and
 // keep the process alive.
+//
+// Settings are read from the caller's client at each dial, so that a rotated password or certificate is picked up. The
+// database, the key prefix and the primary's name are read once: they say where the locks are, and a client that moved
+// to another place would no longer exclude the rest.
 
+import { LockUsageError } from '../../../core/errors.js';
 import type { Address } from '../../url.js';
 
 /** One connection, which never reconnects and does not keep the process alive. */
@@ -28,8 +33,9 @@ export interface Finder {
 export interface Deployment {
   /** For messages. It holds no password. */
   readonly address: string;
-  readonly keyPrefix: string;
   readonly dial: Dial;
+  /** What the client puts before `key`. Asked before each attempt to connect, until it has answered. */
+  keyPrefix(key: string): Promise<string> | string;
   /** Absent for a single server. */
   finder?(key: string, leaseMs: number): Finder;
 }
@@ -44,6 +50,13 @@ export function mapAddress(map: AddressMap | null | undefined, address: Address)
 
 export function showAddress({ host, port }: Address): string {
   return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
+}
+
+/** For a setting that a driver shows only in a private member, when that is missing. A guess could split the locks. */
+export function unreadable(driver: string, setting: string): LockUsageError {
+  return new LockUsageError(
+    `fencepost cannot read ${setting} from this version of ${driver}. Upgrade both packages, or connect with a URL.`,
+  );
 }
 
 /** How long opening a connection may take, and the longest silence that an open one is allowed. */

@@ -14,7 +14,8 @@ export interface LineOptions {
 
 interface Call {
   readonly name: string;
-  readonly args: readonly string[];
+  /** Called once connected, since a key's prefix may not be known before. */
+  args(): readonly string[];
   resolve(reply: unknown): void;
   reject(error: unknown): void;
 }
@@ -54,7 +55,7 @@ export class Line {
   }
 
   send(name: string, args: readonly string[]): Promise<unknown> {
-    return new Promise((resolve, reject) => this.dispatch({ name, args, resolve, reject }));
+    return new Promise((resolve, reject) => this.dispatch({ name, args: () => args, resolve, reject }));
   }
 
   /** `send` without the promise. Callbacks come in the order of the replies. */
@@ -133,7 +134,7 @@ export class Line {
   }
 
   #write(wire: Wire, call: Call): void {
-    wire.send(call.name, call.args).then(
+    wire.send(call.name, call.args()).then(
       (reply) => {
         if (!this.#answered(call)) return;
         this.#failures = 0;

@@ -1,16 +1,39 @@
 import { LockUsageError } from '../../../core/errors.js';
 import type { Address } from '../../url.js';
-import { type AddressMap, CONNECT_MS, type Deployment, type Dial, mapAddress, showAddress } from './deployment.js';
+import {
+  type AddressMap,
+  CONNECT_MS,
+  type Deployment,
+  type Dial,
+  mapAddress,
+  showAddress,
+  unreadable,
+} from './deployment.js';
 import { clusterFinder } from './finders.js';
 
 interface Common {
-  readonly _keyPrefix?: string | Buffer;
   readonly isOpen: boolean;
-  eval(script: string, options: { keys: string[]; arguments: (string | Buffer)[] }): Promise<unknown>;
+  eval(script: string, options: { keys: string[]; arguments?: (string | Buffer)[] }): Promise<unknown>;
+}
+
+interface StreamingProvider {
+  readonly type: 'streaming-credentials-provider';
+  subscribe(listener: unknown): Promise<[credentials: unknown, subscription: { dispose(): void }]>;
+  onReAuthenticationError(error: unknown): void;
+}
+
+type CredentialsProvider = StreamingProvider | { readonly type: 'async-credentials-provider' };
+
+/** The options of node-redis that are read here. Others pass through to each connection. */
+interface Options {
+  readonly socket?: Partial<Address> & { readonly path?: string };
+  readonly keyPrefix?: string | Buffer;
+  readonly database?: number;
+  readonly credentialsProvider?: CredentialsProvider;
 }
 
 interface Single extends Common {
-  readonly options?: { readonly socket?: Partial<Address> & { readonly path?: string } };
+  readonly options?: Options;
   duplicate(options: object): Single;
   connect(): Promise<unknown>;
   destroy(): void;
@@ -27,11 +50,12 @@ interface Pool extends Common {
 
 interface Sentinel extends Common {
   getMasterNode(): Address | undefined;
-  _execute<T>(isReadonly: boolean, task: (client: Single) => Promise<T>): Promise<T>;
+  /** Not public API, so its absence is checked for. */
+  _execute?<T>(isReadonly: boolean, task: (client: Single) => Promise<T>): Promise<T>;
 }
 
 interface Cluster extends Common {
-  /** Early releases of version 5 keep it private. */
+  /** Not public API, so its absence is checked for. Early releases of version 5 lack it. */
   readonly _options?: { readonly nodeAddressMap?: AddressMap };
   readonly masters: readonly Address[];
   readonly replicas: readonly Address[];
@@ -55,20 +79,66 @@ const PLAIN = {
   readonly: false,
 };
 
-export async function nodeRedisDeployment(client: NodeRedis, keyPrefix: string): Promise<Deployment> {
-  if ('unref' in client) return { keyPrefix, ...single(client) };
+const prefixes = new WeakMap<NodeRedis, Promise<string> | string>();
+
+/**
+ * What the client puts before keys. Only a plain client shows the option, and version 5 ignores it, so the server is
+ * asked once what `key` has become. Calls that wait for the answer stay in order.
+ */
+export function keyPrefixOf(client: NodeRedis, key: string): Promise<string> | string {
+  if ('unref' in client && !client.options?.keyPrefix) return '';
+  let prefix = prefixes.get(client);
+  if (prefix === undefined) {
+    prefix = askKeyPrefix(client, key);
+    prefixes.set(client, prefix);
+    prefix.then(
+      (answer) => prefixes.set(client, answer),
+      () => prefixes.delete(client),
+    );
+  }
+  return prefix;
+}
+
+async function askKeyPrefix(client: Common, key: string): Promise<string> {
+  const prefixed = String(await client.eval('return KEYS[1]', { keys: [key] }));
+  return prefixed.slice(0, prefixed.length - key.length);
+}
+
+export async function nodeRedisDeployment(client: NodeRedis): Promise<Deployment> {
+  if ('unref' in client) return { ...single(client), keyPrefix: (key) => checkedKeyPrefix(client, key) };
   // The other kinds keep their settings private, so one of their connections serves as the model.
   if (!client.isOpen) throw notConnected();
+  const keyPrefix: Deployment['keyPrefix'] = (key) => keyPrefixOf(client, key);
   if ('masters' in client) return { keyPrefix, ...(await cluster(client)) };
   if ('getMasterNode' in client) return { keyPrefix, ...(await sentinel(client)) };
   return { keyPrefix, ...(await client.execute(single)) };
 }
 
+/** It asks on a connection of its own, since a plain client may be busy or not connected. */
+async function checkedKeyPrefix(model: Single, key: string): Promise<string> {
+  const prefix = String(model.options?.keyPrefix ?? '');
+  if (prefix === '') return prefix;
+  const life = new AbortController();
+  const timer = setTimeout(() => life.abort(), CONNECT_MS).unref();
+  try {
+    const client = copyOf(model, {}, undefined, life.signal);
+    client.on('error', () => {});
+    await client.connect();
+    if ((await askKeyPrefix(client, key)) === prefix) return prefix;
+  } finally {
+    clearTimeout(timer);
+    life.abort();
+  }
+  throw new LockUsageError(
+    'This version of node-redis ignores keyPrefix, so it would not share locks with one that applies it. Upgrade node-redis, or remove the option.',
+  );
+}
+
 type Route = Omit<Deployment, 'keyPrefix'>;
 
 function single(model: Single): Route {
-  const { path, host = 'localhost', port = 6379 } = model.options?.socket ?? {};
-  return { address: path ?? showAddress({ host, port }), dial: dialLike(model) };
+  const { path } = model.options?.socket ?? {};
+  return { address: path ?? showAddress(addressOf(model)), dial: dialLike(model) };
 }
 
 async function sentinel(client: Sentinel): Promise<Route> {
@@ -77,22 +147,36 @@ async function sentinel(client: Sentinel): Promise<Route> {
     if (!primary) throw new Error('The Sentinel client has no primary.');
     return primary;
   }
-  const route = await client._execute(false, async (model) => single(model));
-  return { ...route, finder: () => ({ mustWatch: true, find, close() {} }) };
+  const model = await client._execute?.(false, async (node) => node);
+  if (!model?.options?.socket) throw unreadable('node-redis', "a Sentinel client's settings");
+  return { ...single(model), finder: () => ({ mustWatch: true, find, close() {} }) };
 }
 
 async function cluster(client: Cluster): Promise<Route> {
   if (client.masters.length === 0) throw notConnected();
-  const dial = dialLike(await Promise.any(client.masters.map((node) => client.nodeClient(node))));
-  const addressMap = client._options?.nodeAddressMap;
-  const addresses = [...client.masters, ...client.replicas].map(({ host, port }) =>
-    mapAddress(addressMap, { host, port }),
-  );
+  const [node, model] = await Promise.any(client.masters.map(async (it) => [it, await client.nodeClient(it)] as const));
+  // Where the map is hidden, a node that the client reaches at another address shows that there is one.
+  if (!client._options && showAddress(addressOf(model)) !== showAddress(node)) {
+    throw unreadable('node-redis', 'nodeAddressMap');
+  }
+  const addressMap = (): AddressMap | undefined => client._options?.nodeAddressMap;
+  let known: Address[] = [];
+  function seeds(): Address[] {
+    // A client that has been closed lists no nodes.
+    if (client.masters.length > 0) known = [...client.masters, ...client.replicas];
+    return known.map(({ host, port }) => mapAddress(addressMap(), { host, port }));
+  }
+  const dial = dialLike(model);
   return {
-    address: addresses.slice(0, 3).map(showAddress).join(','),
+    address: seeds().slice(0, 3).map(showAddress).join(','),
     dial,
-    finder: (key, leaseMs) => clusterFinder({ addresses, dial, addressMap }, key, leaseMs),
+    finder: (key, leaseMs) => clusterFinder({ seeds, dial, addressMap }, key, leaseMs),
   };
+}
+
+function addressOf(model: Single): Address {
+  const { host = 'localhost', port = 6379 } = model.options?.socket ?? {};
+  return { host, port };
 }
 
 function notConnected(): LockUsageError {
@@ -100,23 +184,46 @@ function notConnected(): LockUsageError {
 }
 
 function dialLike(model: Single): Dial {
+  const database = model.options?.database;
   return (at, onBroken) => {
-    const limits = { reconnectStrategy: false, connectTimeout: CONNECT_MS, socketTimeout: undefined };
-    // The driver's `destroy` misses a socket that is still connecting, and version 5 then leaves it open for good.
     const life = new AbortController();
-    const socket = { ...model.options?.socket, ...at, ...limits, signal: life.signal };
-    const client = model.duplicate({ ...PLAIN, socket });
+    const client = copyOf(model, { database, keyPrefix: undefined }, at, life.signal);
     client.on('error', onBroken);
-    client.unref();
     return {
       connect: () => client.connect(),
       send: (name, args) => client.sendCommand([name, ...args]),
       subscribe: (channel, onMessage) => client.subscribe(channel, onMessage),
       unsubscribe: (channel) => client.unsubscribe(channel),
-      destroy() {
-        if (client.isOpen) client.destroy();
-        life.abort();
-      },
+      destroy: () => life.abort(),
     };
+  };
+}
+
+/** A client with all the settings that `model` has now, except for `PLAIN` and `overrides`. It ends with `signal`. */
+function copyOf(model: Single, overrides: object, at: Address | undefined, signal: AbortSignal): Single {
+  const limits = { reconnectStrategy: false, connectTimeout: CONNECT_MS, socketTimeout: undefined };
+  // The driver's `destroy` misses a socket that is still connecting, and version 5 then leaves it open for good.
+  const socket = { ...model.options?.socket, ...at, ...limits, signal };
+  const credentialsProvider = boundTo(signal, model.options?.credentialsProvider);
+  const client = model.duplicate({ ...PLAIN, ...overrides, socket, credentialsProvider });
+  client.unref();
+  signal.addEventListener('abort', () => {
+    if (client.isOpen) client.destroy();
+  });
+  return client;
+}
+
+/** Ends a streaming provider's subscription with `signal`. The driver leaves it behind when a connection breaks. */
+function boundTo(signal: AbortSignal, provider: CredentialsProvider | undefined): CredentialsProvider | undefined {
+  if (provider?.type !== 'streaming-credentials-provider') return provider;
+  return {
+    type: provider.type,
+    onReAuthenticationError: (error) => void (signal.aborted || provider.onReAuthenticationError(error)),
+    async subscribe(listener) {
+      const [credentials, subscription] = await provider.subscribe(listener);
+      if (signal.aborted) subscription.dispose();
+      else signal.addEventListener('abort', () => subscription.dispose());
+      return [credentials, { dispose() {} }];
+    },
   };
 }

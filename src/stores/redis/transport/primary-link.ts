@@ -15,33 +15,37 @@ export function linkOpener(deploy: () => Promise<Deployment>): OpenLink {
 /** The `Link` for every driver and deployment: one connection for scripts and one for wake-ups. */
 export class PrimaryLink implements Link {
   readonly address: string;
-  readonly #key: string;
-  readonly #finder: Finder | undefined;
+  readonly #deployment: Deployment;
+  readonly #settings: LinkSettings;
   readonly #line: Line;
   readonly #scripts: ScriptRunner;
   readonly #subscriber: Subscriber;
-  readonly #watch: NodeJS.Timeout | undefined;
+  /** With its prefix. Set before the first dial, like the finder and the watch. */
+  #key: string | undefined;
+  #finder: Finder | undefined;
+  #watch: NodeJS.Timeout | undefined;
   #primary: Address | undefined;
+  #closed = false;
 
-  constructor(deployment: Deployment, { key, leaseMs }: LinkSettings) {
+  constructor(deployment: Deployment, settings: LinkSettings) {
     this.address = deployment.address;
-    this.#key = deployment.keyPrefix + key;
-    this.#finder = deployment.finder?.(this.#key, leaseMs);
-    const shared = { address: `Redis at ${this.address}`, leaseMs, dial: deployment.dial };
-    this.#subscriber = new Subscriber({ ...shared, find: () => this.#primary ?? this.#finder?.find() });
+    this.#deployment = deployment;
+    this.#settings = settings;
+    const key = (): string => this.#key as string;
+    const shared = { address: `Redis at ${this.address}`, leaseMs: settings.leaseMs, dial: deployment.dial };
+    this.#subscriber = new Subscriber({ ...shared, find: () => this.#primary ?? this.#find() }, key);
     let connections = 0;
     this.#line = new Line({
       ...shared,
       find: async () => {
-        this.#primary = await this.#finder?.find();
+        this.#primary = await this.#find();
         return this.#primary;
       },
       onConnect: () => {
         if (connections++ > 0) this.#subscriber.reconnect();
       },
     });
-    this.#scripts = new ScriptRunner(this.#line, this.#key, (error) => this.#explain(error));
-    if (this.#finder?.mustWatch) this.#watch = setInterval(() => this.#leaveIfDeposed(), leaseMs / 4).unref();
+    this.#scripts = new ScriptRunner(this.#line, key, (error) => this.#explain(error));
   }
 
   run(script: Script, args: readonly string[]): Promise<unknown> {
@@ -49,7 +53,7 @@ export class PrimaryLink implements Link {
   }
 
   subscribe(suffix: string, onMessage: (message: string) => void, onReady: () => void): () => void {
-    return this.#subscriber.subscribe(this.#key + suffix, { onMessage, onReady });
+    return this.#subscriber.subscribe(suffix, { onMessage, onReady });
   }
 
   command(name: string, ...args: string[]): Promise<unknown> {
@@ -57,10 +61,23 @@ export class PrimaryLink implements Link {
   }
 
   close(): void {
+    this.#closed = true;
     clearInterval(this.#watch);
     this.#line.close();
     this.#subscriber.close();
     this.#finder?.close();
+  }
+
+  async #find(): Promise<Address | undefined> {
+    if (this.#key === undefined) {
+      const { key, leaseMs } = this.#settings;
+      const prefix = await this.#deployment.keyPrefix(key);
+      if (this.#closed) return undefined;
+      this.#key ??= prefix + key;
+      this.#finder ??= this.#deployment.finder?.(this.#key, leaseMs);
+      if (this.#finder?.mustWatch) this.#watch ??= setInterval(() => this.#leaveIfDeposed(), leaseMs / 4).unref();
+    }
+    return this.#finder?.find();
   }
 
   #explain(error: unknown): unknown {

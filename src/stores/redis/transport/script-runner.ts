@@ -12,14 +12,14 @@ interface Run {
 /** Runs scripts on one key by their SHA, and keeps the calls in order when the server has forgotten a script. */
 export class ScriptRunner {
   readonly #line: Line;
-  readonly #key: string;
+  readonly #key: () => string;
   readonly #explain: (error: unknown) => unknown;
   readonly #cached = new Set<Script>();
   /** Set from a NOSCRIPT until every call sent before that moment has been answered. */
   #stall: { readonly missed: Run[]; readonly newer: Run[] } | undefined;
 
   /** `explain` sees each failure, and gives the error for the caller. */
-  constructor(line: Line, key: string, explain: (error: unknown) => unknown) {
+  constructor(line: Line, key: () => string, explain: (error: unknown) => unknown) {
     this.#line = line;
     this.#key = key;
     this.#explain = explain;
@@ -38,7 +38,7 @@ export class ScriptRunner {
     if (!cached) this.#cached.add(run.script);
     this.#line.dispatch({
       name: cached ? 'evalsha' : 'eval',
-      args: [cached ? run.script.sha : run.script.source, '1', this.#key, ...run.args],
+      args: () => [cached ? run.script.sha : run.script.source, '1', this.#key(), ...run.args],
       resolve: (reply) => {
         this.#failOvertaken();
         run.resolve(reply);
@@ -63,7 +63,7 @@ export class ScriptRunner {
       this.#stall = undefined;
       for (const waiting of [...stall.missed, ...stall.newer]) this.#send(waiting);
     };
-    this.#line.dispatch({ name: 'ping', args: [], resolve: resume, reject: resume });
+    this.#line.dispatch({ name: 'ping', args: () => [], resolve: resume, reject: resume });
   }
 
   /** A later call has run, as when another client loads the script again, so the missed ones have lost their turn. */

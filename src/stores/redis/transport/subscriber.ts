@@ -11,14 +11,17 @@ const LEAST_PING_GAP_MS = 1000;
 /** Subscriptions, one for each channel, on a connection of their own that opens with the first. */
 export class Subscriber {
   readonly #line: Line;
+  readonly #key: () => string;
   readonly #listeners = new Map<string, Listener>();
   readonly #pinger: NodeJS.Timeout;
 
-  constructor(options: LineOptions) {
+  /** Each channel is named by the key and a suffix. */
+  constructor(options: LineOptions, key: () => string) {
+    this.#key = key;
     this.#line = new Line({
       ...options,
       onConnect: (wire) => {
-        for (const channel of this.#listeners.keys()) this.#join(wire, channel);
+        for (const suffix of this.#listeners.keys()) this.#join(wire, suffix);
       },
     });
     // Nothing else is sent on this connection, so nothing else would show that it has gone silent.
@@ -26,14 +29,14 @@ export class Subscriber {
     this.#pinger = setInterval(ping, Math.max(options.leaseMs / 2, LEAST_PING_GAP_MS)).unref();
   }
 
-  subscribe(channel: string, listener: Listener): () => void {
-    this.#listeners.set(channel, listener);
-    if (this.#line.wire) this.#join(this.#line.wire, channel);
+  subscribe(suffix: string, listener: Listener): () => void {
+    this.#listeners.set(suffix, listener);
+    if (this.#line.wire) this.#join(this.#line.wire, suffix);
     else this.#line.open();
     return () => {
-      if (this.#listeners.get(channel) !== listener) return;
-      this.#listeners.delete(channel);
-      this.#line.wire?.unsubscribe(channel).catch(() => {});
+      if (this.#listeners.get(suffix) !== listener) return;
+      this.#listeners.delete(suffix);
+      this.#line.wire?.unsubscribe(this.#key() + suffix).catch(() => {});
     };
   }
 
@@ -47,11 +50,11 @@ export class Subscriber {
     this.#line.close();
   }
 
-  #join(wire: Wire, channel: string): void {
+  #join(wire: Wire, suffix: string): void {
     wire
-      .subscribe(channel, (message) => this.#listeners.get(channel)?.onMessage(message))
+      .subscribe(this.#key() + suffix, (message) => this.#listeners.get(suffix)?.onMessage(message))
       .then(
-        () => this.#listeners.get(channel)?.onReady(),
+        () => this.#listeners.get(suffix)?.onReady(),
         // Where pub/sub is denied, waiters poll. A broken connection subscribes again when it is mended.
         () => {},
       );
