@@ -1,7 +1,7 @@
 import { LockUsageError } from '../../core/errors.js';
 import type { Deployment } from './transport/deployment.js';
 import { type Ioredis, ioredisDeployment } from './transport/ioredis.js';
-import { clusterDeployment, type IoredisCluster } from './transport/ioredis-cluster.js';
+import { clusterDeployment, clusterEval, type IoredisCluster } from './transport/ioredis-cluster.js';
 import { keyPrefixOf, type NodeRedis, nodeRedisDeployment } from './transport/node-redis.js';
 
 /** A client of ioredis or of node-redis (5 or later), for one server, Sentinel or Cluster. */
@@ -27,7 +27,10 @@ export function driverOf(client: RedisClient, caller: string): Driver {
     return {
       keyPrefix: () => String(ioredis.options.keyPrefix ?? ''),
       deploy: async () => (ioredis.isCluster ? clusterDeployment(ioredis) : ioredisDeployment(ioredis)),
-      eval: (source, keys, args) => ioredis.call('eval', [source, String(keys.length), ...keys, ...args]),
+      eval(source, keys, args) {
+        const all = [source, String(keys.length), ...keys, ...args];
+        return ioredis.isCluster ? clusterEval(ioredis, all) : ioredis.call('eval', all);
+      },
     };
   }
   if (typeof members.eval === 'function' && typeof members.destroy === 'function' && 'isOpen' in members) {

@@ -315,14 +315,14 @@ describeNeeding("the settings of a caller's client", ['redis-server', 'openssl']
       expect(listeners.size).toBe(0);
     });
 
-    test.for([createClient, createClientPool])(
-      '$name needs no private member for its prefix',
-      async (create: any, context) => {
-        const { nodeRedis, open, expectHandOff } = setUp(context);
-        const own = without('_keyPrefix', await nodeRedis(create({ url: server.plainUrl, keyPrefix: 'app:' })));
-        await expectHandOff(await open(own), await open(`${server.plainUrl}?keyPrefix=app:`));
-      },
-    );
+    test.for([
+      ['client', createClient],
+      ['pool', createClientPool],
+    ])("node-redis's %s needs no private member for its prefix", async ([, create]: any, context) => {
+      const { nodeRedis, open, expectHandOff } = setUp(context);
+      const own = without('_keyPrefix', await nodeRedis(create({ url: server.plainUrl, keyPrefix: 'app:' })));
+      await expectHandOff(await open(own), await open(`${server.plainUrl}?keyPrefix=app:`));
+    });
 
     test('a node-redis that ignores keyPrefix, as version 5 does, is refused', async (context) => {
       const { options, expect } = setUp(context);
@@ -345,7 +345,9 @@ describeNeeding("the settings of a caller's client", ['redis-server', 'openssl']
   test("fences work through an ioredis Cluster's automatic pipelines", async (context) => {
     const { ioredis, running, expect } = setUp(context);
     const { nodes } = await running(startCluster());
-    const own = await ioredis(new Cluster([{ host, port: nodes[0]!.port }], { enableAutoPipelining: true }));
+    const own = await ioredis(
+      new Cluster([{ host, port: nodes[0]!.port }], { enableAutoPipelining: true, keyPrefix: 'app:' }),
+    );
     await once(own, 'ready');
     const keys = [...'abcdefgh'];
     await Promise.all(keys.map((key) => fencedSet(own, { name: 'a', token: 1 }, key, key)));

@@ -26,6 +26,15 @@ interface ClusterSettings {
 
 export interface IoredisCluster extends ClusterSettings, Pick<Ioredis, 'call'> {
   readonly isCluster: true;
+  pipeline(commands: unknown[][]): { exec(): Promise<[[error: Error | null, reply: unknown]]> };
+}
+
+/** Version 5 puts EVAL in an automatic pipeline by its text, not its key, which fails the whole pipeline. */
+export async function clusterEval(cluster: IoredisCluster, args: readonly (string | Buffer)[]): Promise<unknown> {
+  if (!cluster.options.enableAutoPipelining) return cluster.call('eval', args);
+  const [[error, reply]] = await cluster.pipeline([['eval', ...args]]).exec();
+  if (error) throw error;
+  return reply;
 }
 
 export async function clusterDeployment(cluster: ClusterSettings): Promise<Deployment> {

@@ -56,7 +56,7 @@ interface Sentinel extends Common {
 
 interface Cluster extends Common {
   /** Not public API, so its absence is checked for. Early releases of version 5 lack it. */
-  readonly _options?: { readonly nodeAddressMap?: AddressMap };
+  readonly _options?: Pick<Options, 'keyPrefix'> & { readonly nodeAddressMap?: AddressMap };
   readonly masters: readonly Address[];
   readonly replicas: readonly Address[];
   nodeClient(node: Address): Promise<Single> | Single;
@@ -105,33 +105,42 @@ async function askKeyPrefix(client: Common, key: string): Promise<string> {
 }
 
 export async function nodeRedisDeployment(client: NodeRedis): Promise<Deployment> {
-  if ('unref' in client) return { ...single(client), keyPrefix: (key) => checkedKeyPrefix(client, key) };
+  if ('unref' in client) {
+    const option = client.options?.keyPrefix;
+    return { ...single(client), keyPrefix: checked(option, (key) => (option ? askOnCopy(client, key) : '')) };
+  }
   // The other kinds keep their settings private, so one of their connections serves as the model.
   if (!client.isOpen) throw notConnected();
-  const keyPrefix: Deployment['keyPrefix'] = (key) => keyPrefixOf(client, key);
-  if ('masters' in client) return { keyPrefix, ...(await cluster(client)) };
-  if ('getMasterNode' in client) return { keyPrefix, ...(await sentinel(client)) };
-  return { keyPrefix, ...(await client.execute(single)) };
+  const ask: Deployment['keyPrefix'] = (key) => keyPrefixOf(client, key);
+  if ('masters' in client) return { ...(await cluster(client)), keyPrefix: checked(client._options?.keyPrefix, ask) };
+  if ('getMasterNode' in client) return { ...(await sentinel(client)), keyPrefix: ask };
+  return client.execute((model) => ({ ...single(model), keyPrefix: checked(model.options?.keyPrefix, ask) }));
 }
 
-/** It asks on a connection of its own, since a plain client may be busy or not connected. */
-async function checkedKeyPrefix(model: Single, key: string): Promise<string> {
-  const prefix = String(model.options?.keyPrefix ?? '');
-  if (prefix === '') return prefix;
+/** Refuses a client that was given a prefix and does not apply it: after an upgrade it would lock other keys. */
+function checked(option: Options['keyPrefix'], ask: Deployment['keyPrefix']): Deployment['keyPrefix'] {
+  return async (key) => {
+    const prefix = await ask(key);
+    if (prefix !== '' || !option?.length) return prefix;
+    throw new LockUsageError(
+      'This version of node-redis ignores keyPrefix, so it would not share locks with one that applies it. Upgrade node-redis, or remove the option.',
+    );
+  };
+}
+
+/** A plain client may be busy, or not connected. */
+async function askOnCopy(model: Single, key: string): Promise<string> {
   const life = new AbortController();
   const timer = setTimeout(() => life.abort(), CONNECT_MS).unref();
   try {
     const client = copyOf(model, {}, undefined, life.signal);
     client.on('error', () => {});
     await client.connect();
-    if ((await askKeyPrefix(client, key)) === prefix) return prefix;
+    return await askKeyPrefix(client, key);
   } finally {
     clearTimeout(timer);
     life.abort();
   }
-  throw new LockUsageError(
-    'This version of node-redis ignores keyPrefix, so it would not share locks with one that applies it. Upgrade node-redis, or remove the option.',
-  );
 }
 
 type Route = Omit<Deployment, 'keyPrefix'>;
