@@ -96,16 +96,19 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
     const namespace = freshNamespace();
     const path = `/${namespace}/x`;
     const [locks, other] = await clients(2, store().url(), { namespace, lease: '2m' });
-    const held = await locks!.acquire('x');
+    // A client does not watch a claim of its own that has had to wait, so it will not notice the deletion.
+    const [first, second] = [locks!.acquire('x'), locks!.acquire('x')];
+    await (await first).release();
+    const held = await second;
     const cancel = new AbortController();
     track(locks!.acquire('x', { signal: cancel.signal }));
     await untilClaims(other!, 'x', 1, 1);
     for (const key of await byHand(getChildren(path))) await byHand(remove(`${path}/${key}`));
     await byHand(remove(path));
 
-    const readers = [await other!.acquire('x', { mode: 'shared' }), await other!.acquire('x', { mode: 'shared' })];
+    const readers = await Promise.all([0, 1, 2].map(() => other!.acquire('x', { mode: 'shared' })));
     const last = track(locks!.acquire('x'));
-    await untilClaims(locks!, 'x', 2, 1);
+    await untilClaims(locks!, 'x', 3, 1);
     cancel.abort();
     await held.release();
     await until(async () => last.value || (await counter('watch_count')) > 0);
