@@ -49,7 +49,7 @@ export interface Probe {
 
 export interface Watch {
   saw(beat: number): void;
-  isDead(heartbeat: Heartbeat): boolean;
+  isDead(heartbeat: Heartbeat & { readonly id: string }): boolean;
 }
 
 /** The few pieces of SQL that differ. */

@@ -6,6 +6,9 @@ import type { Front } from './front.js';
 const LEASES_PER_STEP = 100;
 const CLAIMS_PER_STEP = 1000;
 
+/** On SQLite a trigger refuses to end a lease that has time left. */
+const END = 'ended = 1, lease_ms = 0';
+
 interface LeaseRow extends Heartbeat {
   readonly id: string;
   readonly ended: boolean;
@@ -55,7 +58,7 @@ export class Reaper {
 
   async endOwnLease(): Promise<void> {
     const { leases } = this.#database.tables;
-    await this.#database.run('claims', `UPDATE ${leases} SET ended = 1 WHERE id = '${this.#ownId}'`);
+    await this.#database.run('claims', `UPDATE ${leases} SET ${END} WHERE id = '${this.#ownId}'`);
     while (!(await this.#clear([this.#ownId])));
   }
 
@@ -89,7 +92,7 @@ export class Reaper {
     const unchanged = dead.map(({ id, beat }) => `id = '${id}' AND beat = ${beat}`).join(' OR ');
     const rows = await this.#database.run(
       'claims',
-      `UPDATE ${table} SET ended = 1 WHERE ${unchanged}`,
+      `UPDATE ${table} SET ${END} WHERE ${unchanged}`,
       `SELECT id FROM ${table} WHERE id IN (${idList(dead.map(({ id }) => id))}) AND ended = 1`,
     );
     return [...ended, ...rows.map(([id]) => String(id))];

@@ -1,6 +1,6 @@
-import { statfsSync } from 'node:fs';
+import { existsSync, statfsSync } from 'node:fs';
+import { dirname } from 'node:path';
 import type { Diagnosis, Finding } from '../../core/store.js';
-import type { SqliteFile } from './file.js';
 
 /** Linux's numbers for file systems, as in statfs(2). */
 const NETWORK_FILE_SYSTEMS = new Map([
@@ -11,9 +11,10 @@ const NETWORK_FILE_SYSTEMS = new Map([
 ]);
 const TMPFS = 0x01021994;
 
-export async function diagnose(path: string, file: SqliteFile): Promise<Diagnosis> {
-  const [version] = await file.transact(() => file.execute('SELECT sqlite_version()'));
-  const { type } = statfsSync(path);
+export function diagnose(path: string, version: string): Diagnosis {
+  let nearest = path;
+  while (!existsSync(nearest) && nearest !== dirname(nearest)) nearest = dirname(nearest);
+  const { type } = statfsSync(nearest);
   const findings: Finding[] = [];
   if (NETWORK_FILE_SYSTEMS.has(type)) {
     findings.push({
@@ -28,5 +29,5 @@ export async function diagnose(path: string, file: SqliteFile): Promise<Diagnosi
       mend: 'Put it on a disk.',
     });
   }
-  return { server: `SQLite ${version?.[0]}`, clockAheadMs: undefined, findings };
+  return { server: `SQLite ${version}`, clockAheadMs: undefined, findings };
 }

@@ -1,11 +1,12 @@
 import { resolve } from 'node:path';
 import { LockUsageError } from '../../core/errors.js';
 import type { Store } from '../../core/store.js';
+import { missingDriver } from '../driver.js';
 import { SqlConnection } from '../sql/connection.js';
 import { tablesOf } from '../sql/tables.js';
 import { refuseOtherParams, type StoreUrl } from '../url.js';
 import { SqliteDatabase } from './database.js';
-import { openFiles } from './open.js';
+import { SqliteFiles } from './files.js';
 
 const SPELLINGS = 'Write sqlite:locks.db for a relative path, or sqlite:/var/lib/app/locks.db for an absolute one.';
 
@@ -16,7 +17,8 @@ export function fromUrl(url: StoreUrl): Store {
     kind: 'sqlite',
     async connect(settings) {
       const tables = tablesOf(settings.namespace, '"');
-      return new SqlConnection(new SqliteDatabase(path, await openFiles(path, tables), tables), settings);
+      const { default: Driver } = await import('libsql').catch(missingDriver('libsql'));
+      return new SqlConnection(new SqliteDatabase(new SqliteFiles(Driver, path, tables), tables), settings);
     },
   };
 }

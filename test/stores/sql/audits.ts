@@ -49,7 +49,7 @@ export function audits(check: Check) {
   });
 
   for (const [mode, kind] of Object.entries(KINDS)) {
-    check(`a waiter for a ${mode} lock is not granted once its claim is deleted`, async (stage) => {
+    check(`a waiter is not granted once its claim is deleted (${mode})`, async (stage) => {
       const [holder, ahead, waiter] = [await stage.bareLease(), await stage.bareLease(), await stage.bareLease()];
       await holder.lease.add([ask(1, 'job')]);
       for (const { lease } of [ahead, waiter]) await lease.add([ask(1, 'job', kind)]);

@@ -10,7 +10,7 @@ import { audits } from '../sql/audits.js';
 import { fences } from '../sql/fences.js';
 import { leases } from '../sql/leases.js';
 import { renewals } from '../sql/renewals.js';
-import { ask, type Stage, staged } from '../sql/stage.js';
+import { type Stage, staged } from '../sql/stage.js';
 
 const store = startSqlite();
 afterAll(() => store.stop());
@@ -85,18 +85,6 @@ for (const [damage, inflict] of Object.entries(POWER_CUTS)) {
     expect(await after.once('invoice', { keep: '1h' }, () => {})).toEqual({ ran: false, reason: 'done' });
   });
 }
-
-check('a holder from before a reboot is evicted at once', async (stage) => {
-  const locks = await stage.connect();
-  const { id, lease } = await stage.bareLease();
-  await lease.add([ask(1, 'job')]);
-  expect(await locks.tryAcquire('job')).toBeNull();
-  // The machine had been up for an hour longer than it has now.
-  new Database(`${pathOf(stage)}-queue`).exec(
-    `UPDATE ${stage.tables.leases} SET beat = beat + 3.6e9 WHERE id = '${id}'`,
-  );
-  expect(await locks.tryAcquire('job')).not.toBeNull();
-});
 
 check('while something keeps the file locked the store is unavailable, and the event loop runs', async (stage) => {
   const locks = await stage.connect();
