@@ -1,9 +1,9 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { Broker } from './core/broker.js';
 import { LockUsageError } from './core/errors.js';
+import { waitUntilReady } from './core/ready.js';
 import type { Store, StoreSettings } from './core/store.js';
 import { show } from './core/text.js';
-import { ANSWER_MS, answerOf, atMost, ignore, insist, MOMENT_MS, unavailable } from './core/time.js';
+import { ANSWER_MS, answerOf, atMost, ignore, MOMENT_MS, unavailable } from './core/time.js';
 import { Locks } from './locks.js';
 import { type ConnectOptions, parseSettings } from './settings.js';
 import { storeFromUrl } from './stores/index.js';
@@ -17,8 +17,7 @@ export async function connect(target: string | URL | Store | undefined, options?
   const deadline = performance.now() + ANSWER_MS;
   const { broker, settings } = await dial(target, options, deadline);
   try {
-    await insist(broker.kind, () => broker.ledger(), timeUntil(deadline));
-    await sitOutGrace(broker);
+    await waitUntilReady(broker, timeUntil(deadline));
   } catch (error) {
     await atMost(MOMENT_MS, broker.close(0));
     throw error;
@@ -26,7 +25,7 @@ export async function connect(target: string | URL | Store | undefined, options?
   return new Locks(broker, settings.leaseMs);
 }
 
-/** For commands that only read: it opens no lease, so it writes nothing and does not wait for grace. */
+/** For commands that may need no lock. It opens no lease, so it writes nothing and does not wait for grace. */
 export async function connectWithoutLease(url: string, options: ConnectOptions): Promise<Locks> {
   const { broker, settings } = await dial(url, options, performance.now() + ANSWER_MS);
   return new Locks(broker, settings.leaseMs);
@@ -71,16 +70,4 @@ async function reach(store: Store, settings: StoreSettings, ms: number): Promise
     connecting.then((late) => late.close()).catch(ignore);
     throw unavailable(store.kind, error);
   }
-}
-
-async function sitOutGrace(broker: Broker): Promise<void> {
-  const graceLeft = (): Promise<number> =>
-    insist(broker.kind, async () => (await (await broker.ledger()).lease.graceLeft?.()) ?? 0);
-  let left = await graceLeft();
-  if (left <= 0) return;
-  process.emitWarning(
-    `The ${broker.kind} store has lately started, been flushed or failed over, and may have forgotten locks. connect waits about ${Math.ceil(left / 1000)} s for its grace period to end. On a throwaway server, set grace=0.`,
-    { type: 'FencepostWarning', code: 'FENCEPOST_GRACE' },
-  );
-  for (; left > 0; left = await graceLeft()) await sleep(Math.min(left, 1000));
 }

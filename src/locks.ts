@@ -125,7 +125,7 @@ export class Locks implements AsyncDisposable {
 
   /** Takes and releases a test lock, and reports each setting of the store that weakens a promise. */
   async diagnose(): Promise<Health> {
-    return diagnose(this.#broker, this.#askedLeaseMs, this.lease);
+    return diagnose(this.#broker, this.#askedLeaseMs);
   }
 
   /** Refuses new calls, rejects waiters, gives holders up to `drain` (default 0) to finish, and releases the rest. */

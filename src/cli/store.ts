@@ -25,10 +25,15 @@ export function withLocks<T>(args: Arguments, use: (locks: Locks) => Promise<T>)
 
 /** The same for a command that takes no lock. It creates nothing, and says so if nobody has used the namespace. */
 export function withReader<T>(args: Arguments, use: (locks: Locks) => Promise<T>): Promise<T> {
-  return withClient(args, connectWithoutLease, async (locks) => {
+  return withLazyLocks(args, async (locks) => {
     if (!(await locks.isUsed())) say('This namespace is unused. If you expected locks, check the store and namespace.');
     return use(locks);
   });
+}
+
+/** The same, but it opens a lease only if `use` takes a lock. */
+export function withLazyLocks<T>(args: Arguments, use: (locks: Locks) => Promise<T>): Promise<T> {
+  return withClient(args, connectWithoutLease, use);
 }
 
 async function withClient<T>(

@@ -2,8 +2,8 @@
 // batching are the core's.
 //
 // Tokens must rise: an exclusive grant's token is a safe integer greater than that of every earlier grant of the name,
-// across release, eviction, clean-up and a restart of the server. A store that may have forgotten a holder grants
-// nothing until that holder's lease has run out.
+// across release, eviction, clean-up and a restart of the server. A store whose server forgets holders in normal
+// operation, as Redis does at a restart, must then grant nothing until their leases have run out.
 //
 // Errors: a LockError is final and reaches callers at once (refused credentials, an unknown format version). Any other
 // error means "no usable answer; the call may still take effect", and the core tries again. None may hold a password.

@@ -1,7 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import type { Broker } from '../core/broker.js';
 import { Busy } from '../core/busy.js';
+import { StoreUnavailableError } from '../core/errors.js';
 import { obtain } from '../core/obtain.js';
+import { waitUntilReady } from '../core/ready.js';
 import type { Diagnosis, Finding } from '../core/store.js';
 import { TRY } from '../core/terms.js';
 
@@ -16,27 +18,25 @@ export interface Health extends Diagnosis {
 const PROBES = 5;
 const CLOCK_TOLERANCE_MS = 1000;
 
-export async function diagnose(broker: Broker, askedLeaseMs: number, leaseMs: number): Promise<Health> {
+export async function diagnose(broker: Broker, askedLeaseMs: number): Promise<Health> {
+  // A store that cannot be reached is an error. One that answers but grants nothing, as when it is full, is a finding.
+  await broker.query(async (connection) => connection.isUsed?.());
+  const { tokens, roundTripMs, error } = await takeTestLocks(broker);
   const { server, clockAheadMs, findings } = await broker.query((connection) => connection.diagnose());
-  const name = `fencepost-doctor:${randomUUID()}`;
-  const times: number[] = [];
-  const tokens: number[] = [];
-  while (times.length < PROBES) {
-    const start = performance.now();
-    const lock = await obtain(broker, name, TRY);
-    times.push(performance.now() - start);
-    if (lock instanceof Busy) continue;
-    tokens.push(lock.first.token);
-    await lock.release();
-  }
-  const roundTripMs = times.sort((a, b) => a - b)[PROBES >> 1] as number;
+  const leaseMs = broker.latest?.lease.leaseMs ?? askedLeaseMs;
 
   const checks: (Finding | false)[] = [
-    (tokens.length < PROBES || tokens.some((token, index) => token <= (tokens[index - 1] ?? -1))) && {
+    error !== undefined && {
       level: 'fault',
-      problem: 'A test lock stayed busy after its release, or its token did not rise.',
-      mend: 'Check that the URL reaches one primary, not a balancer over several servers.',
+      problem: `A test lock could not be taken. ${error.message}`,
+      mend: "Fix the other findings, and check the server's log.",
     },
+    error === undefined &&
+      (tokens.length < PROBES || tokens.some((token, index) => token <= (tokens[index - 1] ?? -1))) && {
+        level: 'fault',
+        problem: 'A test lock stayed busy after its release, or its token did not rise.',
+        mend: 'Check that the URL reaches one primary, not a balancer over several servers.',
+      },
     leaseMs !== askedLeaseMs && {
       level: 'warning',
       problem: `The server granted a lease of ${leaseMs} ms, not the ${askedLeaseMs} ms asked for.`,
@@ -55,4 +55,28 @@ export async function diagnose(broker: Broker, askedLeaseMs: number, leaseMs: nu
   ];
   const all = [...findings, ...checks.filter((finding) => finding !== false)];
   return { store: broker.kind, server, roundTripMs, clockAheadMs, findings: all };
+}
+
+/** If the store refuses them, the round trip is that of a read. */
+async function takeTestLocks(broker: Broker): Promise<{ tokens: number[]; roundTripMs: number; error?: Error }> {
+  const name = `fencepost-doctor:${randomUUID()}`;
+  const times: number[] = [];
+  const tokens: number[] = [];
+  try {
+    await waitUntilReady(broker);
+    while (times.length < PROBES) {
+      const start = performance.now();
+      const lock = await obtain(broker, name, TRY);
+      times.push(performance.now() - start);
+      if (lock instanceof Busy) continue;
+      tokens.push(lock.first.token);
+      await lock.release();
+    }
+    return { tokens, roundTripMs: times.sort((a, b) => a - b)[PROBES >> 1] as number };
+  } catch (error) {
+    if (!(error instanceof StoreUnavailableError)) throw error;
+    const start = performance.now();
+    await broker.query((connection) => connection.read(name, 1));
+    return { tokens, roundTripMs: performance.now() - start, error };
+  }
 }

@@ -67,6 +67,8 @@ function parseHost(text: string): Host {
   const host = ipv6 ?? name;
   const port = digits === undefined ? undefined : Number(digits);
   if (host === undefined || port === 0 || (port ?? 0) > 65535) throw malformed('has a bad host or port');
+  // The resolver stops at a NUL, so a%00.b would lead to a.
+  if (/\p{Cc}/u.test(decode(host))) throw malformed('has a control character in a host');
   return { host: decode(host), port };
 }
 

@@ -2,7 +2,7 @@ import { escapeControls } from '../../core/text.js';
 import type { Health } from '../../operating/diagnose.js';
 import { type Arguments, expectOperands, type Flags, STORE_FLAGS } from '../arguments.js';
 import { EXIT, print, toJson } from '../output.js';
-import { STORE_HELP, withLocks } from '../store.js';
+import { STORE_HELP, withLazyLocks } from '../store.js';
 import { table } from '../table.js';
 
 const USAGE = 'fencepost doctor [options]';
@@ -28,7 +28,7 @@ export const flags: Flags = { ...STORE_FLAGS, json: { type: 'boolean' }, lease: 
 
 export async function execute(args: Arguments): Promise<number> {
   expectOperands(args, 0, 0, USAGE);
-  const health = await withLocks(args, (locks) => locks.diagnose());
+  const health = await withLazyLocks(args, (locks) => locks.diagnose());
   await print(args.options.has('json') ? toJson(health) : describe(health));
   return health.findings.some(({ level }) => level === 'fault') ? EXIT.no : 0;
 }

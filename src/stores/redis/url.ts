@@ -98,10 +98,6 @@ function deploy(options: object): Deploy {
 
 function addressesOf(url: StoreUrl, defaultPort: number): Address[] {
   if (url.hosts.length === 0) throw new LockUsageError(`The store URL has no host. Write ${url.scheme}://host:port.`);
-  // The resolver stops at a NUL, so that a%00.b would lead to a.
-  if (url.hosts.some(({ host }) => /\p{Cc}/u.test(host))) {
-    throw new LockUsageError('The store URL has a control character in a host.');
-  }
   return url.hosts.map(({ host, port = defaultPort }) => ({ host, port }));
 }
 

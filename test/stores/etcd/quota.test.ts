@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
 import { describeNeeding } from '../../needs.js';
 import { makeCertificates } from '../../support/certificates.js';
+import { launch, MAIN } from '../../support/launch.js';
 import { base64, startEtcd, type TestEtcd } from '../../support/servers/etcd.js';
 import { until } from '../../support/until.js';
 import { client, clients, own, track, untilClaims } from '../consensus/stage.js';
@@ -36,6 +37,8 @@ describeNeeding("etcd's quota", ['etcd', 'openssl'], () => {
     const { revision } = (await status(store)).header;
     await expect(other!.acquire('y', { wait: '300ms' })).rejects.toThrow(/space exceeded/);
     expect((await status(store)).header.revision).toBe(revision);
+    const doctor = await launch(process.execPath, [MAIN, 'doctor', '--store', store.url()]).result;
+    expect(doctor).toMatchObject({ status: 1, stdout: expect.stringMatching(/quota.*could not be taken/s) });
 
     await store.post('kv/compaction', { revision, physical: true });
     await store.post('maintenance/defragment');
