@@ -45,7 +45,15 @@ test('a URL built from any parts gives those parts back', () => {
     const [user, secret, path] = [username, password, folder].map(encodeURIComponent);
     const list = hosts.map(({ host, port }) => `${host.includes(':') ? `[${host}]` : host}${port ? `:${port}` : ''}`);
     const url = parseStoreUrl(`etcd://${user}:${secret}@${list}/${path}?${new URLSearchParams(params)}`);
-    expect(url).toEqual({ scheme: 'etcd', username, password, hosts, path: `/${folder}`, params: new Map(params) });
+    expect(url).toEqual({
+      scheme: 'etcd',
+      username,
+      password,
+      hosts,
+      path: `/${folder}`,
+      segments: ['', folder],
+      params: new Map(params),
+    });
   });
   fc.assert(property, seeded(500));
 });
