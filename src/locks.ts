@@ -99,7 +99,7 @@ export class Locks implements AsyncDisposable {
 
   /** @internal False if the store has nothing of the namespace. */
   isUsed(): Promise<boolean> {
-    return this.#broker.query(async (connection) => (await connection.isUsed?.()) ?? true);
+    return this.#broker.query((connection) => connection.isUsed());
   }
 
   /** Who holds a lock, and who waits for it. */

@@ -16,6 +16,11 @@ export function closedError(): LocksClosedError {
   return new LocksClosedError('These locks have been closed.');
 }
 
+/** The cheapest call that always reaches the server. */
+export function ping(connection: Connection): Promise<unknown> {
+  return connection.read('fencepost-ping', 1);
+}
+
 /** Gives each hold a live lease to ask on. Holds are parked here while there is none, or the store is not answering. */
 export class Broker {
   readonly kind: string;
@@ -77,7 +82,7 @@ export class Broker {
       const earlier = this.barrier.earlierCalls().then(() => this.latest?.removals() ?? []);
       if ((await atMost(MOMENT_MS, earlier)) === undefined) {
         // A backlog is worth waiting for, but a silent store must be reported in time.
-        await insist(this.kind, async () => this.connection.isUsed?.(), ANSWER_MS - MOMENT_MS);
+        await insist(this.kind, () => ping(this.connection), ANSWER_MS - MOMENT_MS);
         await earlier;
       }
       // `close` stops the retries, but not a call that was made before it.

@@ -39,7 +39,7 @@ export interface Connection {
   /** Creates whatever the namespace lacks, and starts a lease. `id` is 24 random hex digits, never used again. */
   open(id: string, listener: LeaseListener): Promise<Lease>;
   /** False if the store has nothing of the namespace. Reading such a namespace finds no claims, and creates nothing. */
-  isUsed?(): Promise<boolean>;
+  isUsed(): Promise<boolean>;
   /** The first `limit` claims on a name, in queue order. `limit` may be Infinity. */
   read(name: string, limit: number): Promise<StoredClaim[]>;
   /** Every claim whose name has the prefix, in short pages. The claims of one name come once each, in queue order. */

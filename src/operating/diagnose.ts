@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import type { Broker } from '../core/broker.js';
+import { type Broker, ping } from '../core/broker.js';
 import { Busy } from '../core/busy.js';
 import { StoreUnavailableError } from '../core/errors.js';
 import { obtain } from '../core/obtain.js';
@@ -20,7 +20,7 @@ const CLOCK_TOLERANCE_MS = 1000;
 
 export async function diagnose(broker: Broker, askedLeaseMs: number): Promise<Health> {
   // A store that cannot be reached is an error. One that answers but grants nothing, as when it is full, is a finding.
-  await broker.query(async (connection) => connection.isUsed?.());
+  await broker.query(ping);
   const { tokens, roundTripMs, error } = await takeTestLocks(broker);
   const { server, clockAheadMs, findings } = await broker.query((connection) => connection.diagnose());
   const leaseMs = broker.latest?.lease.leaseMs ?? askedLeaseMs;
@@ -76,7 +76,7 @@ async function takeTestLocks(broker: Broker): Promise<{ tokens: number[]; roundT
   } catch (error) {
     if (!(error instanceof StoreUnavailableError)) throw error;
     const start = performance.now();
-    await broker.query((connection) => connection.read(name, 1));
+    await broker.query(ping);
     return { tokens, roundTripMs: performance.now() - start, error };
   }
 }
