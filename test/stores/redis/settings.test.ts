@@ -104,6 +104,23 @@ describeNeeding("the settings of a caller's client", ['redis-server', 'openssl']
       await works(await open(await ioredis(new Cluster([seed], { lazyConnect, dnsLookup, redisOptions }))));
     });
 
+    test("a startup node's user name is not paired with the password in redisOptions", async (context) => {
+      const { ioredis, open } = setUp(context);
+      await rotate(cluster.seed, 'seed-user', 'seed-secret');
+      const seed = { host, port, username: 'seed-user', password: 'seed-secret' };
+      await works(await open(await ioredis(new Cluster([seed], { lazyConnect, redisOptions: { password, tls } }))));
+    });
+
+    test.for([null, false])("tls: %j in redisOptions does not strip a startup node's TLS", async (off, context) => {
+      const { ioredis, open } = setUp(context);
+      const own = new Cluster([{ host, port, password, tls } as any], {
+        lazyConnect,
+        redisOptions: { tls: off as any },
+      });
+      // The other node needs the password, and speaks only TLS.
+      await works(await open(await ioredis(own)));
+    });
+
     test.for(['dnsLookup', 'resolveSrv'])("ioredis's %s finds the startup node", async (kind, context) => {
       const { ioredis, open, expect } = setUp(context);
       const asked: string[] = [];

@@ -10,8 +10,14 @@ import { directTo, type Ioredis, type IoredisOptions, loadIoredis, wireLike } fr
 type StartupNode = string | number | object;
 type Lookup<T> = (hostname: string, callback: (error: Error | null, result: T) => void) => void;
 
+interface NodeOptions {
+  readonly username?: string | null | undefined;
+  readonly password?: string | null | undefined;
+  readonly tls?: object | undefined;
+}
+
 interface ClusterOptions extends Pick<IoredisOptions, 'keyPrefix' | 'natMap'> {
-  readonly redisOptions?: object;
+  readonly redisOptions?: NodeOptions;
   readonly enableAutoPipelining?: boolean;
   readonly dnsLookup?: Lookup<string>;
   readonly useSRVRecords?: boolean;
@@ -64,7 +70,7 @@ export async function clusterDeployment(cluster: ClusterSettings): Promise<Deplo
       }));
   }
   const dial: Dial = (at, onBroken) => {
-    const { redisOptions = {} } = cluster.options;
+    const redisOptions = forMerging(cluster.options.redisOptions ?? {});
     const own = startupNodes().find((node) => {
       const named = showAddress(addressOf(node));
       return [named, resolved.get(named)].includes(showAddress(at as Address));
@@ -83,6 +89,12 @@ export async function clusterDeployment(cluster: ClusterSettings): Promise<Deplo
     dial,
     finder: (key, leaseMs) => clusterFinder({ seeds, dial, addressMap }, key, leaseMs),
   };
+}
+
+/** In a merge only `undefined` gives way. A startup node's password must keep its TLS, and its user name its password. */
+function forMerging(options: NodeOptions): NodeOptions {
+  const { username, password, tls } = options;
+  return { ...options, tls: tls || undefined, username: password ? (username ?? null) : username };
 }
 
 /** The driver resolves the names of startup nodes with these options, and leaves other names to Node. */
