@@ -5,6 +5,7 @@ import type { Lock, Locks } from '../../../src/index.js';
 import { describeNeeding } from '../../needs.js';
 import { hostList, type RedisServer } from '../../support/servers/redis.js';
 import { until } from '../../support/until.js';
+import { bid, reach } from './sessions.js';
 import { startSharedAddress } from './shared-address.js';
 import { stage, stopReplication } from './stage.js';
 
@@ -134,6 +135,44 @@ for (const [store, count] of [
     );
   });
 }
+
+describeNeeding("Redis's sweep", ['redis-server'], () => {
+  test("an older client's readers, cut off from their queue, take nothing from the next holder", async (context) => {
+    const { redis, running, expect } = stage(context);
+    const server = await redis();
+    const { open } = await running(reach(`redis://127.0.0.1:${server.port}`));
+    const [readers, holder, rival] = await Promise.all([open(), open(), open()]);
+    const names = range(20).map((n) => `job ${n}`);
+    const bids = (first: number, rest = {}) => names.map((name, n) => bid(first + n, name, rest));
+    await readers.add(range(5).flatMap((n) => bids(1 + 20 * n, { mode: 'shared' })));
+    // Older clients store no generation. The marks spread the sweep over many renewals.
+    const edit = `for _, field in ipairs(redis.call('HKEYS', KEYS[1])) do
+        if string.find(field, '^claim:') then
+          local claim = cmsgpack.unpack(redis.call('HGET', KEYS[1], field))
+          claim.generation = nil
+          redis.call('HSET', KEYS[1], field, cmsgpack.pack(claim))
+        elseif string.find(field, '^lock:') then
+          redis.call('HDEL', KEYS[1], field)
+        end
+      end
+      for n = 1, 2000 do redis.call('HSET', KEYS[1], 'mark:' .. n, '9000000000000') end`;
+    await server.call('eval', edit, 1, KEY);
+    await holder.add(bids(1));
+    await readers.close([]);
+
+    let seq = 1;
+    let entered = 0;
+    await until(async () => {
+      await holder.renew([]);
+      const verdicts = await rival.add(bids(seq, { queue: false }));
+      seq += names.length;
+      entered += verdicts.filter(({ state }) => state === 'held').length;
+      const claims = (await server.call('hkeys', KEY)).filter((field: string) => field.startsWith('claim:'));
+      return claims.length <= names.length + entered;
+    }, SOON);
+    expect(entered).toBe(0);
+  });
+});
 
 describeNeeding('Redis behind a shared address', ['redis-server'], () => {
   test('a release that reaches a lagging replica is sent again', async (context) => {

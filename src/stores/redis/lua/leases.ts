@@ -28,8 +28,14 @@ local function sweepField(field, value)
     if leaseOf(string.match(name, '^%w+')) then return false end
     local claim = claimOf(name)
     if claim then
-      if claimIn(claim.lock, name) then unlink(lockOf(claim.lock), claimOf(name)) end
-      advance(lockOf(claim.lock))
+      local lock = lockOf(claim.lock)
+      -- An older client's claim may be linked only to others that were cut off. It must not lower this queue's counts.
+      if not claim.generation and (claim.token or claim.limit > 0) then
+        repair(claim.lock)
+        claim.generation = claim.generation or 0
+      end
+      if claimIn(claim.lock, name) then unlink(lock, claimOf(name)) end
+      advance(lock)
     end
   else
     return false
