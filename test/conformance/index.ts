@@ -13,6 +13,7 @@ import { clocks } from './topics/clocks.js';
 import { closing } from './topics/closing.js';
 import { connecting } from './topics/connecting.js';
 import { crashes } from './topics/crashes.js';
+import { dataLoss } from './topics/data-loss.js';
 import { lateMessages } from './topics/late-messages.js';
 import { leading } from './topics/leading.js';
 import { leftovers } from './topics/leftovers.js';
@@ -30,6 +31,7 @@ import { text } from './topics/text.js';
 // The tests run side by side, so those that wait longest start first.
 const TOPICS = {
   restarts,
+  dataLoss,
   clockSteps,
   leading,
   outages,

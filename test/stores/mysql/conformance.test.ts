@@ -16,7 +16,6 @@ conformance({
   faults: {
     start: startMariadb,
     restart: { keepsLocks: true },
-    dataLoss: { keepsExclusion: false, keepsTokensRising: false },
     clock: 'server',
   },
 });

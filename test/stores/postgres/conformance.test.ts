@@ -8,7 +8,6 @@ conformance({
   faults: {
     start: startPostgres,
     restart: { keepsLocks: true },
-    dataLoss: { keepsExclusion: false, keepsTokensRising: false },
     clock: 'server',
   },
 });

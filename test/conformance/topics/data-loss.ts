@@ -1,0 +1,39 @@
+import { expect } from 'vitest';
+import { LockLostError } from '../../../src/index.js';
+import { expectWorking, stageQueues } from '../queues.js';
+import { aborted, background, expectRising, NOISE_MS, RECOVERY_MS, range, type Suite, within } from '../suite.js';
+
+export function dataLoss({ withOwnStore }: Suite) {
+  // A new client knows nothing of earlier holders. But it also sets the store up again, which running ones must do alone.
+  for (const next of ['a new client', 'a running client'] as const) {
+    withOwnStore(
+      'dataLoss',
+      `holders are told, and a waiter and ${next} enter on claims that exist`,
+      async (scene, faults) => {
+        const { clients, queues, proxy, lease } = await stageQueues(scene);
+
+        proxy.silence();
+        await scene.store.restartEmpty!();
+        const told = within(lease + NOISE_MS, Promise.all(queues.map(({ first }) => aborted(first.signal))));
+        const rival = background(next === 'a new client' ? scene.connect() : Promise.resolve(clients[0]!));
+        for (const queue of queues) queue.join(rival);
+        // A counter that has started again passes its old values, so a forgotten claim's number looks valid.
+        const traffic = rival.then(async (locks) => {
+          for (const _ of range(30)) await locks.withLock('other', () => {});
+        });
+        await Promise.all([told, traffic]);
+
+        for (const queue of queues) {
+          expect(queue.first.signal.reason).toBeInstanceOf(LockLostError);
+          const grants = await within(lease + RECOVERY_MS, queue.grants());
+          expect(grants).toMatchObject(Array(2).fill({ besideLater: false, stored: true }));
+          expectRising(grants.map(({ token }) => token));
+          if (faults.dataLoss!.keepsExclusion) expect(grants).toMatchObject(Array(2).fill({ besideFirst: false }));
+          if (faults.dataLoss!.keepsTokensRising) expect(grants[0]!.token).toBeGreaterThan(queue.first.token);
+        }
+        proxy.heal();
+        await expectWorking([...new Set([...clients, await rival])]);
+      },
+    );
+  }
+}
