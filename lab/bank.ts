@@ -1,8 +1,8 @@
 // The shared resource: balances in a Redis server of their own, which no fault touches.
 
 import { Redis } from 'ioredis';
+import { fencedGet, fencedSet } from '../src/fences/redis.js';
 import { StaleTokenError } from '../src/index.js';
-import { fencedGet, fencedSet } from '../src/stores/redis/fence.js';
 import { LOOPBACK } from '../test/support/ports.js';
 import type { Balance, Guard, Hold } from './history.js';
 

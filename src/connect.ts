@@ -1,25 +1,25 @@
-import { Broker } from './core/broker.js';
-import { LockUsageError } from './core/errors.js';
-import { waitUntilReady } from './core/ready.js';
-import type { Store, StoreSettings } from './core/store.js';
-import { show } from './core/text.js';
-import { ANSWER_MS, answerOf, atMost, ignore, MOMENT_MS, unavailable } from './core/time.js';
+import { parseStoreUrl } from './clients/url.js';
+import { LockUsageError } from './errors.js';
 import { Locks } from './locks.js';
+import { Broker } from './session/manager.js';
+import { waitUntilReady } from './session/ready.js';
 import { type ConnectOptions, parseSettings } from './settings.js';
+import type { Store, StoreSettings } from './store/contract.js';
 import { storeFromUrl } from './stores/index.js';
-import { parseStoreUrl } from './stores/url.js';
+import { show } from './util/text.js';
+import { bestEffort, ignore, REQUEST_TIMEOUT_MS, SHORT_TIMEOUT_MS, unavailable, withTimeout } from './util/timeout.js';
 
 /**
  * Connects to a store, given its URL or the result of a factory such as `redisStore`. Resolves once the store can
  * grant, and rejects within 5 s if it cannot be reached.
  */
 export async function connect(target: string | URL | Store | undefined, options?: ConnectOptions): Promise<Locks> {
-  const deadline = performance.now() + ANSWER_MS;
+  const deadline = performance.now() + REQUEST_TIMEOUT_MS;
   const { broker, settings } = await dial(target, options, deadline);
   try {
     await waitUntilReady(broker, timeUntil(deadline));
   } catch (error) {
-    await atMost(MOMENT_MS, broker.close(0));
+    await bestEffort(SHORT_TIMEOUT_MS, broker.close(0));
     throw error;
   }
   return new Locks(broker, settings.leaseMs);
@@ -27,7 +27,7 @@ export async function connect(target: string | URL | Store | undefined, options?
 
 /** For commands that may need no lock. It opens no lease, so it writes nothing and does not wait for grace. */
 export async function connectWithoutLease(url: string, options: ConnectOptions): Promise<Locks> {
-  const { broker, settings } = await dial(url, options, performance.now() + ANSWER_MS);
+  const { broker, settings } = await dial(url, options, performance.now() + REQUEST_TIMEOUT_MS);
   return new Locks(broker, settings.leaseMs);
 }
 
@@ -64,7 +64,7 @@ async function reach(store: Store, settings: StoreSettings, ms: number): Promise
   const giveUp = new AbortController();
   const connecting = store.connect(settings, giveUp.signal);
   try {
-    return new Broker(store.kind, await answerOf(connecting, { ms, keepAlive: true }));
+    return new Broker(store.kind, await withTimeout(connecting, { ms, keepAlive: true }));
   } catch (error) {
     giveUp.abort();
     connecting.then((late) => late.close()).catch(ignore);

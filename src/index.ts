@@ -1,16 +1,16 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
+export type { Health } from './admin/diagnose.js';
+export type { Claim, LockState } from './admin/inspect.js';
 export { connect } from './connect.js';
-export type { Mode } from './core/admission.js';
-export type { Duration } from './core/duration.js';
-export * from './core/errors.js';
-export type { LockEvent, LockEvents } from './core/events.js';
-export type { BaseLock, Lock, MultiLock } from './core/lock.js';
-export type { Finding, Store } from './core/store.js';
-export type { LockOptions } from './core/terms.js';
+export * from './errors.js';
+export type { LockEvent, LockEvents } from './events.js';
+export type { LockOptions } from './lock/options.js';
+export type { BaseLock, Lock, MultiLock } from './lock/types.js';
 export type { LockOn, Locks, Names } from './locks.js';
-export type { Health } from './operating/diagnose.js';
-export type { Claim, LockState } from './operating/inspect.js';
 export type { LeadOptions } from './recipes/lead.js';
 export type { OnceOptions, OnceResult } from './recipes/once.js';
 export type { ConnectOptions } from './settings.js';
+export type { Mode } from './store/admission.js';
+export type { Finding, Store } from './store/contract.js';
+export type { Duration } from './util/duration.js';

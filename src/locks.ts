@@ -1,14 +1,14 @@
-import type { Broker } from './core/broker.js';
-import { Busy, busyError } from './core/busy.js';
-import type { Duration } from './core/duration.js';
-import { checkCallback, checkInteger, checkName, checkOptions, checkPrefix } from './core/input.js';
-import type { BaseLock, Lock, MultiLock } from './core/lock.js';
-import { obtain, runHolding } from './core/obtain.js';
-import { type LockOptions, parseTerms, parseTimeout, TRY, WAIT } from './core/terms.js';
-import { diagnose, type Health } from './operating/diagnose.js';
-import { inspect, type LockState, list } from './operating/inspect.js';
+import { diagnose, type Health } from './admin/diagnose.js';
+import { inspect, type LockState, list } from './admin/inspect.js';
+import { obtain, runHolding } from './lock/acquire.js';
+import { Busy, busyError } from './lock/busy.js';
+import { type LockOptions, parseLockOptions, parseTimeout, TRY_ONCE, WAIT_FOREVER } from './lock/options.js';
+import type { BaseLock, Lock, MultiLock } from './lock/types.js';
 import { type LeadOptions, lead } from './recipes/lead.js';
 import { type OnceOptions, type OnceResult, once } from './recipes/once.js';
+import type { Broker } from './session/manager.js';
+import type { Duration } from './util/duration.js';
+import { checkCallback, checkInteger, checkName, checkOptions, checkPrefix } from './util/input.js';
 
 /** One name, or an array of up to 1,000 to take all together. */
 export type Names = string | readonly string[];
@@ -51,7 +51,7 @@ export class Locks implements AsyncDisposable {
   ): Promise<Awaited<T>>;
   async withLock(name: Names, second: unknown, third?: unknown): Promise<unknown> {
     const hasOptions = third !== undefined || typeof second !== 'function';
-    const terms = parseTerms(hasOptions ? second : undefined, WAIT);
+    const terms = parseLockOptions(hasOptions ? second : undefined, WAIT_FOREVER);
     const fn = checkCallback(hasOptions ? third : second, 'withLock') as (lock: BaseLock) => unknown;
     const lock = await obtain(this.#broker, name, terms);
     if (lock instanceof Busy) throw await busyError(this.#broker, lock);
@@ -69,7 +69,7 @@ export class Locks implements AsyncDisposable {
   /** Takes the lock. Release it with `release()` or `await using`. */
   acquire<N extends Names>(name: N, options?: LockOptions): Promise<LockOn<N>>;
   async acquire(name: Names, options?: LockOptions): Promise<BaseLock> {
-    const lock = await obtain(this.#broker, name, parseTerms(options, WAIT));
+    const lock = await obtain(this.#broker, name, parseLockOptions(options, WAIT_FOREVER));
     if (lock instanceof Busy) throw await busyError(this.#broker, lock);
     return lock;
   }
@@ -77,7 +77,7 @@ export class Locks implements AsyncDisposable {
   /** Like `acquire`, but asks once by default, and gives `null` if the lock is busy and for no other reason. */
   tryAcquire<N extends Names>(name: N, options?: LockOptions): Promise<LockOn<N> | null>;
   async tryAcquire(name: Names, options?: LockOptions): Promise<BaseLock | null> {
-    const lock = await obtain(this.#broker, name, parseTerms(options, TRY));
+    const lock = await obtain(this.#broker, name, parseLockOptions(options, TRY_ONCE));
     return lock instanceof Busy ? null : lock;
   }
 

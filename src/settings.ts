@@ -1,10 +1,10 @@
 import { hostname } from 'node:os';
-import { DAY_MS, type Duration, parseDuration } from './core/duration.js';
-import { LockUsageError } from './core/errors.js';
-import { checkOptions, checkText } from './core/input.js';
-import type { StoreSettings } from './core/store.js';
-import { escapeControls, quote } from './core/text.js';
-import { type StoreUrl, takeParam } from './stores/url.js';
+import { type StoreUrl, takeParam } from './clients/url.js';
+import { LockUsageError } from './errors.js';
+import type { StoreSettings } from './store/contract.js';
+import { DAY_MS, type Duration, parseDuration } from './util/duration.js';
+import { checkOptions, checkText } from './util/input.js';
+import { escapeControls, quote } from './util/text.js';
 
 /** Options of `connect`. Each is also a URL parameter, and the option wins. */
 export interface ConnectOptions {

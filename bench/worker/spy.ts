@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Lease, Store } from '../../dist/core/store.js';
 import type { Locks } from '../../dist/index.js';
+import type { Lease, Store } from '../../dist/store/contract.js';
 import { now } from '../meter.js';
 
 const PROBE_EVERY_MS = 50;
@@ -16,7 +16,7 @@ export class Spy {
   async connect(url: string): Promise<Locks> {
     const { connect } = await import('../../dist/index.js');
     const { storeFromUrl } = await import('../../dist/stores/index.js');
-    const { parseStoreUrl, takeParam } = await import('../../dist/stores/url.js');
+    const { parseStoreUrl, takeParam } = await import('../../dist/clients/url.js');
     const parsed = parseStoreUrl(url);
     const grace = takeParam(parsed, 'grace');
     return connect(this.#watchStore(await storeFromUrl(parsed)), grace === undefined ? {} : { grace: Number(grace) });

@@ -1,6 +1,6 @@
 import { parseArgs } from 'node:util';
-import { LockUsageError } from '../core/errors.js';
-import { quote } from '../core/text.js';
+import { LockUsageError } from '../errors.js';
+import { quote } from '../util/text.js';
 
 interface Flag {
   readonly type: 'boolean' | 'string';

@@ -1,6 +1,6 @@
-import { quote, reasonOf } from '../core/text.js';
+import type { Claim } from '../admin/inspect.js';
 import type { Locks } from '../locks.js';
-import type { Claim } from '../operating/inspect.js';
+import { quote, reasonOf } from '../util/text.js';
 
 /** How long ago, in its two largest units, such as `3m05s`. */
 export function age(since: Date, now = Date.now()): string {

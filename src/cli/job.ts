@@ -1,7 +1,7 @@
-import { parseDuration } from '../core/duration.js';
-import { LockUsageError } from '../core/errors.js';
-import { checkInteger, checkName } from '../core/input.js';
-import { type LockOptions, parseTerms, parseTimeout, WAIT } from '../core/terms.js';
+import { LockUsageError } from '../errors.js';
+import { type LockOptions, parseLockOptions, parseTimeout, WAIT_FOREVER } from '../lock/options.js';
+import { parseDuration } from '../util/duration.js';
+import { checkInteger, checkName } from '../util/input.js';
 import { type Arguments, numeric, refuseTogether } from './arguments.js';
 
 /** What `run` is asked to do. */
@@ -38,7 +38,7 @@ export function parseJob(args: Arguments): Job {
     maxHold: given('max-hold', (text, what) => parseTimeout(text, what, 1)),
     memo: args.options.get('memo'),
   };
-  parseTerms(options, WAIT);
+  parseLockOptions(options, WAIT_FOREVER);
   return {
     name: checkName(name),
     command: parseCommand(args.options.get('command'), words),

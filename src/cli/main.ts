@@ -1,8 +1,8 @@
 #!/usr/bin/env node
 // The build bundles this into one CommonJS file, which starts a third sooner than the same code as ES modules.
 
-import { LockError, LockUsageError } from '../core/errors.js';
-import { quote, reasonOf } from '../core/text.js';
+import { LockError, LockUsageError } from '../errors.js';
+import { quote, reasonOf } from '../util/text.js';
 import { type Arguments, type Flags, parseArguments, splitCommand } from './arguments.js';
 import { EXIT, print, say } from './output.js';
 

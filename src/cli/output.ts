@@ -1,7 +1,7 @@
 import { writeSync } from 'node:fs';
 import { constants } from 'node:os';
 import { Writable } from 'node:stream';
-import { escapeControls } from '../core/text.js';
+import { escapeControls } from '../util/text.js';
 
 /** From 64 up, these are the statuses of sysexits.h. */
 export const EXIT = { no: 1, usage: 64, unavailable: 69, failed: 70, lost: 75 } as const;

@@ -1,7 +1,7 @@
 import { homedir } from 'node:os';
 import { isAbsolute, join } from 'node:path';
 import { connect, connectWithoutLease } from '../connect.js';
-import { LockUsageError } from '../core/errors.js';
+import { LockUsageError } from '../errors.js';
 import type { Locks } from '../locks.js';
 import { type Arguments, refuseTogether } from './arguments.js';
 import { say } from './output.js';

@@ -1,7 +1,7 @@
-import { LockLostError } from '../core/errors.js';
-import type { Lock } from '../core/lock.js';
-import { quote } from '../core/text.js';
+import { LockLostError } from '../errors.js';
+import type { Lock } from '../lock/types.js';
 import type { Locks } from '../locks.js';
+import { quote } from '../util/text.js';
 import { Child } from './child.js';
 import { say } from './output.js';
 import type { Signals } from './signals.js';

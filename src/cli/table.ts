@@ -1,4 +1,4 @@
-import { escapeControls } from '../core/text.js';
+import { escapeControls } from '../util/text.js';
 
 // A longer cell overflows its column, so that one long name does not pad every other row.
 const WIDEST_COLUMN = 64;

@@ -1,9 +1,9 @@
 import { type ChildProcessByStdio, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import type { Readable, Writable } from 'node:stream';
-import type { Lock } from '../core/lock.js';
-import { stopMargin } from '../core/tenure.js';
+import type { Lock } from '../lock/types.js';
 import type { Locks } from '../locks.js';
+import { stopMargin } from '../session/lease-monitor.js';
 import { WATCHDOG_SCRIPT } from './watchdog-script.js';
 
 const LONGEST_WRITE_MS = 5;

@@ -1,2 +1,2 @@
-export { type EtcdOptions, etcdStore } from '../stores/etcd/index.js';
-export type { TlsOptions } from '../stores/tls.js';
+export type { TlsOptions } from '../clients/tls.js';
+export { type EtcdOptions, etcdStore } from '../stores/coordination/etcd/index.js';

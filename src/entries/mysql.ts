@@ -1,4 +1,4 @@
-export type { FencedLock } from '../stores/fence.js';
-export { createFenceTable, fence } from '../stores/mysql/fence.js';
-export { type MysqlPool, mysqlStore } from '../stores/mysql/index.js';
-export type { FenceOptions, Queryable } from '../stores/sql/fence.js';
+export type { FencedLock } from '../fences/grants.js';
+export { createFenceTable, fence } from '../fences/mysql.js';
+export type { FenceOptions, Queryable } from '../fences/sql.js';
+export { type MysqlPool, mysqlStore } from '../stores/sql/mysql/index.js';

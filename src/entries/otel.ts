@@ -8,9 +8,9 @@ import {
   type TracerProvider,
   trace,
 } from '@opentelemetry/api';
-import type { LockEvent, LockEvents } from '../core/events.js';
-import { checkOptions } from '../core/input.js';
-import { reasonOf } from '../core/text.js';
+import type { LockEvent, LockEvents } from '../events.js';
+import { checkOptions } from '../util/input.js';
+import { reasonOf } from '../util/text.js';
 
 /** Where spans and metrics go. The defaults are OpenTelemetry's global providers. */
 export interface InstrumentOptions {

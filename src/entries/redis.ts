@@ -1,5 +1,5 @@
-export type { FencedLock } from '../stores/fence.js';
-export type { RedisClient } from '../stores/redis/client.js';
-export { fencedGet, fencedSet } from '../stores/redis/fence.js';
+export type { RedisClient } from '../clients/redis/client.js';
+export type { FencedLock } from '../fences/grants.js';
+export { fencedGet, fencedSet } from '../fences/redis.js';
 export { redisStore } from '../stores/redis/index.js';
 export { redlockStore } from '../stores/redlock/index.js';

@@ -1,3 +1,3 @@
-export type { FencedLock } from '../stores/fence.js';
-export type { FenceOptions } from '../stores/sql/fence.js';
-export { createFenceTable, fence, type SqliteHandle } from '../stores/sqlite/fence.js';
+export type { FencedLock } from '../fences/grants.js';
+export type { FenceOptions } from '../fences/sql.js';
+export { createFenceTable, fence, type SqliteHandle } from '../fences/sqlite.js';

@@ -1,6 +1,6 @@
-import { checkName, checkText } from '../core/input.js';
-import type { Store } from '../core/store.js';
+import type { Store } from '../store/contract.js';
 import { memoryStore } from '../stores/memory/index.js';
+import { checkName, checkText } from '../util/input.js';
 
 /** A `memory:` store that fails on demand. Pass it to `connect`. */
 export interface TestStore extends Store {

@@ -1,2 +1,2 @@
-export type { TlsOptions } from '../stores/tls.js';
-export { type ZookeeperOptions, zookeeperStore } from '../stores/zookeeper/index.js';
+export type { TlsOptions } from '../clients/tls.js';
+export { type ZookeeperOptions, zookeeperStore } from '../stores/coordination/zookeeper/index.js';

@@ -1,10 +1,10 @@
-import type { Broker } from '../core/broker.js';
-import type { Handle } from '../core/handle.js';
-import { checkCallback, checkName, checkOptions } from '../core/input.js';
-import type { Lock } from '../core/lock.js';
-import { obtain, runHolding } from '../core/obtain.js';
-import { onAbort } from '../core/patience.js';
-import { type LockOptions, parseTerms, WAIT } from '../core/terms.js';
+import { obtain, runHolding } from '../lock/acquire.js';
+import type { Handle } from '../lock/handle.js';
+import { type LockOptions, parseLockOptions, WAIT_FOREVER } from '../lock/options.js';
+import type { Lock } from '../lock/types.js';
+import { onAbort } from '../lock/wait-deadline.js';
+import type { Broker } from '../session/manager.js';
+import { checkCallback, checkName, checkOptions } from '../util/input.js';
 
 /** Options of `lead`. `signal` ends the campaign, and aborts `lock.signal` too. */
 export type LeadOptions = Pick<LockOptions, 'signal' | 'memo' | 'maxHold' | 'within' | 'reentrant'>;
@@ -19,7 +19,7 @@ export async function lead<T>(
 ): Promise<Awaited<T> | undefined> {
   checkName(name);
   checkCallback(work, 'lead');
-  const terms = parseTerms(checkOptions(options, OPTIONS), WAIT);
+  const terms = parseLockOptions(checkOptions(options, OPTIONS), WAIT_FOREVER);
   const { signal } = terms;
 
   while (!signal?.aborted) {

@@ -1,4 +1,4 @@
-import type { Broker } from '../core/broker.js';
+import type { Broker } from '../session/manager.js';
 
 const MIN_POLL_MS = 50;
 const MAX_POLL_MS = 1000;

@@ -1,17 +1,17 @@
-import type { Broker } from '../core/broker.js';
-import { Busy, busyError } from '../core/busy.js';
-import { type Duration, parseDuration } from '../core/duration.js';
-import { LockUsageError } from '../core/errors.js';
-import type { Handle } from '../core/handle.js';
-import type { Hold } from '../core/hold.js';
-import { checkCallback, checkChoice, checkName, checkOptions } from '../core/input.js';
-import type { Lock } from '../core/lock.js';
-import { ancestorsOf, parentHolds, selfWaitError } from '../core/nesting.js';
-import { obtain, runHolding } from '../core/obtain.js';
-import type { StoreHold } from '../core/store-hold.js';
-import { type LockOptions, parseTerms, type Terms, TRY, WAIT } from '../core/terms.js';
-import { quote } from '../core/text.js';
-import { atMost, insist, MOMENT_MS } from '../core/time.js';
+import { LockUsageError } from '../errors.js';
+import { obtain, runHolding } from '../lock/acquire.js';
+import { Busy, busyError } from '../lock/busy.js';
+import type { Handle } from '../lock/handle.js';
+import { ancestorsOf, parentHolds, selfWaitError } from '../lock/nesting.js';
+import { type AcquireOptions, type LockOptions, parseLockOptions, TRY_ONCE, WAIT_FOREVER } from '../lock/options.js';
+import type { Hold } from '../lock/request.js';
+import type { StoreHold } from '../lock/store-request.js';
+import type { Lock } from '../lock/types.js';
+import type { Broker } from '../session/manager.js';
+import { type Duration, parseDuration } from '../util/duration.js';
+import { checkCallback, checkChoice, checkName, checkOptions } from '../util/input.js';
+import { quote } from '../util/text.js';
+import { bestEffort, retryUntil, SHORT_TIMEOUT_MS } from '../util/timeout.js';
 import { announceMark, isMarked, pollMark } from './mark-poller.js';
 
 /** Options of `once`. */
@@ -47,7 +47,7 @@ export async function once<T>(
   if (skips && lockOptions.wait !== undefined) {
     throw new LockUsageError('Give wait or ifRunning: "skip", not both: a call that skips does not wait.');
   }
-  const terms = parseTerms(lockOptions, skips ? TRY : WAIT);
+  const terms = parseLockOptions(lockOptions, skips ? TRY_ONCE : WAIT_FOREVER);
   checkCallback(job, 'once');
   const parent = parentHolds(broker, [name], terms)?.get(name);
   if (parent && isInJob(parent)) {
@@ -68,7 +68,7 @@ export async function once<T>(
     // The mark is read and written under the lock, so nobody can run the job between the two.
     const hold = lock.first.root as StoreHold;
     const askAsHolder = <R>(call: () => Promise<R>): Promise<R> =>
-      insist(broker.kind, async () => {
+      retryUntil(broker.kind, async () => {
         lock.assertHeld();
         return call();
       });
@@ -89,17 +89,17 @@ export async function once<T>(
   }
 }
 
-async function tryUnlessDone(broker: Broker, name: string, terms: Terms): Promise<Handle | Busy | 'done'> {
+async function tryUnlessDone(broker: Broker, name: string, terms: AcquireOptions): Promise<Handle | Busy | 'done'> {
   const lock = await obtain(broker, name, terms);
   // The holder may only be reading the mark.
-  return lock instanceof Busy && (await insist(broker.kind, () => isMarked(broker, name))) ? 'done' : lock;
+  return lock instanceof Busy && (await retryUntil(broker.kind, () => isMarked(broker, name))) ? 'done' : lock;
 }
 
 /** Reads the mark without the lock, before and while it waits, so that callers do not queue just to learn of it. */
 async function waitUnlessDone(
   broker: Broker,
   name: string,
-  terms: Terms,
+  terms: AcquireOptions,
   keepMs: number,
 ): Promise<Handle | Busy | 'done'> {
   terms.signal?.throwIfAborted();
@@ -107,10 +107,11 @@ async function waitUnlessDone(
   const pending = broker.barrier.begin();
   const marked = pollMark(broker, name, keepMs);
   try {
-    if (!broker.isClosing && (await atMost(Math.min(MOMENT_MS, terms.waitMs), isMarked(broker, name)))) return 'done';
+    if (!broker.isClosing && (await bestEffort(Math.min(SHORT_TIMEOUT_MS, terms.waitMs), isMarked(broker, name))))
+      return 'done';
     const waitMs = Math.max(1, deadline - performance.now());
     const lock = await obtain(broker, name, { ...terms, waitMs, until: marked.signal }, pending);
-    if (lock instanceof Busy && !marked.signal.aborted) await atMost(MOMENT_MS, isMarked(broker, name));
+    if (lock instanceof Busy && !marked.signal.aborted) await bestEffort(SHORT_TIMEOUT_MS, isMarked(broker, name));
     if (!marked.signal.aborted) return lock;
     if (!(lock instanceof Busy)) await lock.release();
     return 'done';

@@ -1,6 +1,6 @@
-import { LockUsageError } from '../core/errors.js';
-import type { Store } from '../core/store.js';
-import type { StoreUrl } from './url.js';
+import type { StoreUrl } from '../clients/url.js';
+import { LockUsageError } from '../errors.js';
+import type { Store } from '../store/contract.js';
 
 interface StoreModule {
   /** Checks the URL, less the parameters that every store has, and does no I/O on the store. */
@@ -15,12 +15,12 @@ const MODULES: Record<string, () => Promise<StoreModule>> = {
   'redis+sentinel': () => import('./redis/index.js'),
   'redis+cluster': () => import('./redis/index.js'),
   redlock: () => import('./redlock/index.js'),
-  sqlite: () => import('./sqlite/index.js'),
-  mysql: () => import('./mysql/index.js'),
-  postgres: () => import('./postgres/index.js'),
-  postgresql: () => import('./postgres/index.js'),
-  etcd: () => import('./etcd/index.js'),
-  zookeeper: () => import('./zookeeper/index.js'),
+  sqlite: () => import('./sql/sqlite/index.js'),
+  mysql: () => import('./sql/mysql/index.js'),
+  postgres: () => import('./sql/postgres/index.js'),
+  postgresql: () => import('./sql/postgres/index.js'),
+  etcd: () => import('./coordination/etcd/index.js'),
+  zookeeper: () => import('./coordination/zookeeper/index.js'),
 };
 
 export async function storeFromUrl(url: StoreUrl): Promise<Store> {

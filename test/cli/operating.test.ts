@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { age } from '../../src/cli/describe.js';
+import { schemaSql } from '../../src/cli/schema-sql.js';
 import { table } from '../../src/cli/table.js';
-import { schemaSql } from '../../src/stores/schema-sql.js';
 import { describeNeeding } from '../needs.js';
 import { startProxy } from '../support/proxy.js';
 import { type RedisServer, startRedis, startRedlock } from '../support/servers/redis.js';

@@ -1,7 +1,7 @@
+import { parseStoreUrl } from '../../src/clients/url.js';
 import { connect, type Store } from '../../src/index.js';
 import { parseSettings } from '../../src/settings.js';
 import { storeFromUrl } from '../../src/stores/index.js';
-import { parseStoreUrl } from '../../src/stores/url.js';
 import { until } from '../support/until.js';
 import type { Scene } from './scene.js';
 import { LONG } from './suite.js';

@@ -1,4 +1,4 @@
-import type { Store } from '../../src/core/store.js';
+import type { Store } from '../../src/store/contract.js';
 import type { Program } from '../support/programs.js';
 import type { TestStore } from '../support/servers/server.js';
 

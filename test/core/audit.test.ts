@@ -1,6 +1,6 @@
 import { beforeEach, expect, test } from 'vitest';
-import type { Ask, Lease, LeaseListener } from '../../src/core/store.js';
 import { connect } from '../../src/index.js';
+import type { ClaimRequest, Lease, LeaseListener } from '../../src/store/contract.js';
 import { memoryStore } from '../../src/stores/memory/index.js';
 import { faultyStore, PROMPT } from './faulty-store.js';
 import { pass, useVirtualTime } from './virtual-time.js';
@@ -27,7 +27,7 @@ test('a renewal expects only the claims that the store has acknowledged', async 
   const { locks, lease } = await watchedClient(1000);
   const expected: string[][] = [];
   const { renew } = lease;
-  lease.renew = (claims: readonly Ask[]) => {
+  lease.renew = (claims: readonly ClaimRequest[]) => {
     expected.push(claims.map(({ name }) => name));
     return renew(claims);
   };

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { parseDuration } from '../../src/core/duration.js';
 import { LockUsageError } from '../../src/index.js';
+import { parseDuration } from '../../src/util/duration.js';
 import { seeded } from '../support/scale.js';
 
 const parse = (value: unknown) => parseDuration(value, 'wait');

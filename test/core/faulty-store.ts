@@ -1,4 +1,4 @@
-import type { Batching, Lease, LeaseListener, Outcome, Store } from '../../src/core/store.js';
+import type { Batching, Lease, LeaseListener, Outcome, Store } from '../../src/store/contract.js';
 
 /** What becomes of one call. With no `fails`, it takes effect and is answered. */
 export interface Fate {

@@ -12,7 +12,7 @@ test('a backlog of many leases goes out in bounded batches, starves no renewal, 
     if (call === 'add') addsSentAt.push(performance.now());
     return { arrivesMs: 0, replyMs: call === 'open' ? 0 : 100 };
   };
-  const locks = await connect(faultyStore(memoryStore(''), fateOf, { size: 2, depth: 2 }), { lease: 1000 });
+  const locks = await connect(faultyStore(memoryStore(''), fateOf, { size: 2, maxInFlight: 2 }), { lease: 1000 });
   const calls = Promise.all(Array.from({ length: 400 }, (_, n) => locks.tryAcquire(`${n}`)));
   await pass(11_000);
   expect((await calls).filter((lock) => lock?.held)).toHaveLength(400);

@@ -1,10 +1,10 @@
 import { inspect } from 'node:util';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { takeTlsParams } from '../../src/clients/tls.js';
+import { parseStoreUrl, refuseOtherParams } from '../../src/clients/url.js';
 import { LockUsageError } from '../../src/index.js';
 import { parseSettings } from '../../src/settings.js';
-import { takeTlsParams } from '../../src/stores/tls.js';
-import { parseStoreUrl, refuseOtherParams } from '../../src/stores/url.js';
 import { seeded } from '../support/scale.js';
 
 const PIECES = [...':/?#@,%&=[]+ \n\0é1a', '//', '%40', '%zz', '6379', 'lease=', 'tls=', 'label=', 'namespace='];

@@ -1,5 +1,5 @@
 import { fileURLToPath } from 'node:url';
-import type { Grant } from '../../src/stores/fence.js';
+import type { Grant } from '../../src/fences/grants.js';
 import type { Program } from '../support/programs.js';
 import type { TestStore } from '../support/servers/server.js';
 

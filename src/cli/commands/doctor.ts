@@ -1,5 +1,5 @@
-import { escapeControls } from '../../core/text.js';
-import type { Health } from '../../operating/diagnose.js';
+import type { Health } from '../../admin/diagnose.js';
+import { escapeControls } from '../../util/text.js';
 import { type Arguments, expectOperands, type Flags, STORE_FLAGS } from '../arguments.js';
 import { EXIT, print, toJson } from '../output.js';
 import { STORE_HELP, withLazyLocks } from '../store.js';

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { StoreUnavailableError } from '../../core/errors.js';
-import { checkPrefix } from '../../core/input.js';
-import { escapeControls } from '../../core/text.js';
-import type { LockState } from '../../operating/inspect.js';
+import type { LockState } from '../../admin/inspect.js';
+import { StoreUnavailableError } from '../../errors.js';
+import { checkPrefix } from '../../util/input.js';
+import { escapeControls } from '../../util/text.js';
 import { type Arguments, expectOperands, type Flags, STORE_FLAGS } from '../arguments.js';
 import { age } from '../describe.js';
 import { print, say, toJson } from '../output.js';

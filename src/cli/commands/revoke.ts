@@ -1,6 +1,6 @@
-import { LockUsageError } from '../../core/errors.js';
-import { checkInteger, checkName } from '../../core/input.js';
-import { quote } from '../../core/text.js';
+import { LockUsageError } from '../../errors.js';
+import { checkInteger, checkName } from '../../util/input.js';
+import { quote } from '../../util/text.js';
 import { type Arguments, expectOperands, type Flags, numeric, STORE_FLAGS } from '../arguments.js';
 import { EXIT, print, say } from '../output.js';
 import { STORE_HELP, withReader } from '../store.js';

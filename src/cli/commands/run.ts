@@ -1,8 +1,8 @@
 import { isatty } from 'node:tty';
-import { LockBusyError, LockUsageError } from '../../core/errors.js';
-import type { Lock } from '../../core/lock.js';
-import { quote } from '../../core/text.js';
+import { LockBusyError, LockUsageError } from '../../errors.js';
+import type { Lock } from '../../lock/types.js';
 import type { Locks } from '../../locks.js';
+import { quote } from '../../util/text.js';
 import { type Arguments, type Flags, STORE_FLAGS } from '../arguments.js';
 import { type Job, parseJob, RUN_USAGE } from '../job.js';
 import { EXIT, keepStderrBlocking, say, statusOfSignal } from '../output.js';

@@ -1,8 +1,8 @@
-import { LockUsageError } from '../../core/errors.js';
+import { LockUsageError } from '../../errors.js';
 import { parseSettings } from '../../settings.js';
-import { schemaSql } from '../../stores/schema-sql.js';
 import { type Arguments, expectOperands, type Flags } from '../arguments.js';
 import { print } from '../output.js';
+import { schemaSql } from '../schema-sql.js';
 
 const USAGE = 'fencepost schema [--namespace NAME] mysql|postgres';
 

@@ -1,6 +1,6 @@
-import { checkName } from '../../core/input.js';
-import { quote } from '../../core/text.js';
-import type { Claim, LockState } from '../../operating/inspect.js';
+import type { Claim, LockState } from '../../admin/inspect.js';
+import { checkName } from '../../util/input.js';
+import { quote } from '../../util/text.js';
 import { type Arguments, expectOperands, type Flags, STORE_FLAGS } from '../arguments.js';
 import { age } from '../describe.js';
 import { print, toJson } from '../output.js';

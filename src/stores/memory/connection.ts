@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { type Connection, claimId, REVOKED, type StoredClaim, type StoreSettings } from '../../core/store.js';
-import { pagesOf } from '../batches.js';
+import { type Connection, claimId, REVOKED, type StoredClaim, type StoreSettings } from '../../store/contract.js';
+import { pagesOf } from '../../util/collections.js';
 import { MemoryLease, type Reach } from './lease.js';
 
 const PAGE = 1000;
@@ -18,7 +18,7 @@ export function memoryConnection(reach: Reach, settings: StoreSettings): Connect
     }));
 
   return {
-    batching: { size: 1000, depth: 1 },
+    batching: { size: 1000, maxInFlight: 1 },
     open: async (id, listener) => new MemoryLease(reach, id, settings, listener),
     isUsed: async () => reach().isUsed,
     read: async (name, limit) => claimsOn(name, limit),

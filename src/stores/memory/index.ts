@@ -1,5 +1,5 @@
-import type { Connection, Store, StoreSettings } from '../../core/store.js';
-import { refuseOtherParams, type StoreUrl } from '../url.js';
+import { refuseOtherParams, type StoreUrl } from '../../clients/url.js';
+import type { Connection, Store, StoreSettings } from '../../store/contract.js';
 import { memoryConnection } from './connection.js';
 import { Space } from './space.js';
 

@@ -1,4 +1,12 @@
-import type { Ask, ClaimRef, Lease, LeaseListener, Mark, Outcome, StoreSettings } from '../../core/store.js';
+import type {
+  ClaimRef,
+  ClaimRequest,
+  Lease,
+  LeaseListener,
+  Mark,
+  Outcome,
+  StoreSettings,
+} from '../../store/contract.js';
 import { type MemoryClaim, outcomeOf, type Space } from './space.js';
 
 /** Gives the namespace, or throws while a test has the store down. */
@@ -26,19 +34,29 @@ export class MemoryLease implements Lease {
     this.#expiry = setTimeout(() => this.#end(space), leaseMs).unref();
   }
 
-  async add(asks: readonly Ask[]): Promise<Outcome[]> {
+  async add(asks: readonly ClaimRequest[]): Promise<Outcome[]> {
     const space = this.#reach();
     const since = Date.now();
-    return asks.map(({ seq, name, mode, limit, memo, queue }) => {
+    return asks.map(({ seq, name, mode, limit, memo, mayQueue: queue }) => {
       if (seq <= this.#floor) return { state: 'retry' };
-      const claim: MemoryClaim = { seq, name, mode, limit, memo, queue, owner: this, since, token: undefined };
+      const claim: MemoryClaim = {
+        seq,
+        name,
+        mode,
+        limit,
+        memo,
+        mayQueue: queue,
+        owner: this,
+        since,
+        token: undefined,
+      };
       const outcome = space.add(claim);
       if (outcome.state === 'held' || outcome.state === 'queued') this.#claims.set(seq, claim);
       return outcome;
     });
   }
 
-  async check(claims: readonly Ask[]): Promise<Outcome[]> {
+  async check(claims: readonly ClaimRequest[]): Promise<Outcome[]> {
     this.#reach();
     return claims.map(({ seq }) => {
       const claim = this.#claims.get(seq);
@@ -50,7 +68,7 @@ export class MemoryLease implements Lease {
     this.#remove(this.#reach(), claims);
   }
 
-  async abandon(claims: readonly Ask[]): Promise<void> {
+  async abandon(claims: readonly ClaimRequest[]): Promise<void> {
     this.#remove(this.#reach(), claims);
     for (const { seq } of claims) this.#floor = Math.max(this.#floor, seq);
   }

@@ -1,7 +1,7 @@
-import { ClaimQueue } from '../../core/queue.js';
-import type { Ask, LeaseListener, Mark, Outcome } from '../../core/store.js';
+import { ClaimQueue } from '../../store/claim-queue.js';
+import type { ClaimRequest, LeaseListener, Mark, Outcome } from '../../store/contract.js';
 
-export interface MemoryClaim extends Ask {
+export interface MemoryClaim extends ClaimRequest {
   readonly owner: { readonly id: string; readonly label: string; readonly listener: LeaseListener };
   readonly since: number;
   /** Set once it holds. */
@@ -32,7 +32,7 @@ export class Space {
     if (limit !== undefined) return { state: 'mismatch', limit };
     this.queues.set(claim.name, queue);
     if (queue.add(claim)) claim.token = ++this.#lastToken;
-    else if (!claim.queue) {
+    else if (!claim.mayQueue) {
       queue.remove(claim);
       return { state: 'busy' };
     }

@@ -1,11 +1,11 @@
-import type { Batching, Connection, StoreSettings } from '../../core/store.js';
+import type { OpenLink } from '../../clients/redis/link.js';
+import type { Batching, Connection, StoreSettings } from '../../store/contract.js';
 import { LeaseMemory } from './grace.js';
 import { RedisLease } from './lease.js';
-import type { OpenLink } from './link.js';
 import { RedisServer } from './server.js';
 
 /** Small enough that client and server work at the same time, and that a renewal never waits behind much. */
-const BATCHING: Batching = { size: 64, depth: 8 };
+const BATCHING: Batching = { size: 64, maxInFlight: 8 };
 
 export async function redisConnection(openLink: OpenLink, settings: StoreSettings): Promise<Connection> {
   const server = await RedisServer.open(openLink, settings, new LeaseMemory());

@@ -1,6 +1,6 @@
-import type { Diagnosis, Finding, StoreSettings } from '../../core/store.js';
-import { clockDifference } from '../clock.js';
-import type { Link } from './link.js';
+import type { Link } from '../../clients/redis/link.js';
+import { clockDifference } from '../../store/clock.js';
+import type { Diagnosis, Finding, StoreSettings } from '../../store/contract.js';
 import { LEAST_GRACE_MS } from './lua/leases.js';
 import { DESCRIBE } from './lua/reading.js';
 import { query } from './protocol.js';

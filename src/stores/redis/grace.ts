@@ -1,4 +1,4 @@
-import type { StoreSettings } from '../../core/store.js';
+import type { StoreSettings } from '../../store/contract.js';
 import type { Status } from './protocol.js';
 
 /** The longest leases that one client has seen, on any of its servers. */

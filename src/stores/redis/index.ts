@@ -1,10 +1,10 @@
-import type { Store } from '../../core/store.js';
-import type { StoreUrl } from '../url.js';
-import { driverOf, type RedisClient } from './client.js';
+import { driverOf, type RedisClient } from '../../clients/redis/client.js';
+import type { OpenLink } from '../../clients/redis/link.js';
+import { linkOpener } from '../../clients/redis/primary-link.js';
+import { deploymentsOf } from '../../clients/redis/url.js';
+import type { StoreUrl } from '../../clients/url.js';
+import type { Store } from '../../store/contract.js';
 import { redisConnection } from './connection.js';
-import type { OpenLink } from './link.js';
-import { linkOpener } from './transport/primary-link.js';
-import { deploymentsOf } from './url.js';
 
 /**
  * Keeps locks on the Redis or Valkey primary that `client` talks to. The store opens connections of its own with the

@@ -1,6 +1,6 @@
-import type { Ask, ClaimRef, Lease, LeaseListener, Mark, Outcome } from '../../core/store.js';
-import { CLAIM_GONE, LEASE_GONE, REVOKED } from '../../core/store.js';
-import { pagesOf } from '../batches.js';
+import type { ClaimRef, ClaimRequest, Lease, LeaseListener, Mark, Outcome } from '../../store/contract.js';
+import { CLAIM_GONE, LEASE_GONE, REVOKED } from '../../store/contract.js';
+import { pagesOf } from '../../util/collections.js';
 import { AuditCursor } from './audit.js';
 import { GRACE_REASON, type Verdict } from './node.js';
 import type { RedisServer } from './server.js';
@@ -10,7 +10,7 @@ export class RedisLease implements Lease {
   readonly leaseMs: number;
   readonly #session: RedisSession;
   /** Those that may be in the store, so that `close` can hand their locks on. */
-  readonly #claims = new Map<number, Ask>();
+  readonly #claims = new Map<number, ClaimRequest>();
   readonly #audit = new AuditCursor();
 
   constructor(server: RedisServer, id: string, leaseMs: number, listener: LeaseListener) {
@@ -30,7 +30,7 @@ export class RedisLease implements Lease {
     return this.#session.open();
   }
 
-  add(asks: readonly Ask[]): Promise<Outcome[]> {
+  add(asks: readonly ClaimRequest[]): Promise<Outcome[]> {
     // A lease belongs to one epoch, so grace cannot start between this check and the script.
     const retryMs = this.#session.graceLeftMs();
     if (retryMs > 0) return Promise.resolve(asks.map(() => ({ state: 'paused', retryMs, reason: GRACE_REASON })));
@@ -39,7 +39,7 @@ export class RedisLease implements Lease {
     return this.#session.add(asks).then((verdicts) => this.#outcomes(asks, verdicts, recheckMs));
   }
 
-  async check(claims: readonly Ask[]): Promise<Outcome[]> {
+  async check(claims: readonly ClaimRequest[]): Promise<Outcome[]> {
     const recheckMs = this.#session.recheckMs();
     const verdicts: Verdict[] = [];
     for (const page of pagesOf(claims, 1000)) {
@@ -52,11 +52,11 @@ export class RedisLease implements Lease {
     return this.#remove(claims, false);
   }
 
-  abandon(claims: readonly Ask[]): Promise<void> {
+  abandon(claims: readonly ClaimRequest[]): Promise<void> {
     return this.#remove(claims, true);
   }
 
-  renew(expected: readonly Ask[]): Promise<boolean> {
+  renew(expected: readonly ClaimRequest[]): Promise<boolean> {
     return this.#session.renew(this.#audit.next(expected));
   }
 
@@ -82,14 +82,14 @@ export class RedisLease implements Lease {
     });
   }
 
-  #outcomes(asks: readonly Ask[], verdicts: Verdict[], recheckMs: number): Outcome[] {
+  #outcomes(asks: readonly ClaimRequest[], verdicts: Verdict[], recheckMs: number): Outcome[] {
     return verdicts.map(({ state, value }, index) => {
       if (state === 'held' || state === 'contested') return { state: 'held', token: value };
       if (state === 'queued') {
         this.#session.listen();
         return { state, recheckMs };
       }
-      this.#claims.delete((asks[index] as Ask).seq);
+      this.#claims.delete((asks[index] as ClaimRequest).seq);
       return state === 'mismatch' ? { state, limit: value } : { state };
     });
   }

@@ -1,10 +1,10 @@
 // What the Redis store and Redlock need of one server. It names nothing of Redis, so that a simulation can stand in.
 
-import type { Ask, Mark } from '../../core/store.js';
+import type { ClaimRequest, Mark } from '../../store/contract.js';
 
-export type Ref = Pick<Ask, 'seq' | 'name'>;
+export type Ref = Pick<ClaimRequest, 'seq' | 'name'>;
 
-export interface Bid extends Ask {
+export interface Bid extends ClaimRequest {
   /** Orders waiters in the same way on every node, and proposes the token. Without one, arrival orders them. */
   readonly ticket?: number;
 }

@@ -1,10 +1,10 @@
 // What passes between the client and the scripts. Tokens travel as text, since Lua's JSON would round them.
 
-import { LockUsageError } from '../../core/errors.js';
-import { quote, reasonOf } from '../../core/text.js';
-import type { Heartbeat } from '../deathwatch.js';
-import { unknownFormat } from '../format.js';
-import type { Link, Script } from './link.js';
+import type { Link, Script } from '../../clients/redis/link.js';
+import { LockUsageError } from '../../errors.js';
+import type { Heartbeat } from '../../store/failure-detector.js';
+import { unknownFormat } from '../../store/format.js';
+import { quote, reasonOf } from '../../util/text.js';
 import { FORMAT } from './lua/header.js';
 import type { Bid, Ref } from './node.js';
 
@@ -85,7 +85,7 @@ export function fieldsOf(claims: readonly Ref[]): string[] {
 
 export const encodeBids = remembering<Bid>((bids) => {
   let highestTicket = 0;
-  const entries = bids.map(({ seq, ticket = 0, mode, limit, queue, memo }) => {
+  const entries = bids.map(({ seq, ticket = 0, mode, limit, mayQueue: queue, memo }) => {
     if (ticket > highestTicket) highestTicket = ticket;
     // The usual case has fewer pieces to join.
     if (mode === 'exclusive' && queue && ticket === 0) return `${seq} 0 exclusive 0 1 ${memo}`;

@@ -1,7 +1,7 @@
-import { claimId, type Diagnosis, type StoredClaim, type StoreSettings } from '../../core/store.js';
+import type { Link, OpenLink } from '../../clients/redis/link.js';
+import { claimId, type Diagnosis, type StoredClaim, type StoreSettings } from '../../store/contract.js';
 import { diagnose } from './diagnose.js';
 import { Grace, type LeaseMemory } from './grace.js';
-import type { Link, OpenLink } from './link.js';
 import { IDENTIFY, IS_USED, LIST, READ, REVOKE } from './lua/reading.js';
 import type { Node, SessionListener } from './node.js';
 import { keyOf, LOCK_PREFIX, query } from './protocol.js';

@@ -1,10 +1,10 @@
-import { LockUsageError } from '../../core/errors.js';
-import type { Mark, StoreSettings } from '../../core/store.js';
-import { ignore } from '../../core/time.js';
-import { pagesOf } from '../batches.js';
-import { Deathwatch } from '../deathwatch.js';
+import type { Link, Script } from '../../clients/redis/link.js';
+import { LockUsageError } from '../../errors.js';
+import type { Mark, StoreSettings } from '../../store/contract.js';
+import { FailureDetector } from '../../store/failure-detector.js';
+import { pagesOf } from '../../util/collections.js';
+import { ignore } from '../../util/timeout.js';
 import type { Grace } from './grace.js';
-import type { Link, Script } from './link.js';
 import { ADD, CHECK, HOLDERS, REMOVE } from './lua/claims.js';
 import { CLOSE, MARK, MARKED, OPEN, RENEW, SWEEP } from './lua/leases.js';
 import type { Amendment, Bid, Ref, Session, SessionListener, Verdict } from './node.js';
@@ -39,7 +39,7 @@ export class RedisSession implements Session {
   readonly #grace: Grace;
   readonly #id: string;
   readonly #listener: SessionListener;
-  readonly #deathwatch = new Deathwatch();
+  readonly #deathwatch = new FailureDetector();
   #epoch: string;
   #calls = 0;
   #revoked: number[] = [];

@@ -49,7 +49,7 @@ export class Census {
       if (this.#isOver(count)) this.#end(name, count);
     }
     if (this.#counts.size === 0) return;
-    const isTrying = [...this.#counts.values()].some(({ claims }) => claims.some(({ queue }) => !queue));
+    const isTrying = [...this.#counts.values()].some(({ claims }) => claims.some(({ mayQueue: queue }) => !queue));
     const longestMs = isTrying ? LONGEST_PAUSE_MS.trying : LONGEST_PAUSE_MS.waiting;
     setTimeout(() => void this.#read(member, Math.min(2 * pauseMs, longestMs)), pauseMs).unref();
   }
@@ -68,7 +68,8 @@ export class Census {
     const possible = [...sightings].filter(([, seen]) => readings.length - seen < this.#quorum);
     if (claims.every(({ limit }) => possible.length <= limit)) return true;
     for (const claim of hopeful) {
-      if (!claim.queue) claim.laterInCrowd = possible.filter(([id]) => Number.parseInt(id, 10) > claim.ticket).length;
+      if (!claim.mayQueue)
+        claim.laterInCrowd = possible.filter(([id]) => Number.parseInt(id, 10) > claim.ticket).length;
     }
     return false;
   }

@@ -1,5 +1,5 @@
-import type { Mode } from '../../core/admission.js';
-import type { Ask } from '../../core/store.js';
+import type { Mode } from '../../store/admission.js';
+import type { ClaimRequest } from '../../store/contract.js';
 import type { Amendment, Bid, Verdict } from '../redis/node.js';
 import type { Round } from './round.js';
 
@@ -16,7 +16,7 @@ export class Claim implements Bid {
   readonly limit: number;
   readonly memo: string;
   readonly ticket: number;
-  queue: boolean;
+  mayQueue: boolean;
   stage: 'asking' | 'held' | 'removed' = 'asking';
   /** It was held, and its holder has been told that it no longer is. */
   isLost = false;
@@ -49,13 +49,13 @@ export class Claim implements Bid {
   #tokens: number[] | undefined;
   #yieldedUpTo: number[] | undefined;
 
-  constructor({ seq, name, mode, limit, memo, queue }: Ask, ticket: number) {
+  constructor({ seq, name, mode, limit, memo, mayQueue: queue }: ClaimRequest, ticket: number) {
     this.seq = seq;
     this.name = name;
     this.mode = mode;
     this.limit = limit;
     this.memo = memo;
-    this.queue = queue;
+    this.mayQueue = queue;
     this.ticket = ticket;
   }
 

@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
-import type { Batching, Connection, Diagnosis, Lease, LeaseListener, StoredClaim } from '../../core/store.js';
-import { Backoff, ignore } from '../../core/time.js';
-import { pagesOf } from '../batches.js';
+import type { Batching, Connection, Diagnosis, Lease, LeaseListener, StoredClaim } from '../../store/contract.js';
+import { pagesOf } from '../../util/collections.js';
+import { Backoff, ignore } from '../../util/timeout.js';
 import { MOST_PER_CALL } from '../redis/node.js';
 import type { RedisServer, ServerClaim } from '../redis/server.js';
 import { diagnose } from './diagnose.js';
@@ -16,7 +16,7 @@ const REVOKE_TIMEOUT_MS = 4000;
 
 export class RedlockConnection implements Connection {
   /** Each call goes to every node, so calls cost more than on one server and are worth filling. */
-  readonly batching: Batching = { size: 128, depth: 4 };
+  readonly batching: Batching = { size: 128, maxInFlight: 4 };
   readonly #servers: readonly RedisServer[];
   readonly #quorum: number;
   readonly #leaseMs: number;

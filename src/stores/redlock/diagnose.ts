@@ -1,6 +1,6 @@
-import type { Diagnosis, Finding } from '../../core/store.js';
-import { reasonOf } from '../../core/text.js';
-import { answerOf } from '../../core/time.js';
+import type { Diagnosis, Finding } from '../../store/contract.js';
+import { reasonOf } from '../../util/text.js';
+import { withTimeout } from '../../util/timeout.js';
 import type { RedisServer } from '../redis/server.js';
 import { noQuorum } from './majority.js';
 
@@ -8,7 +8,9 @@ const PATIENCE_MS = 2000;
 const CLOCK_TOLERANCE_MS = 1000;
 
 export async function diagnose(servers: readonly RedisServer[], quorum: number): Promise<Diagnosis> {
-  const results = await Promise.allSettled(servers.map((server) => answerOf(server.diagnose(), { ms: PATIENCE_MS })));
+  const results = await Promise.allSettled(
+    servers.map((server) => withTimeout(server.diagnose(), { ms: PATIENCE_MS })),
+  );
   const diagnoses = results.flatMap((result) => (result.status === 'fulfilled' ? [result.value] : []));
   if (diagnoses.length < quorum) {
     throw noQuorum(

@@ -1,12 +1,12 @@
-import { LockUsageError } from '../../core/errors.js';
-import type { Connection, Store } from '../../core/store.js';
-import { driverOf, type RedisClient } from '../redis/client.js';
+import { driverOf, type RedisClient } from '../../clients/redis/client.js';
+import type { OpenLink } from '../../clients/redis/link.js';
+import { linkOpener } from '../../clients/redis/primary-link.js';
+import { deploymentsOf } from '../../clients/redis/url.js';
+import type { StoreUrl } from '../../clients/url.js';
+import { LockUsageError } from '../../errors.js';
+import type { Connection, Store } from '../../store/contract.js';
 import { LeaseMemory } from '../redis/grace.js';
-import type { OpenLink } from '../redis/link.js';
 import { RedisServer } from '../redis/server.js';
-import { linkOpener } from '../redis/transport/primary-link.js';
-import { deploymentsOf } from '../redis/url.js';
-import type { StoreUrl } from '../url.js';
 import { RedlockConnection } from './connection.js';
 import { MOST_NODES } from './majority.js';
 

@@ -1,6 +1,6 @@
-import { LockUsageError } from '../../core/errors.js';
-import type { Ask, ClaimRef, Lease, LeaseListener, Mark, Outcome } from '../../core/store.js';
-import { REVOKED } from '../../core/store.js';
+import { LockUsageError } from '../../errors.js';
+import type { ClaimRef, ClaimRequest, Lease, LeaseListener, Mark, Outcome } from '../../store/contract.js';
+import { REVOKED } from '../../store/contract.js';
 import { AuditCursor } from '../redis/audit.js';
 import type { Node, Session } from '../redis/node.js';
 import type { Claim } from './claim.js';
@@ -46,13 +46,13 @@ export class QuorumLease implements Lease {
     await this.#fromQuorum((member) => member.heartbeat());
   }
 
-  add(asks: readonly Ask[]): Promise<Outcome[]> {
+  add(asks: readonly ClaimRequest[]): Promise<Outcome[]> {
     let highestSeen = 0;
     for (const { session } of this.#members) highestSeen = Math.max(highestSeen, session?.counter ?? 0);
     return this.#tally.add(asks, this.#tickets.draw(asks.length, highestSeen));
   }
 
-  check(claims: readonly Ask[]): Promise<Outcome[]> {
+  check(claims: readonly ClaimRequest[]): Promise<Outcome[]> {
     return this.#tally.check(claims);
   }
 
@@ -60,11 +60,11 @@ export class QuorumLease implements Lease {
     return this.#tally.remove(claims);
   }
 
-  abandon(claims: readonly Ask[]): Promise<void> {
+  abandon(claims: readonly ClaimRequest[]): Promise<void> {
     return this.#tally.remove(claims);
   }
 
-  async renew(expected: readonly Ask[]): Promise<boolean> {
+  async renew(expected: readonly ClaimRequest[]): Promise<boolean> {
     const start = performance.now();
     this.#tally.vanished.clear();
     const audited = this.#audit.next(expected);

@@ -1,6 +1,6 @@
-import { LockError } from '../../core/errors.js';
-import { reasonOf } from '../../core/text.js';
-import { answerOf } from '../../core/time.js';
+import { LockError } from '../../errors.js';
+import { reasonOf } from '../../util/text.js';
+import { withTimeout } from '../../util/timeout.js';
 
 const PATIENCE_STEPS = 5;
 
@@ -58,7 +58,7 @@ export function noVote(): never {
 }
 
 export function isPendingAfter(call: Promise<unknown>, ms: number): Promise<boolean> {
-  return answerOf(call, { ms }).then(
+  return withTimeout(call, { ms }).then(
     () => false,
     () => true,
   );

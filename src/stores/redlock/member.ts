@@ -1,5 +1,5 @@
-import { Backoff, DONE, ignore } from '../../core/time.js';
-import { pagesOf } from '../batches.js';
+import { pagesOf } from '../../util/collections.js';
+import { Backoff, ignore, RESOLVED } from '../../util/timeout.js';
 import type { Node, Ref, Session, Verdict } from '../redis/node.js';
 import { MOST_PER_CALL } from '../redis/node.js';
 import type { Claim } from './claim.js';
@@ -92,7 +92,7 @@ export class Member {
       for (const claim of sent) this.#unremoved.add(claim);
       return Promise.reject(this.failure.error);
     }
-    if (!this.session || sent.length === 0) return DONE;
+    if (!this.session || sent.length === 0) return RESOLVED;
     // An add that is still under way runs first, or fails and is dealt with then.
     const isUncertain = sent.some((claim) => claim.unanswered & this.bit);
     return this.#remove(this.session, sent.length === claims.length ? claims : sent, isUncertain);

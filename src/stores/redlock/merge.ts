@@ -1,5 +1,5 @@
-import type { StoredClaim } from '../../core/store.js';
-import { groupBy } from '../batches.js';
+import type { StoredClaim } from '../../store/contract.js';
+import { groupBy } from '../../util/collections.js';
 import type { ServerClaim } from '../redis/server.js';
 
 /**

@@ -1,5 +1,5 @@
-import type { Outcome } from '../../core/store.js';
-import { type Deferred, defer } from '../../core/time.js';
+import type { Outcome } from '../../store/contract.js';
+import { type Deferred, defer } from '../../util/timeout.js';
 import type { Verdict } from '../redis/node.js';
 import type { Claim } from './claim.js';
 import { sizeOf } from './majority.js';
@@ -62,7 +62,7 @@ export class Round {
     if (mismatches[0] && !isPresent && (isLate || mismatches.length > nodes - quorum)) {
       return { state: 'mismatch', limit: mismatches[0].value };
     }
-    if (claim.queue) {
+    if (claim.mayQueue) {
       if (isPresent && (isLate || sizeOf(claim.granted) < quorum)) return 'queued';
     } else if (this.#isBusy(claim, refusals, quorum, nodes)) return { state: 'busy' };
     this.#timer ??= setTimeout(() => this.#tick(), TICK_MS).unref();

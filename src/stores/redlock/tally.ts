@@ -1,6 +1,6 @@
-import type { Ask, LeaseListener, Outcome } from '../../core/store.js';
-import { ignore } from '../../core/time.js';
-import { pagesOf } from '../batches.js';
+import type { ClaimRequest, LeaseListener, Outcome } from '../../store/contract.js';
+import { pagesOf } from '../../util/collections.js';
+import { ignore } from '../../util/timeout.js';
 import { GRACE_REASON, MOST_PER_CALL, type Verdict } from '../redis/node.js';
 import { Census } from './census.js';
 import { Claim } from './claim.js';
@@ -28,13 +28,13 @@ export class Tally {
     this.#listener = listener;
   }
 
-  add(asks: readonly Ask[], firstTicket: number): Promise<Outcome[]> {
+  add(asks: readonly ClaimRequest[], firstTicket: number): Promise<Outcome[]> {
     const claims = asks.map((ask, place) => new Claim(ask, firstTicket + place));
     for (const claim of claims) this.claims.set(claim.seq, claim);
     return this.#ask(claims);
   }
 
-  async check(asks: readonly Ask[]): Promise<Outcome[]> {
+  async check(asks: readonly ClaimRequest[]): Promise<Outcome[]> {
     const claims = asks.map(({ seq }) => this.claims.get(seq));
     const waiting = claims.filter((claim) => claim?.stage === 'asking' && !claim.round) as Claim[];
     const outcomes = new Map((await this.#ask(waiting)).map((outcome, place) => [waiting[place], outcome]));
@@ -45,13 +45,13 @@ export class Tally {
   }
 
   /** Resolves once a quorum is rid of the claims. Each member sees to the rest, also if this rejects. */
-  async remove(asks: readonly Pick<Ask, 'seq'>[]): Promise<void> {
+  async remove(asks: readonly Pick<ClaimRequest, 'seq'>[]): Promise<void> {
     const claims = this.drop(asks);
     await clearQuorum(this.#quorum, this.#members, (member) => member.remove(claims));
   }
 
   /** Stops pursuing the claims, and leaves it to the caller to take them off the nodes. */
-  drop(asks: readonly Pick<Ask, 'seq'>[]): Claim[] {
+  drop(asks: readonly Pick<ClaimRequest, 'seq'>[]): Claim[] {
     const claims: Claim[] = [];
     for (const { seq } of asks) {
       const claim = this.claims.get(seq);
@@ -167,7 +167,7 @@ export class Tally {
   #hold(claim: Claim): void {
     claim.stage = 'held';
     // It now waits on the nodes that lack it, so that it outlives more failures.
-    claim.queue = true;
+    claim.mayQueue = true;
     if (claim.round) claim.round.settle(claim, { state: 'held', token: claim.token });
     else this.#listener.granted(claim.seq, claim.token);
   }

@@ -1,9 +1,9 @@
 // Compares the claims that the store has for a lease with those that its client expects. The server sums up each range
 // of `seq`, and only a range whose summary differs is listed.
 
-import { type Ask, CLAIM_GONE, type LeaseListener } from '../../core/store.js';
-import { ignore } from '../../core/time.js';
-import { pagesOf } from '../batches.js';
+import { CLAIM_GONE, type ClaimRequest, type LeaseListener } from '../../store/contract.js';
+import { pagesOf } from '../../util/collections.js';
+import { ignore } from '../../util/timeout.js';
 import { type Database, fromHex, type Row } from './database.js';
 
 const MIN_CLAIMS_PER_RANGE = 500;
@@ -14,7 +14,7 @@ const ROWS_PER_PAGE = 2000;
 interface Range {
   readonly after: number;
   readonly last: number;
-  readonly expected: readonly Ask[];
+  readonly expected: readonly ClaimRequest[];
 }
 
 export class Auditor {
@@ -37,7 +37,10 @@ export class Auditor {
    * or none if the lease has ended. Summaries that may be slow, because of many claims or of deleted rows that the
    * server cannot purge yet, get a query of their own instead.
    */
-  during(expected: readonly Ask[], renew: (columns: string[]) => Promise<Row | undefined>): Promise<Row | undefined> {
+  during(
+    expected: readonly ClaimRequest[],
+    renew: (columns: string[]) => Promise<Row | undefined>,
+  ): Promise<Row | undefined> {
     if (this.#isRunning) return renew([]);
     const ranges = rangesOf(expected);
     const columns = ranges.map((range) => this.#summaryOf(range));
@@ -90,12 +93,12 @@ export class Auditor {
   }
 }
 
-function rangesOf(expected: readonly Ask[]): Range[] {
+function rangesOf(expected: readonly ClaimRequest[]): Range[] {
   const size = Math.max(MIN_CLAIMS_PER_RANGE, Math.ceil(expected.length / MAX_RANGES));
   const pages = expected.length === 0 ? [[]] : pagesOf(expected, size);
   return pages.map((page, index) => ({
     after: pages[index - 1]?.at(-1)?.seq ?? 0,
-    last: index === pages.length - 1 ? Number.MAX_SAFE_INTEGER : (page.at(-1) as Ask).seq,
+    last: index === pages.length - 1 ? Number.MAX_SAFE_INTEGER : (page.at(-1) as ClaimRequest).seq,
     expected: page,
   }));
 }

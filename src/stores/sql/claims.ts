@@ -1,5 +1,5 @@
-import type { Ask, ClaimRef, LeaseListener, Outcome } from '../../core/store.js';
-import { LEASE_GONE } from '../../core/store.js';
+import type { ClaimRef, ClaimRequest, LeaseListener, Outcome } from '../../store/contract.js';
+import { LEASE_GONE } from '../../store/contract.js';
 import type { Database } from './database.js';
 import { type Front, headOf, isAdmitted, readFronts } from './front.js';
 import type { Reaper } from './reaper.js';
@@ -31,7 +31,7 @@ export class Claims {
   }
 
   /** The core sends one add at a time, which keeps the claims on a name in `seq` order. */
-  async add(asks: readonly Ask[]): Promise<Outcome[]> {
+  async add(asks: readonly ClaimRequest[]): Promise<Outcome[]> {
     // The first ask for each name most likely finds it free, and then this one statement is all.
     const names = new Set<string>();
     const hopeful = asks.filter(({ name }) => !this.waiters.lineOf(name) && !names.has(name) && names.add(name));
@@ -52,7 +52,7 @@ export class Claims {
     this.waiters.stir(lines);
   }
 
-  async abandon(claims: readonly Ask[]): Promise<void> {
+  async abandon(claims: readonly ClaimRequest[]): Promise<void> {
     this.#floor = Math.max(this.#floor, ...claims.map(({ seq }) => seq));
     // This waits for an add that has passed the gate, and turns away one that has not.
     await this.#database.run(
@@ -64,16 +64,16 @@ export class Claims {
   }
 
   /** Adds claims whose names are in use. */
-  async #contend(asks: readonly Ask[]): Promise<Map<Ask, Outcome>> {
-    const outcomes = await this.#screen(asks.filter((ask) => !ask.queue || ask.mode === 'semaphore'));
+  async #contend(asks: readonly ClaimRequest[]): Promise<Map<ClaimRequest, Outcome>> {
+    const outcomes = await this.#screen(asks.filter((ask) => !ask.mayQueue || ask.mode === 'semaphore'));
     const joining = asks.filter((ask) => !outcomes.has(ask));
     if (joining.length > 0) for (const [ask, outcome] of await this.#join(joining)) outcomes.set(ask, outcome);
     return outcomes;
   }
 
   /** Turns away, without a write, the asks that must not join the queue as it stands. */
-  async #screen(asks: readonly Ask[]): Promise<Map<Ask, Outcome>> {
-    const outcomes = new Map<Ask, Outcome>();
+  async #screen(asks: readonly ClaimRequest[]): Promise<Map<ClaimRequest, Outcome>> {
+    const outcomes = new Map<ClaimRequest, Outcome>();
     if (asks.length === 0) return outcomes;
     const names = [...new Set(asks.map(({ name }) => name))];
     const probes = names.map((name) => this.waiters.lineOf(name) ?? { name, from: 0 });
@@ -84,14 +84,14 @@ export class Claims {
       const refusal = refusalOf(ask, front, isAdmitted(front, ask, Infinity));
       if (refusal) obstacles.push(front);
       // Asked again, it goes in only if the name is still free, so nobody sees it queue even for a moment.
-      const hasCleared = !ask.queue && headOf(front) === Infinity && !this.waiters.lineOf(ask.name);
+      const hasCleared = !ask.mayQueue && headOf(front) === Infinity && !this.waiters.lineOf(ask.name);
       if (refusal || hasCleared) outcomes.set(ask, refusal ?? RETRY);
     }
     return (await this.#reaper.evictFrom(obstacles)) ? this.#screen(asks) : outcomes;
   }
 
   /** Queues claims, reads where they stand, and takes back those that lost a race since they were screened. */
-  async #join(asks: readonly Ask[]): Promise<[Ask, Outcome][]> {
+  async #join(asks: readonly ClaimRequest[]): Promise<[ClaimRequest, Outcome][]> {
     const { waiters } = this;
     waiters.listen();
     const tokens = await this.#database.append(this.#lease, asks, false);
@@ -99,8 +99,8 @@ export class Claims {
     const lines = [...new Set(asks.map((ask) => waiters.enter(ask, tokens.get(ask.seq) as number)))];
     const fronts = await waiters.refresh(lines, new Set(asks));
 
-    const refused: Ask[] = [];
-    const outcomes = asks.map((ask): [Ask, Outcome] => {
+    const refused: ClaimRequest[] = [];
+    const outcomes = asks.map((ask): [ClaimRequest, Outcome] => {
       const outcome = waiters.outcomeOf(ask);
       const front = fronts[lines.findIndex(({ name }) => name === ask.name)] as Front;
       const refusal = outcome.state === 'queued' ? refusalOf(ask, front, false) : undefined;
@@ -120,9 +120,9 @@ export class Claims {
   }
 }
 
-function refusalOf(ask: Ask, front: Front, holds: boolean): Outcome | undefined {
+function refusalOf(ask: ClaimRequest, front: Front, holds: boolean): Outcome | undefined {
   if (ask.mode === 'semaphore' && front.limit !== 0 && front.limit !== ask.limit) {
     return { state: 'mismatch', limit: front.limit };
   }
-  return ask.queue || holds ? undefined : BUSY;
+  return ask.mayQueue || holds ? undefined : BUSY;
 }

@@ -1,4 +1,4 @@
-import { countHolders, type Kind } from '../../core/admission.js';
+import { countHolders, type ModeAndLimit } from '../../store/admission.js';
 import {
   type Batching,
   type Connection,
@@ -8,15 +8,15 @@ import {
   type LeaseListener,
   type StoredClaim,
   type StoreSettings,
-} from '../../core/store.js';
-import { groupBy } from '../batches.js';
+} from '../../store/contract.js';
+import { groupBy } from '../../util/collections.js';
 import { type Database, fromHex, toHex } from './database.js';
 import { SqlLease } from './lease.js';
 import { MODES } from './tables.js';
 
 const CLAIMS_PER_PAGE = 500;
 
-interface ClaimRow extends Kind {
+interface ClaimRow extends ModeAndLimit {
   readonly name: string;
   readonly token: number;
   readonly lease: string;
@@ -113,7 +113,7 @@ export class SqlConnection implements Connection {
     );
     return rows.map(([name, mode, limit, token, lease, seq, memo, since, label]) => ({
       name: fromHex(name),
-      mode: MODES[Number(mode)] as Kind['mode'],
+      mode: MODES[Number(mode)] as ModeAndLimit['mode'],
       limit: Number(limit),
       token: Number(token),
       lease: String(lease),

@@ -3,8 +3,8 @@
 //
 // Statements hold no user's text: it goes in and comes out as hex, whatever the character set or quoting mode.
 
-import type { Ask, Batching, Diagnosis } from '../../core/store.js';
-import type { Heartbeat } from '../deathwatch.js';
+import type { Batching, ClaimRequest, Diagnosis } from '../../store/contract.js';
+import type { Heartbeat } from '../../store/failure-detector.js';
 import type { Tables } from './tables.js';
 
 /** Drivers differ in whether a number comes as text, so convert each column with `Number` or `String`. */
@@ -28,7 +28,7 @@ export interface Database {
    * name, tokens rise in the order of commit. It stores none unless the lease's gate is open to them, and keeps the
    * gate from changing meanwhile. With `onlyIfFree` the names differ, and it leaves out those that have a claim.
    */
-  append(lease: string, asks: readonly Ask[], onlyIfFree: boolean): Promise<Map<number, number>>;
+  append(lease: string, asks: readonly ClaimRequest[], onlyIfFree: boolean): Promise<Map<number, number>>;
   /** A row for each probe: its index, then the columns of `firstClaims`. */
   probe(probes: readonly Probe[]): Promise<Row[]>;
   /** Deletes claims. A crash of the server may bring them back. No claim on their names has a token below `from`. */

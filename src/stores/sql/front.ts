@@ -1,15 +1,15 @@
 // Who holds a lock is read, never stored. A new claim always has the highest token of its name, so the claims ahead of
 // any claim can only leave. What one read admits therefore stays admitted, and reads need no lock.
 
-import type { Kind } from '../../core/admission.js';
-import { pagesOf } from '../batches.js';
+import type { ModeAndLimit } from '../../store/admission.js';
+import { pagesOf } from '../../util/collections.js';
 import { type Database, type Probe, type Row, type Syntax, toHex } from './database.js';
 import { MODES } from './tables.js';
 
 /** As much of a name's queue as decides who holds the lock, however long the queue is. */
 export interface Front {
   /** The lowest token of each mode, or Infinity. */
-  readonly first: Record<Kind['mode'], number>;
+  readonly first: Record<ModeAndLimit['mode'], number>;
   /** The limit of the first semaphore claim, or 0. */
   limit: number;
   /** The highest token that a semaphore claim with that limit may have and still hold. */
@@ -28,7 +28,7 @@ export function headOf({ first }: Front): number {
 }
 
 /** The admission rule, for a claim with this token. Infinity stands for one that would join the queue now. */
-export function isAdmitted(front: Front, { mode, limit }: Kind, token: number): boolean {
+export function isAdmitted(front: Front, { mode, limit }: ModeAndLimit, token: number): boolean {
   const { first } = front;
   if (first.exclusive < token) return false;
   if (mode !== 'shared' && first.shared < token) return false;

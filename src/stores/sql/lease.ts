@@ -1,6 +1,14 @@
-import type { Ask, ClaimRef, Lease, LeaseListener, Mark, Outcome, StoreSettings } from '../../core/store.js';
-import { REVOKED } from '../../core/store.js';
-import { ignore } from '../../core/time.js';
+import type {
+  ClaimRef,
+  ClaimRequest,
+  Lease,
+  LeaseListener,
+  Mark,
+  Outcome,
+  StoreSettings,
+} from '../../store/contract.js';
+import { REVOKED } from '../../store/contract.js';
+import { ignore } from '../../util/timeout.js';
 import { Auditor } from './audit.js';
 import { Claims } from './claims.js';
 import { type Database, type Row, toHex } from './database.js';
@@ -47,11 +55,11 @@ export class SqlLease implements Lease {
     this.#sweepIfDue();
   }
 
-  add(asks: readonly Ask[]): Promise<Outcome[]> {
+  add(asks: readonly ClaimRequest[]): Promise<Outcome[]> {
     return this.#claims.add(asks);
   }
 
-  check(claims: readonly Ask[]): Promise<Outcome[]> {
+  check(claims: readonly ClaimRequest[]): Promise<Outcome[]> {
     return this.#claims.waiters.check(claims);
   }
 
@@ -59,11 +67,11 @@ export class SqlLease implements Lease {
     return this.#claims.remove(claims);
   }
 
-  abandon(claims: readonly Ask[]): Promise<void> {
+  abandon(claims: readonly ClaimRequest[]): Promise<void> {
     return this.#claims.abandon(claims);
   }
 
-  async renew(expected: readonly Ask[]): Promise<boolean> {
+  async renew(expected: readonly ClaimRequest[]): Promise<boolean> {
     const row = await this.#auditor.during(expected, (columns) => this.#heartbeat(columns));
     if (row === undefined) return false;
     this.#claims.waiters.listenAgain();

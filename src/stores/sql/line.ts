@@ -1,9 +1,9 @@
-import type { Ask } from '../../core/store.js';
+import type { ClaimRequest } from '../../store/contract.js';
 import { type Front, headOf } from './front.js';
 
 /** A claim that is in the store, and was not granted as it went in. */
 export interface Waiter {
-  readonly ask: Ask;
+  readonly ask: ClaimRequest;
   readonly token: number;
   readonly line: Line;
   readonly since: number;

@@ -1,6 +1,6 @@
 // The marks that `once` leaves. They expire by the store's wall clock.
 
-import type { Mark } from '../../core/store.js';
+import type { Mark } from '../../store/contract.js';
 import { type Database, fromHex, toHex } from './database.js';
 
 const MARKS_PER_STEP = 500;

@@ -1,4 +1,4 @@
-import type { Heartbeat } from '../deathwatch.js';
+import type { Heartbeat } from '../../store/failure-detector.js';
 import { type Database, idList, type Watch } from './database.js';
 import type { Front } from './front.js';
 

@@ -1,9 +1,9 @@
 // What the dialects with a server have in common.
 
-import { LockUsageError } from '../../core/errors.js';
-import type { Store } from '../../core/store.js';
-import { clockDifference } from '../clock.js';
-import type { Host, StoreUrl } from '../url.js';
+import type { Host, StoreUrl } from '../../clients/url.js';
+import { LockUsageError } from '../../errors.js';
+import { clockDifference } from '../../store/clock.js';
+import type { Store } from '../../store/contract.js';
 import { SqlConnection } from './connection.js';
 import type { Database } from './database.js';
 import { checkFormat } from './tables.js';

@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
-import type { Mode } from '../../core/admission.js';
-import { unknownFormat } from '../format.js';
+import type { Mode } from '../../store/admission.js';
+import { unknownFormat } from '../../store/format.js';
 
 /** The version of the layout. */
 export const FORMAT = 1;

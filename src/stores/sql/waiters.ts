@@ -1,6 +1,12 @@
-import { type Ask, CLAIM_GONE, type ClaimRef, type LeaseListener, type Outcome } from '../../core/store.js';
-import { ignore } from '../../core/time.js';
-import { pagesOf } from '../batches.js';
+import {
+  CLAIM_GONE,
+  type ClaimRef,
+  type ClaimRequest,
+  type LeaseListener,
+  type Outcome,
+} from '../../store/contract.js';
+import { pagesOf } from '../../util/collections.js';
+import { ignore } from '../../util/timeout.js';
 import type { Database } from './database.js';
 import { type Front, isAdmitted, readFronts } from './front.js';
 import { Line, type Waiter } from './line.js';
@@ -34,7 +40,7 @@ export class Waiters {
   }
 
   /** Call in token order, once the claim has been committed. */
-  enter(ask: Ask, token: number): Line {
+  enter(ask: ClaimRequest, token: number): Line {
     const line = this.#lines.get(ask.name) ?? new Line(ask.name);
     this.#lines.set(ask.name, line);
     const waiter: Waiter = { ask, token, line, since: performance.now(), arrival: this.#arrivals++, state: 'waiting' };
@@ -55,7 +61,7 @@ export class Waiters {
     if (--line.size === 0) this.#lines.delete(line.name);
   }
 
-  outcomeOf({ seq }: Ask): Outcome {
+  outcomeOf({ seq }: ClaimRequest): Outcome {
     const waiter = this.#bySeq.get(seq);
     if (waiter === undefined || waiter.state === 'vanished') return { state: 'retry' };
     if (waiter.state === 'held') return { state: 'held', token: waiter.token };
@@ -66,7 +72,7 @@ export class Waiters {
    * Reads the lines' queues, tells the listener of each claim that now holds or has vanished, and gives the fronts.
    * `justAdded` are claims that the store has only now acknowledged.
    */
-  async refresh(lines: readonly Line[], justAdded?: ReadonlySet<Ask>): Promise<Front[]> {
+  async refresh(lines: readonly Line[], justAdded?: ReadonlySet<ClaimRequest>): Promise<Front[]> {
     // A claim that is committed while the read is under way may be missing from it, and so may those ahead of it.
     const known = this.#arrivals;
     const fronts = await readFronts(this.#database, lines);
@@ -96,7 +102,7 @@ export class Waiters {
   }
 
   /** The same, and evicts dead clients from the front of queues that stand still. */
-  async check(asks: readonly Ask[]): Promise<Outcome[]> {
+  async check(asks: readonly ClaimRequest[]): Promise<Outcome[]> {
     let lines = [...new Set(asks.flatMap(({ name }) => this.#lines.get(name) ?? []))];
     for (let isFirst = true; lines.length > 0; isFirst = false) {
       const fronts = await this.refresh(lines);

@@ -1,7 +1,7 @@
-import { LockUsageError, StoreUnavailableError } from '../../core/errors.js';
-import { reasonOf } from '../../core/text.js';
-import { ANSWER_MS, answerOf } from '../../core/time.js';
-import { Deathwatch } from '../deathwatch.js';
+import { LockUsageError, StoreUnavailableError } from '../../errors.js';
+import { FailureDetector } from '../../store/failure-detector.js';
+import { reasonOf } from '../../util/text.js';
+import { REQUEST_TIMEOUT_MS, withTimeout } from '../../util/timeout.js';
 import type { Topic, Watch } from './database.js';
 
 /** One connection to a server. It does not keep the process alive. */
@@ -62,10 +62,10 @@ export class Wires<W extends Wire> {
 
   /** A server that has crashed may draw a beat again that it had shown but not saved, so a break ends a watch. */
   watch(): Watch {
-    let watch = new Deathwatch();
+    let watch = new FailureDetector();
     let breaks = this.#breaks;
-    const current = (): Deathwatch => {
-      if (breaks !== this.#breaks) watch = new Deathwatch();
+    const current = (): FailureDetector => {
+      if (breaks !== this.#breaks) watch = new FailureDetector();
       breaks = this.#breaks;
       return watch;
     };
@@ -83,7 +83,9 @@ export class Wires<W extends Wire> {
     const wire = idle ?? this.#dial();
     for (let conflicts = 0; ; conflicts++) {
       try {
-        const result = await answerOf(idle ? work(wire) : wire.ready.then(() => work(wire)), { ms: ANSWER_MS });
+        const result = await withTimeout(idle ? work(wire) : wire.ready.then(() => work(wire)), {
+          ms: REQUEST_TIMEOUT_MS,
+        });
         if (this.#open.has(wire) && lane.idle.push(wire) > lane.mostIdle) this.#drop(lane.idle[0] as W);
         return result;
       } catch (error) {

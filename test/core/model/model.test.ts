@@ -19,7 +19,7 @@ const wish = fc.constantFrom<Wish>(
   { limit: 2 },
   { limit: 3 },
 );
-const batching = fc.record({ size: fc.constantFrom(1, 2, 100), depth: fc.constantFrom(1, 2) });
+const batching = fc.record({ size: fc.constantFrom(1, 2, 100), maxInFlight: fc.constantFrom(1, 2) });
 
 const delay = (mostMs: number) => fc.oneof(fc.nat(3), fc.integer({ min: 0, max: mostMs }));
 const fate = (mostMs: number) =>

@@ -1,6 +1,6 @@
 import { expect } from 'vitest';
-import type { Batching } from '../../../src/core/store.js';
 import { connect, type Locks } from '../../../src/index.js';
+import type { Batching } from '../../../src/store/contract.js';
 import { memoryStore } from '../../../src/stores/memory/index.js';
 import { type Fate, faultyStore, PROMPT, SILENT } from '../faulty-store.js';
 import { useVirtualTime } from '../virtual-time.js';

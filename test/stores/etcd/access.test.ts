@@ -1,12 +1,12 @@
 import { inspect } from 'node:util';
 import { expect, onTestFinished, test, vi } from 'vitest';
+import { Link, Refusal } from '../../../src/clients/etcd/link.js';
 import { etcdStore } from '../../../src/entries/etcd.js';
 import { connect } from '../../../src/index.js';
-import { Link, Refusal } from '../../../src/stores/etcd/client/link.js';
 import { describeNeeding } from '../../needs.js';
 import { base64, startEtcd } from '../../support/servers/etcd.js';
-import { client, clients, own, reader, track, untilClaims } from '../consensus/stage.js';
-import { tlsTest } from '../consensus/tls.js';
+import { client, clients, own, reader, track, untilClaims } from '../coordination/stage.js';
+import { tlsTest } from '../coordination/tls.js';
 
 describeNeeding('access to etcd', ['etcd', 'openssl'], () => {
   tlsTest(startEtcd, etcdStore);

@@ -1,13 +1,13 @@
 import { expect, test } from 'vitest';
-import { ensembleFromOptions } from '../../../src/stores/consensus/options.js';
-import { Client } from '../../../src/stores/etcd/client/client.js';
-import { get, keepAlive, txn } from '../../../src/stores/etcd/client/requests.js';
-import { Watches } from '../../../src/stores/etcd/client/watches.js';
+import { ensembleFromOptions } from '../../../src/clients/ensemble/options.js';
+import { Client } from '../../../src/clients/etcd/client.js';
+import { get, keepAlive, txn } from '../../../src/clients/etcd/requests.js';
+import { Watches } from '../../../src/clients/etcd/watches.js';
 import { describeNeeding } from '../../needs.js';
 import { startEtcd } from '../../support/servers/etcd.js';
 import { until } from '../../support/until.js';
-import { share } from '../consensus/stage.js';
-import { threeServerTests } from '../consensus/three-servers.js';
+import { share } from '../coordination/stage.js';
+import { threeServerTests } from '../coordination/three-servers.js';
 
 describeNeeding('three etcd members', ['etcd'], () => {
   const store = share(() => startEtcd({ nodes: 3 }));

@@ -1,14 +1,14 @@
 import { expect, onTestFinished, test } from 'vitest';
-import type { Ask } from '../../../src/core/store.js';
-import { ensembleFromOptions } from '../../../src/stores/consensus/options.js';
-import { Client } from '../../../src/stores/etcd/client/client.js';
-import type { Request } from '../../../src/stores/etcd/client/requests.js';
-import { Layout, newLeaseNumber } from '../../../src/stores/etcd/layout.js';
-import { EtcdLease } from '../../../src/stores/etcd/lease.js';
+import { ensembleFromOptions } from '../../../src/clients/ensemble/options.js';
+import { Client } from '../../../src/clients/etcd/client.js';
+import type { Request } from '../../../src/clients/etcd/requests.js';
+import type { ClaimRequest } from '../../../src/store/contract.js';
+import { Layout, newLeaseNumber } from '../../../src/stores/coordination/etcd/layout.js';
+import { EtcdLease } from '../../../src/stores/coordination/etcd/lease.js';
 import { describeNeeding } from '../../needs.js';
 import { base64, startEtcd } from '../../support/servers/etcd.js';
 import { until } from '../../support/until.js';
-import { client, freshNamespace, share } from '../consensus/stage.js';
+import { client, freshNamespace, share } from '../coordination/stage.js';
 
 /** Lets a test choose when each call reaches the server, and when its reply comes back. */
 class SteeredClient extends Client {
@@ -27,7 +27,7 @@ class SteeredClient extends Client {
 
 describeNeeding('etcd calls that arrive late', ['etcd'], () => {
   const store = share(() => startEtcd());
-  const ask: Ask = { seq: 1, name: 'x', mode: 'exclusive', limit: 0, memo: '', queue: true };
+  const ask: ClaimRequest = { seq: 1, name: 'x', mode: 'exclusive', limit: 0, memo: '', mayQueue: true };
 
   async function openLease(namespace: string) {
     const steered = new SteeredClient(ensembleFromOptions({ hosts: `127.0.0.1:${store().ports[0]}` }, 0), 30_000);

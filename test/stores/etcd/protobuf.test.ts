@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { int, Message, sized, utf8 } from '../../../src/stores/etcd/client/protobuf.js';
-import { readWatchNews, txn } from '../../../src/stores/etcd/client/requests.js';
+import { int, Message, sized, utf8 } from '../../../src/clients/etcd/protobuf.js';
+import { readWatchNews, txn } from '../../../src/clients/etcd/requests.js';
 import { seeded } from '../../support/scale.js';
 
 test('numbers and text come back as they were written', () => {

@@ -4,7 +4,7 @@ import { makeCertificates } from '../../support/certificates.js';
 import { launch, MAIN } from '../../support/launch.js';
 import { base64, startEtcd, type TestEtcd } from '../../support/servers/etcd.js';
 import { until } from '../../support/until.js';
-import { client, clients, own, track, untilClaims } from '../consensus/stage.js';
+import { client, clients, own, track, untilClaims } from '../coordination/stage.js';
 
 const QUOTA = 3_000_000;
 /** etcd compares the quota with what it has committed, so frequent commits keep the overshoot small. */

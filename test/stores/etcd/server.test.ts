@@ -1,14 +1,14 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { etcdStore } from '../../../src/entries/etcd.js';
-import { EtcdQueues } from '../../../src/stores/etcd/queues.js';
+import { EtcdQueues } from '../../../src/stores/coordination/etcd/queues.js';
 import { describeNeeding } from '../../needs.js';
 import { launch } from '../../support/launch.js';
 import { programPath } from '../../support/programs.js';
 import { startProxy } from '../../support/proxy.js';
 import { base64, startEtcd } from '../../support/servers/etcd.js';
 import { until } from '../../support/until.js';
-import { oneServerTests } from '../consensus/one-server.js';
-import { client, clients, freshNamespace, own, share, track, untilClaims } from '../consensus/stage.js';
+import { oneServerTests } from '../coordination/one-server.js';
+import { client, clients, freshNamespace, own, share, track, untilClaims } from '../coordination/stage.js';
 
 describeNeeding('one etcd member', ['etcd', 'etcdctl'], () => {
   const store = share(() => startEtcd());

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
-import type { Ask } from '../../../src/core/store.js';
-import { Slots } from '../../../src/stores/etcd/slots.js';
+import type { ClaimRequest } from '../../../src/store/contract.js';
+import { Slots } from '../../../src/stores/coordination/etcd/slots.js';
 
-const ask = (seq: number): Ask => ({ seq, name: 'x', mode: 'exclusive', limit: 0, memo: '', queue: true });
+const ask = (seq: number): ClaimRequest => ({ seq, name: 'x', mode: 'exclusive', limit: 0, memo: '', mayQueue: true });
 
 test.for([
   [1, true],

@@ -100,7 +100,7 @@ describeNeeding('MySQL', ['mysqld', 'openssl', 'gcc'], () => {
     const before = await reads();
     await other.add([ask(1, 'job'), ask(2, 'free')]);
     await other.add([ask(3, 'free too')]);
-    await other.add([ask(4, 'job', { queue: false }), ask(5, 'free', { queue: false })]);
+    await other.add([ask(4, 'job', { mayQueue: false }), ask(5, 'free', { mayQueue: false })]);
     await lease.remove([claim(1), claim(2)]);
     expect(await lease.check([claim(3)])).toMatchObject([{ state: 'held' }]);
     const after = await reads();

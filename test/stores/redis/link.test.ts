@@ -1,9 +1,9 @@
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import type { Socket } from 'node:net';
 import { afterAll, beforeAll, describe, type TestContext, test } from 'vitest';
-import { driverOf } from '../../../src/stores/redis/client.js';
-import { defineScript } from '../../../src/stores/redis/link.js';
-import { PrimaryLink } from '../../../src/stores/redis/transport/primary-link.js';
+import { driverOf } from '../../../src/clients/redis/client.js';
+import { defineScript } from '../../../src/clients/redis/link.js';
+import { PrimaryLink } from '../../../src/clients/redis/primary-link.js';
 import { describeNeeding } from '../../needs.js';
 import { startProxy } from '../../support/proxy.js';
 import { type RedisServer, startRedis } from '../../support/servers/redis.js';

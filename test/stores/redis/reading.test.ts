@@ -1,7 +1,7 @@
 import { type TestContext, test } from 'vitest';
+import { parseStoreUrl } from '../../../src/clients/url.js';
 import { fromUrl as redisAt } from '../../../src/stores/redis/index.js';
 import { fromUrl as redlockAt } from '../../../src/stores/redlock/index.js';
-import { parseStoreUrl } from '../../../src/stores/url.js';
 import { describeNeeding } from '../../needs.js';
 import { hostList } from '../../support/servers/redis.js';
 import { untilOn } from '../redlock/stage.js';

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { admits, countHolders, type Kind } from '../../../src/core/admission.js';
-import { claimId } from '../../../src/core/store.js';
+import { admits, countHolders, type ModeAndLimit } from '../../../src/store/admission.js';
+import { claimId } from '../../../src/store/contract.js';
 import { ADMITS } from '../../../src/stores/redis/lua/queue.js';
 import type { Bid, Verdict } from '../../../src/stores/redis/node.js';
 import { describeNeeding } from '../../needs.js';
@@ -10,9 +10,9 @@ import { type RedisServer, startRedis } from '../../support/servers/redis.js';
 import { ModelQueues } from '../redlock/simulation/model.js';
 import { bid, randomId, reach } from './sessions.js';
 
-const EXCLUSIVE: Kind = { mode: 'exclusive', limit: 0 };
-const SHARED: Kind = { mode: 'shared', limit: 0 };
-const semaphore = (limit: number): Kind => ({ mode: 'semaphore', limit });
+const EXCLUSIVE: ModeAndLimit = { mode: 'exclusive', limit: 0 };
+const SHARED: ModeAndLimit = { mode: 'shared', limit: 0 };
+const semaphore = (limit: number): ModeAndLimit => ({ mode: 'semaphore', limit });
 const kinds = fc.constantFrom(EXCLUSIVE, SHARED, SHARED, semaphore(2), semaphore(2), semaphore(3));
 
 const client = fc.nat(2);
@@ -79,7 +79,7 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
       const [session, id, own] = [sessions[step.client], ids[step.client], claims[step.client]];
       if ('add' in step) {
         const bids = step.add.map(({ kind, queue, ticket }) =>
-          bid(++seq, name, { ...kind, queue, ticket: withTickets ? firstTicket + ticket : undefined }),
+          bid(++seq, name, { ...kind, mayQueue: queue, ticket: withTickets ? firstTicket + ticket : undefined }),
         );
         // Without tickets the order is that of arrival, which is that of seq.
         const expected = bids.map((bid) => model.add(id, { ...bid, ticket: bid.ticket ?? bid.seq }));
@@ -144,7 +144,7 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
       const own = [...claims[step.client].values()];
       if ('add' in step) {
         const bids = step.add.map(({ kind, queue, ticket }) =>
-          bid(++seq, name, { ...kind, queue, ticket: withTickets ? firstTicket + ticket : undefined }),
+          bid(++seq, name, { ...kind, mayQueue: queue, ticket: withTickets ? firstTicket + ticket : undefined }),
         );
         for (const [place, { state }] of (await sessions[step.client].add(bids)).entries()) {
           if (state !== 'busy' && state !== 'mismatch') claims[step.client].set(bids[place].seq, bids[place]);

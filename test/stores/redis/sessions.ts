@@ -1,16 +1,16 @@
 import { randomBytes } from 'node:crypto';
-import type { StoreSettings } from '../../../src/core/store.js';
+import { PrimaryLink } from '../../../src/clients/redis/primary-link.js';
+import { deploymentsOf } from '../../../src/clients/redis/url.js';
+import { parseStoreUrl } from '../../../src/clients/url.js';
+import type { StoreSettings } from '../../../src/store/contract.js';
 import { LeaseMemory } from '../../../src/stores/redis/grace.js';
 import type { Bid, SessionListener } from '../../../src/stores/redis/node.js';
 import { RedisServer } from '../../../src/stores/redis/server.js';
-import { PrimaryLink } from '../../../src/stores/redis/transport/primary-link.js';
-import { deploymentsOf } from '../../../src/stores/redis/url.js';
-import { parseStoreUrl } from '../../../src/stores/url.js';
 
 export const randomId = () => randomBytes(12).toString('hex');
 
 export function bid(seq: number, name: string, rest: Partial<Bid> = {}): Bid {
-  return { seq, name, mode: 'exclusive', limit: 0, memo: '', queue: true, ...rest };
+  return { seq, name, mode: 'exclusive', limit: 0, memo: '', mayQueue: true, ...rest };
 }
 
 /** The scripts with no core above them, so that nothing renews or retries. */

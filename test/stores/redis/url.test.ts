@@ -1,9 +1,9 @@
 import { inspect } from 'node:util';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { LockUsageError } from '../../../src/core/errors.js';
-import { deploymentsOf } from '../../../src/stores/redis/url.js';
-import { parseStoreUrl } from '../../../src/stores/url.js';
+import { deploymentsOf } from '../../../src/clients/redis/url.js';
+import { parseStoreUrl } from '../../../src/clients/url.js';
+import { LockUsageError } from '../../../src/errors.js';
 import { seeded } from '../../support/scale.js';
 
 const parse = (url: string) => deploymentsOf(parseStoreUrl(url));

@@ -3,7 +3,7 @@ import { Claim } from '../../../src/stores/redlock/claim.js';
 
 // Too narrow a race for the simulation to meet in its usual number of schedules.
 test('a grant that was given back does not count again when the answer to its raise arrives', () => {
-  const claim = new Claim({ seq: 1, name: 'job', mode: 'exclusive', limit: 0, memo: '', queue: true }, 100);
+  const claim = new Claim({ seq: 1, name: 'job', mode: 'exclusive', limit: 0, memo: '', mayQueue: true }, 100);
   claim.record(0, { state: 'held', value: 100 });
   claim.record(1, { state: 'held', value: 105 });
   claim.agree();

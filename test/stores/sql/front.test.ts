@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { afterAll, expect, test } from 'vitest';
-import { countHolders } from '../../../src/core/admission.js';
-import type { Ask } from '../../../src/core/store.js';
+import { countHolders } from '../../../src/store/admission.js';
+import type { ClaimRequest } from '../../../src/store/contract.js';
 import { seeded } from '../../support/scale.js';
 import { startSqlite } from '../../support/servers/sqlite.js';
 import { ask, Stage } from './stage.js';
@@ -22,7 +22,7 @@ test('what is read from the front of a queue agrees with the admission rule', as
   const steps = fc.array(fc.oneof(fc.nat(), fc.array(kind, { minLength: 1, maxLength: 5 })), { size: 'medium' });
   const agrees = fc.asyncProperty(steps, async (steps) => {
     const name = `job${seq}`;
-    const queue: Ask[] = [];
+    const queue: ClaimRequest[] = [];
     for (const step of steps) {
       if (typeof step === 'number') await lease.remove(queue.splice(step % (queue.length || 1), 1));
       else {

@@ -3,11 +3,11 @@ import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import Database from 'libsql';
 import { test } from 'vitest';
-import type { Ask, Store } from '../../../src/core/store.js';
+import { parseStoreUrl } from '../../../src/clients/url.js';
 import { type ConnectOptions, connect } from '../../../src/index.js';
+import type { ClaimRequest, Store } from '../../../src/store/contract.js';
 import { storeFromUrl } from '../../../src/stores/index.js';
 import { tablesOf } from '../../../src/stores/sql/tables.js';
-import { parseStoreUrl } from '../../../src/stores/url.js';
 import { launch, ROOT } from '../../support/launch.js';
 import { until } from '../../support/until.js';
 import { openSession } from './session.mjs';
@@ -94,8 +94,8 @@ export function staged(url: () => string, add: typeof test.concurrent = test.con
     });
 }
 
-export function ask(seq: number, name: string, rest: Partial<Ask> = {}): Ask {
-  return { seq, name, mode: 'exclusive', limit: 0, memo: '', queue: true, ...rest };
+export function ask(seq: number, name: string, rest: Partial<ClaimRequest> = {}): ClaimRequest {
+  return { seq, name, mode: 'exclusive', limit: 0, memo: '', mayQueue: true, ...rest };
 }
 
 /** The error that a call rejects with. */

@@ -1,8 +1,8 @@
 import { chmodSync, chownSync, copyFileSync, readdirSync, readFileSync, renameSync, rmSync, statSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { describe, expect } from 'vitest';
+import { parseStoreUrl } from '../../../src/clients/url.js';
 import { storeFromUrl } from '../../../src/stores/index.js';
-import { parseStoreUrl } from '../../../src/stores/url.js';
 import { background } from '../../conformance/suite.js';
 import { tempFolder } from '../../support/reaper.js';
 import { until } from '../../support/until.js';

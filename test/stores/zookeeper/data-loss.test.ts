@@ -3,8 +3,8 @@ import { zookeeperStore } from '../../../src/entries/zookeeper.js';
 import { describeNeeding } from '../../needs.js';
 import { tempFolder } from '../../support/reaper.js';
 import { startZookeeper, ZOOKEEPER_NEEDS } from '../../support/servers/zookeeper.js';
-import { dataLossTests } from '../consensus/data-loss.js';
-import { share } from '../consensus/stage.js';
+import { dataLossTests } from '../coordination/data-loss.js';
+import { share } from '../coordination/stage.js';
 
 describeNeeding('ZooKeeper loses data', ZOOKEEPER_NEEDS, () => {
   let data: string;

@@ -2,16 +2,16 @@ import { once } from 'node:events';
 import { type AddressInfo, connect, createServer } from 'node:net';
 import fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
-import { Frames, MOST_REPLY_BYTES } from '../../../src/stores/consensus/frames.js';
-import { ensembleFromOptions } from '../../../src/stores/consensus/options.js';
-import { create, getChildren, getData, multi, multiRead } from '../../../src/stores/zookeeper/client/requests.js';
-import { Session } from '../../../src/stores/zookeeper/client/session.js';
-import { MalformedReply, Reader, Writer } from '../../../src/stores/zookeeper/client/wire.js';
+import { Frames, MOST_REPLY_BYTES } from '../../../src/clients/ensemble/frames.js';
+import { ensembleFromOptions } from '../../../src/clients/ensemble/options.js';
+import { create, getChildren, getData, multi, multiRead } from '../../../src/clients/zookeeper/requests.js';
+import { Session } from '../../../src/clients/zookeeper/session.js';
+import { MalformedReply, Reader, Writer } from '../../../src/clients/zookeeper/wire.js';
 import { describeNeeding } from '../../needs.js';
 import { LOOPBACK } from '../../support/ports.js';
 import { seeded } from '../../support/scale.js';
 import { startZookeeper, ZOOKEEPER_NEEDS } from '../../support/servers/zookeeper.js';
-import { share } from '../consensus/stage.js';
+import { share } from '../coordination/stage.js';
 
 const awkwardInt = fc.oneof(fc.integer({ min: -2, max: 22 }), fc.integer());
 

@@ -1,7 +1,5 @@
 import { expect, onTestFinished, test } from 'vitest';
-import { zookeeperStore } from '../../../src/entries/zookeeper.js';
-import { connect } from '../../../src/index.js';
-import { ensembleFromOptions } from '../../../src/stores/consensus/options.js';
+import { ensembleFromOptions } from '../../../src/clients/ensemble/options.js';
 import {
   create,
   getChildren,
@@ -9,15 +7,17 @@ import {
   type Request,
   remove,
   setData,
-} from '../../../src/stores/zookeeper/client/requests.js';
-import { Session } from '../../../src/stores/zookeeper/client/session.js';
-import { ZookeeperQueues } from '../../../src/stores/zookeeper/queues.js';
+} from '../../../src/clients/zookeeper/requests.js';
+import { Session } from '../../../src/clients/zookeeper/session.js';
+import { zookeeperStore } from '../../../src/entries/zookeeper.js';
+import { connect } from '../../../src/index.js';
+import { ZookeeperQueues } from '../../../src/stores/coordination/zookeeper/queues.js';
 import { describeNeeding } from '../../needs.js';
 import { launch, succeed } from '../../support/launch.js';
 import { startZookeeper, ZOOKEEPER_NEEDS } from '../../support/servers/zookeeper.js';
 import { until } from '../../support/until.js';
-import { oneServerTests } from '../consensus/one-server.js';
-import { client, clients, freshNamespace, share, track, untilClaims } from '../consensus/stage.js';
+import { oneServerTests } from '../coordination/one-server.js';
+import { client, clients, freshNamespace, share, track, untilClaims } from '../coordination/stage.js';
 import { java } from './java.js';
 
 describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/share/java/curator-recipes.jar'], () => {

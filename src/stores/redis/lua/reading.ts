@@ -1,4 +1,4 @@
-import { defineScript } from '../link.js';
+import { defineScript } from '../../../clients/redis/link.js';
 import { CALLER, HEADER } from './header.js';
 import { QUEUE } from './queue.js';
 import { RECORDS } from './records.js';

@@ -1,5 +1,5 @@
-import type { Connection } from '../../../../src/core/store.js';
 import { connect, type Lock, type Locks } from '../../../../src/index.js';
+import type { Connection } from '../../../../src/store/contract.js';
 import { QuorumLease } from '../../../../src/stores/redlock/lease.js';
 import { quorumOf } from '../../../../src/stores/redlock/majority.js';
 import { LEASE_MS, Route, SimulatedServer, type Weather } from './network.js';
@@ -32,7 +32,7 @@ export class Cluster {
     const routes = this.servers.map((server, index) => new Route(this.world, server, `${index}`, this.weather));
     this.routes.push(routes);
     const connection: Pick<Connection, 'batching' | 'open' | 'read' | 'close'> = {
-      batching: { size: 4, depth: 2 },
+      batching: { size: 4, maxInFlight: 2 },
       open: async (id, listener) => {
         const promised = { number: this.#leases.size + 1, endsAt: this.world.now + LEASE_MS };
         this.#leases.set(id, promised);

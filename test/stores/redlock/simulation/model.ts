@@ -1,4 +1,4 @@
-import { admits } from '../../../../src/core/admission.js';
+import { admits } from '../../../../src/store/admission.js';
 import type { Amendment, Bid, Verdict } from '../../../../src/stores/redis/node.js';
 
 export interface ModelClaim extends Bid {
@@ -30,7 +30,7 @@ export class ModelQueues {
   }
 
   add(session: string, bid: Bid): Verdict {
-    const { seq, name, mode, limit, memo, queue, ticket = 0 } = bid;
+    const { seq, name, mode, limit, memo, mayQueue: queue, ticket = 0 } = bid;
     if (this.#find(session, bid)) return this.check(session, bid);
     const claim = { session, seq, name, mode, limit, memo, queue, ticket, token: 0, isHeld: false };
     const lock = this.locks.get(name) ?? { holders: [], waiters: [], token: this.counter };

@@ -1,0 +1,91 @@
+import { randomInt } from 'node:crypto';
+import { LockError } from '../../errors.js';
+import { reasonOf } from '../../util/text.js';
+import type { Address } from '../url.js';
+
+const FIRST_DIAL_MS = 1000;
+const LONGEST_WAIT_MS = 3000;
+const TICKS = 4;
+
+/** Chooses among the servers of an ensemble, and says how long to wait for one. */
+export class Dialer {
+  readonly #addresses: readonly Address[];
+  /** Starts anywhere, so that clients spread over the servers. */
+  #next: number;
+  /** Until when there may be a lease to save. Undefined after a success. */
+  #hurryUntil: number | undefined = 0;
+
+  constructor(addresses: readonly Address[]) {
+    this.#addresses = addresses;
+    this.#next = randomInt(addresses.length);
+  }
+
+  /** How long a server may leave requests unanswered. Where there is another, short enough to keep the lease there. */
+  patienceMs(leaseMs: number): number {
+    const [share, least] = this.#addresses.length > 1 ? [leaseMs / 6, 300] : [leaseMs / 2, 1000];
+    return Math.min(Math.max(share, least), LONGEST_WAIT_MS);
+  }
+
+  /**
+   * Tries each server in turn, starting after the one last used. Those that were only slow get a second, longer try,
+   * but not while that time could cost a lease.
+   */
+  async dial<T>(leaseMs: number, open: (address: Address, limitMs: number) => Promise<T>): Promise<T> {
+    const count = this.#addresses.length;
+    const firstLimitMs = count > 1 ? Math.min(this.patienceMs(leaseMs), FIRST_DIAL_MS) : LONGEST_WAIT_MS;
+    this.#hurryUntil ??= performance.now() + leaseMs;
+    const rounds = count > 1 && performance.now() > this.#hurryUntil ? 2 : 1;
+    const reasons = new Map<Address, string>();
+    const slow = new Set<Address>();
+    for (let attempt = 0; attempt < count * rounds; attempt++) {
+      const address = this.#addresses[this.#next++ % count] as Address;
+      if (attempt >= count && !slow.has(address)) continue;
+      try {
+        const opened = await open(address, attempt < count ? firstLimitMs : LONGEST_WAIT_MS);
+        this.#hurryUntil = undefined;
+        return opened;
+      } catch (error) {
+        if (error instanceof LockError || error instanceof Ended) throw error;
+        if (error instanceof Silence) slow.add(address);
+        reasons.set(address, `${address.host}:${address.port}: ${reasonOf(error)}`);
+      }
+    }
+    throw new Error([...reasons.values()].join('; '));
+  }
+}
+
+/** No other server would do better: the session is over, or the client is closed. */
+export class Ended extends Error {}
+
+class Silence extends Error {
+  override readonly message = 'the server does not answer';
+}
+
+/** Notices a server that owes an answer and sends none. It counts ticks, so that a pause of this process is not blamed. */
+export class Watchdog {
+  #timer: NodeJS.Timeout | undefined;
+  #quietTicks = 0;
+  readonly #tick: () => void;
+
+  constructor(limitMs: number, isOwed: () => boolean, giveUp: (error: Silence) => void) {
+    this.#tick = () => {
+      this.#quietTicks = isOwed() ? this.#quietTicks + 1 : 0;
+      if (this.#quietTicks > TICKS) giveUp(new Silence());
+    };
+    this.allow(limitMs);
+  }
+
+  allow(limitMs: number): void {
+    this.stop();
+    this.heard();
+    this.#timer = setInterval(this.#tick, limitMs / TICKS).unref();
+  }
+
+  heard(): void {
+    this.#quietTicks = 0;
+  }
+
+  stop(): void {
+    clearInterval(this.#timer);
+  }
+}

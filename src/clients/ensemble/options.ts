@@ -1,0 +1,124 @@
+import { isIP } from 'node:net';
+import { createSecureContext } from 'node:tls';
+import { LockUsageError } from '../../errors.js';
+import { RESERVED } from '../../stores/coordination/records.js';
+import { checkOptions } from '../../util/input.js';
+import { quote, reasonOf } from '../../util/text.js';
+import { type TlsOptions, takeTlsParams } from '../tls.js';
+import type { Address } from '../url.js';
+import { type Host, parseStoreUrl, refuseOtherParams, type StoreUrl } from '../url.js';
+
+const HOST_NAME = /^[\p{L}\p{M}\p{N}._-]+$/u;
+const TLS_FIELDS = ['ca', 'cert', 'key', 'servername'] as const;
+
+/** Where an ensemble is, and how to sign in to it. */
+export interface EnsembleOptions {
+  /** Each `host` or `host:port`, in an array or separated by commas. */
+  hosts: string | readonly string[];
+  /** The path under which locks live, such as `'/shop/locks'`. The default is the namespace. */
+  root?: string | undefined;
+  /** Needs `password`. */
+  username?: string | undefined;
+  /** Needs `username`. */
+  password?: string | undefined;
+  /** `true` for TLS with the system's authorities, or settings for it. */
+  tls?: boolean | TlsOptions | undefined;
+}
+
+/** Options that have been checked. */
+export interface Ensemble {
+  readonly addresses: readonly Address[];
+  /** Empty for the default. Else it starts with a slash and does not end with one. */
+  readonly root: string;
+  readonly login: { readonly username: string; readonly password: string } | undefined;
+  readonly tls: TlsOptions | undefined;
+}
+
+export function ensembleFromUrl(url: StoreUrl, defaultPort: number): Ensemble {
+  const tls = takeTlsParams(url);
+  refuseOtherParams(url);
+  return checkEnsemble({ ...url, root: url.path, tls }, defaultPort);
+}
+
+export function ensembleFromOptions(options: unknown, defaultPort: number): Ensemble {
+  // Not shown, because it may be a URL with a password.
+  if (typeof options === 'string') throw new LockUsageError('Pass a URL to connect, and options to a store factory.');
+  const { hosts, root, username, password, tls } = checkOptions(options, [
+    'hosts',
+    'root',
+    'username',
+    'password',
+    'tls',
+  ]);
+  const fields = {
+    hosts: parseHosts(hosts),
+    root: optionalText(root, 'root').trim(),
+    username: optionalText(username, 'username'),
+    password: optionalText(password, 'password'),
+    tls: parseTls(tls),
+  };
+  return checkEnsemble(fields, defaultPort);
+}
+
+interface Fields {
+  readonly hosts: readonly Host[];
+  readonly root: string;
+  readonly username: string;
+  readonly password: string;
+  readonly tls: TlsOptions | undefined;
+}
+
+function checkEnsemble({ hosts, root, username, password, tls }: Fields, defaultPort: number): Ensemble {
+  if (hosts.length === 0) throw new LockUsageError('The store needs at least one host. There is no default.');
+  // An escape can put any character in a host, and a resolver reads no further than a NUL.
+  if (!hosts.every(({ host }) => isIP(host) || HOST_NAME.test(host))) {
+    throw new LockUsageError('Each host must be a host name or an IP address.');
+  }
+  if (!username !== !password) throw new LockUsageError('The store needs both a user name and a password, or neither.');
+  const parts = root.split('/').filter((part) => part !== '');
+  if (!root.isWellFormed() || /\p{Cc}/u.test(root) || parts.some((part) => ['.', '..', RESERVED].includes(part))) {
+    throw new LockUsageError(`The root must be a plain path, such as "/shop/locks", not ${quote(root)}.`);
+  }
+  // Node would take any text as a list of no authorities, and every connection would then fail.
+  if (tls?.ca?.includes('-----BEGIN ') === false) throw new LockUsageError('ca must hold certificates, in PEM.');
+  // Node would connect without the one that was given.
+  if (!tls?.cert !== !tls?.key) throw new LockUsageError('TLS needs both cert and key, or neither.');
+  try {
+    if (tls) createSecureContext(tls);
+  } catch (error) {
+    throw new LockUsageError(`The TLS certificate or key cannot be used (${reasonOf(error)}). Give both, in PEM.`);
+  }
+  return {
+    addresses: hosts.map(({ host, port }) => ({ host, port: port ?? defaultPort })),
+    root: parts.map((part) => `/${part}`).join(''),
+    login: username ? { username, password } : undefined,
+    tls,
+  };
+}
+
+function parseHosts(hosts: unknown): readonly Host[] {
+  const list: unknown[] = [hosts].flat();
+  try {
+    if (list.every((host) => typeof host === 'string' && !/[/?#@]/.test(host))) {
+      return parseStoreUrl(`hosts://${list.join(',')}`).hosts;
+    }
+  } catch {
+    // The message below suits an option better than one about URLs.
+  }
+  throw new LockUsageError('hosts must be like ["one.example:2181", "two.example"], with no scheme, user or path.');
+}
+
+function parseTls(tls: unknown): TlsOptions | undefined {
+  if (tls === undefined || tls === false) return undefined;
+  if (typeof tls === 'string') throw new LockUsageError('tls must be true, false or an object, not a string.');
+  if (tls === true) return {};
+  const given = checkOptions(tls, TLS_FIELDS);
+  const names = TLS_FIELDS.filter((name) => given[name] !== undefined);
+  return Object.fromEntries(names.map((name) => [name, optionalText(given[name], `tls.${name}`)]));
+}
+
+/** Never shows the value, which may be a secret. */
+function optionalText(value: unknown, what: string): string {
+  if (value === undefined || typeof value === 'string') return value ?? '';
+  throw new LockUsageError(`${what} must be a string.`);
+}

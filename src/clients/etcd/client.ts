@@ -1,0 +1,104 @@
+import type { OutgoingHttpHeaders } from 'node:http2';
+import { StoreUnavailableError } from '../../errors.js';
+import { Dialer, Ended } from '../ensemble/dialer.js';
+import type { Ensemble } from '../ensemble/options.js';
+import { Link, Refusal, type Stream } from './link.js';
+import type { Message } from './protobuf.js';
+import { authenticate, type Request } from './requests.js';
+
+const UNAVAILABLE = 14;
+const DENIED = /authentication failed|permission denied|user name is empty/;
+const STALE_TOKEN = /invalid auth token|revision of auth store is old|user name is empty/;
+
+/** Whether etcd refused a write because its database has reached the quota. */
+export function isOutOfSpace(error: unknown): boolean {
+  return error instanceof Refusal && error.message.includes('database space exceeded');
+}
+
+/** Calls an etcd cluster through one member, and moves to another when that one fails or has no leader. */
+export class Client {
+  readonly #ensemble: Ensemble;
+  readonly #leaseMs: number;
+  readonly #dialer: Dialer;
+  #link: Link | undefined;
+  #dialling: Promise<Link> | undefined;
+  #token: Promise<string> | undefined;
+  #ended: Ended | undefined;
+
+  constructor(ensemble: Ensemble, leaseMs: number) {
+    this.#ensemble = ensemble;
+    this.#leaseMs = leaseMs;
+    this.#dialer = new Dialer(ensemble.addresses);
+  }
+
+  /** A request that may have taken effect is never sent again. */
+  async call<T>(request: Request<T>, isRetry = false): Promise<T> {
+    const token = this.#ensemble.login && this.#signIn();
+    try {
+      return await this.#send(request, token && (await token));
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
+      if (token && !isRetry && STALE_TOKEN.test(error.message)) {
+        if (this.#token === token) this.#token = undefined;
+        return this.call(request, true);
+      }
+      if (!DENIED.test(error.message)) throw error;
+      throw new StoreUnavailableError(`etcd refused access (${error.message}). Check the login and its role.`);
+    }
+  }
+
+  async stream(method: string, onMessage: (message: Message) => void): Promise<Stream> {
+    const token = this.#ensemble.login && (await this.#signIn());
+    return (await this.#connected()).open(headersFor(method, token), onMessage);
+  }
+
+  close(): void {
+    this.#ended = new Ended('the connection is closed');
+    this.#link?.close(this.#ended);
+  }
+
+  async #send<T>({ method, body, read }: Request<T>, token: string | undefined): Promise<T> {
+    const link = await this.#connected();
+    try {
+      // An election can swallow a request, and etcd would by itself wait seven seconds for it.
+      return read(await link.call({ ...headersFor(method, token), 'grpc-timeout': '4S' }, body));
+    } catch (error) {
+      if (error instanceof Refusal && error.status === UNAVAILABLE) link.close(error);
+      throw error;
+    }
+  }
+
+  #signIn(): Promise<string> {
+    const { username = '', password = '' } = this.#ensemble.login ?? {};
+    this.#token ??= this.#send(authenticate(username, password), undefined).catch((error: Error) => {
+      // So that clients can be given their passwords before the cluster asks for them.
+      if (error.message.includes('authentication is not enabled')) return '';
+      this.#token = undefined;
+      throw error;
+    });
+    return this.#token;
+  }
+
+  #connected(): Link | Promise<Link> {
+    if (this.#link && !this.#link.error && !this.#dialling) return this.#link;
+    this.#dialling ??= this.#dialer
+      .dial(this.#leaseMs, async (address, limitMs) => {
+        if (this.#ended) throw this.#ended;
+        const link = new Link(address, this.#ensemble.tls, limitMs);
+        this.#link = link;
+        await link.ready;
+        if (link.error) throw link.error;
+        link.watchdog.allow(this.#dialer.patienceMs(this.#leaseMs));
+        return link;
+      })
+      .finally(() => {
+        this.#dialling = undefined;
+      });
+    return this.#dialling;
+  }
+}
+
+/** With `hasleader`, a member that is cut off refuses calls and ends watches, where it would otherwise stay silent. */
+function headersFor(method: string, token: string | undefined): OutgoingHttpHeaders {
+  return { ':path': `/etcdserverpb.${method}`, te: 'trailers', hasleader: 'true', ...(token && { token }) };
+}

@@ -1,0 +1,80 @@
+import { type Deferred, defer, ignore } from '../../util/timeout.js';
+import type { Client } from './client.js';
+import type { Stream } from './link.js';
+import { cancelWatch, get, readWatchNews, startWatch, txn, type WatchNews } from './requests.js';
+
+interface Watched {
+  readonly key: string;
+  readonly created: number;
+  readonly gone: Deferred<string>;
+}
+
+/** Waits for keys to be deleted, all on one stream. */
+export class Watches {
+  readonly #client: Client;
+  readonly #watched = new Map<number, Watched>();
+  #stream: Promise<Stream> | undefined;
+  #lastId = 0;
+
+  constructor(client: Client) {
+    this.#client = client;
+  }
+
+  /** `gone` gives the key's last value, or '' if that was missed. It rejects if the watch breaks. */
+  watch(key: string, created: number): { gone: Promise<string>; cancel(): void } {
+    const id = ++this.#lastId;
+    const gone = defer<string>();
+    this.#watched.set(id, { key, created, gone });
+    this.#stream ??= this.#open();
+    this.#stream.then((stream) => stream.send(startWatch(id, key)), ignore);
+    return { gone: gone.promise, cancel: () => this.#cancel(id) };
+  }
+
+  close(error = new Error('the watches were closed')): void {
+    this.#stream?.then((stream) => stream.close(), ignore);
+    this.#stream = undefined;
+    for (const { gone } of this.#watched.values()) gone.reject(error);
+    this.#watched.clear();
+  }
+
+  #open(): Promise<Stream> {
+    const opening = this.#client.stream('Watch/Watch', (message) => {
+      if (this.#stream === opening) this.#receive(readWatchNews(message));
+    });
+    void opening
+      .then((stream) => stream.ended)
+      .catch(ignore)
+      .then(() => this.#stream === opening && this.close());
+    return opening;
+  }
+
+  #cancel(id: number): void {
+    if (this.#watched.delete(id)) this.#stream?.then((stream) => stream.send(cancelWatch(id)), ignore);
+  }
+
+  #receive({ id, isStarted, isCancelled, deletions }: WatchNews): void {
+    const watched = this.#watched.get(id);
+    // The server has compacted what a watch had yet to send, or will not start one, as when the stream's token is old.
+    if (isCancelled && (watched || isStarted)) this.close();
+    else if (watched && isStarted) void this.#lookOnce(id, watched);
+    else if (watched) {
+      // A member that is catching up may report the end of an earlier key of the same name.
+      const deletion = deletions.find(({ revision }) => revision > watched.created);
+      if (!deletion) return;
+      watched.gone.resolve(deletion.value);
+      this.#cancel(id);
+    }
+  }
+
+  /** A watch starts in the present, since one from a past revision is up to 100 ms late. This covers the past. */
+  async #lookOnce(id: number, { key, created, gone }: Watched): Promise<void> {
+    try {
+      const { results } = await this.#client.call(txn([get(key, { keysOnly: true })]));
+      if (results[0]?.found[0]?.created === created) return;
+      gone.resolve('');
+    } catch (error) {
+      gone.reject(error);
+    }
+    this.#cancel(id);
+  }
+}

@@ -1,0 +1,32 @@
+import { LockError, LockUsageError, StoreUnavailableError } from '../../errors.js';
+import { escapeControls, reasonOf } from '../../util/text.js';
+
+const REFUSED_CREDENTIALS = /^(WRONGPASS|NOAUTH|ERR invalid password|ERR AUTH|ERR Client sent AUTH)/;
+const NO_SUCH_DATABASE = /^ERR (DB index is out of range|invalid DB index|SELECT is not allowed)/;
+// The wording inside a script differs between versions of Redis.
+const DENIED = /^NOPERM|ACL failure in script|The user executing the script/;
+const DEPOSED = /^(MOVED|CLUSTERDOWN|MASTERDOWN|NOREPLICAS|READONLY) | -READONLY /;
+
+/** Whether an ACL refused the command or the key. */
+export function isDenied(error: unknown): boolean {
+  return DENIED.test(reasonOf(error));
+}
+
+/** Whether the server says that it is not, or may no longer be, the primary for the key. */
+export function isDeposed(error: unknown): boolean {
+  return DEPOSED.test(reasonOf(error));
+}
+
+/** Why a connection failed or broke. The driver's error is left out, since it can carry the AUTH command. */
+export function connectionFailure(address: string, cause: unknown): Error {
+  if (cause instanceof LockError) return cause;
+  // Redis repeats the arguments of a command that it does not know, and AUTH may have been renamed.
+  const reason = escapeControls(reasonOf(cause).replace(/,? with args beginning.*/s, ''));
+  if (REFUSED_CREDENTIALS.test(reason) || isDenied(cause)) {
+    return new StoreUnavailableError(`${address} refused the credentials: ${reason}`);
+  }
+  if (NO_SUCH_DATABASE.test(reason)) {
+    return new LockUsageError(`${address} has no database with that number. Choose another, or none. (${reason})`);
+  }
+  return new Error(`${address}: ${reason}`);
+}

@@ -1,0 +1,158 @@
+import { missingDriver } from '../driver.js';
+import type { Address } from '../url.js';
+import { type AddressMap, type Deployment, type Dial, showAddress, unreadable, type Wire } from './deployment.js';
+import { sentinelFinder } from './finders.js';
+
+/** The options of ioredis that are read here. Others pass through to each connection. */
+export interface IoredisOptions extends Partial<Address> {
+  readonly path?: string;
+  readonly db?: number;
+  readonly keyPrefix?: string | Buffer;
+  readonly tls?: Partial<Address>;
+  readonly Connector?: unknown;
+  readonly natMap?: AddressMap | null;
+  readonly name?: string;
+  readonly sentinels?: readonly (Partial<Address> & { readonly family?: number })[] | null;
+  readonly sentinelUsername?: string;
+  readonly sentinelPassword?: string;
+  readonly sentinelTLS?: object;
+  readonly enableTLSForSentinelMode?: boolean;
+  readonly updateSentinels?: boolean;
+}
+
+export interface Ioredis {
+  readonly isCluster: false;
+  readonly status: string;
+  readonly options: IoredisOptions;
+  /** These three are not public API, so their absence is checked for. */
+  readonly condition?: { readonly select?: number } | null;
+  readonly prevCondition?: { readonly select?: number } | null;
+  readonly stream?: { unref(): void; destroy(): void };
+  duplicate(options: object): Ioredis;
+  connect(): Promise<void>;
+  disconnect(): void;
+  call(name: string, args: readonly (string | Buffer)[]): Promise<unknown>;
+  on(event: string, listener: (...args: never[]) => void): void;
+}
+
+/** Makes a client that is never connected, and only holds settings. Where both give an option, the first wins. */
+export type CreateModel = (first: string | number | object, second?: string | number | object) => Ioredis;
+
+// Whatever the caller's client does, these connections send each command once, at once, and give plain replies.
+const PLAIN = {
+  lazyConnect: true,
+  retryStrategy: null,
+  reconnectOnError: null,
+  enableOfflineQueue: false,
+  enableReadyCheck: false,
+  enableAutoPipelining: false,
+  disableClientInfo: true,
+  disconnectTimeout: 0,
+  commandTimeout: undefined,
+  socketTimeout: undefined,
+  showFriendlyErrorStack: false,
+  protocol: 2,
+  replyMapping: 'legacy',
+  stringNumbers: false,
+  maintNotifications: 'disabled',
+  himportFieldsets: undefined,
+  keyPrefix: '',
+  role: 'master',
+  readOnly: false,
+  monitor: false,
+};
+
+export async function loadIoredis(): Promise<CreateModel> {
+  const driver = await import('ioredis').catch(missingDriver('ioredis'));
+  // The constructor reads three arguments, and ignores any more.
+  const Redis = driver.default as unknown as new (a: unknown, b: unknown, c: unknown) => Ioredis;
+  return (first, second) => new Redis({ lazyConnect: true }, first, second);
+}
+
+export function ioredisDeployment(client: Ioredis): Deployment {
+  const prefix = String(client.options.keyPrefix ?? '');
+  const db = databaseOf(client);
+  // As in the driver, a Connector takes the place of every other way to find the server.
+  if (client.options.sentinels && !client.options.Connector) {
+    return { ...sentinelRoute(client, db), keyPrefix: () => prefix };
+  }
+  return {
+    address: describe(client),
+    keyPrefix: () => prefix,
+    dial: (_at, onBroken) => wireLike(client, { db }, onBroken),
+  };
+}
+
+function sentinelRoute(client: Ioredis, db: number | undefined): Omit<Deployment, 'keyPrefix'> {
+  const { name = '', updateSentinels: discover = false } = client.options;
+  const seeds = (): Address[] =>
+    (client.options.sentinels ?? []).map(({ host, port, family }) => ({
+      host: host || 'localhost',
+      port: Number(port || 26379),
+      ...(family && { family }),
+    }));
+  const dial: Dial = (at, onBroken) => {
+    const { sentinelUsername: username, sentinelPassword: password, sentinelTLS: tls } = client.options;
+    return wireLike(client, { username, password, tls, db: 0, ...directTo(at) }, onBroken);
+  };
+  const addressMap = (): IoredisOptions['natMap'] => client.options.natMap;
+  return {
+    address: `${seeds().map(showAddress).join(',')}/${name}`,
+    dial(at, onBroken) {
+      const { enableTLSForSentinelMode, tls } = client.options;
+      return wireLike(client, { tls: enableTLSForSentinelMode ? tls : undefined, db, ...directTo(at) }, onBroken);
+    },
+    finder: (_key, leaseMs) => sentinelFinder({ seeds, dial, addressMap, name, discover }, leaseMs),
+  };
+}
+
+/** Overrides for a connection to `at`. The driver would prefer a path or Sentinels to a host. */
+export function directTo(at: Address | undefined): object {
+  return { ...at, path: undefined, sentinels: null };
+}
+
+const connectorNumbers = new WeakMap<Ioredis, number>();
+let connectors = 0;
+
+/** Redlock refuses two nodes with one description. Only a Connector knows its address, so such clients get numbers. */
+function describe(client: Ioredis): string {
+  const { Connector, path, host = 'localhost', port = 6379, tls } = client.options;
+  if (!Connector) return path || showAddress({ host: tls?.host ?? host, port: tls?.port ?? port });
+  if (!connectorNumbers.has(client)) connectorNumbers.set(client, ++connectors);
+  return `Connector #${connectorNumbers.get(client)}`;
+}
+
+/** The database that the client is on now, which SELECT may have changed. */
+function databaseOf({ status, options, condition, prevCondition }: Ioredis): number | undefined {
+  if (!condition && (status === 'wait' || status === 'end')) return options.db;
+  if (!condition || !('select' in condition)) throw unreadable('ioredis', 'the selected database');
+  // While version 5 reconnects, `condition` is back at `options.db`.
+  return (prevCondition ?? condition).select;
+}
+
+/** A connection with all the settings that `model` has now, except for `PLAIN` and `overrides`. */
+export function wireLike(model: Ioredis, overrides: object, onBroken: (error: unknown) => void): Wire {
+  const client = model.duplicate({ ...PLAIN, ...overrides });
+  const listeners = new Map<string, (message: string) => void>();
+  // Any error ends the connection: after a failed SELECT, ioredis would go on in database 0.
+  client.on('error', onBroken);
+  client.on('end', () => onBroken('the connection was closed'));
+  client.on('connect', () => (client.stream ? client.stream.unref() : onBroken(unreadable('ioredis', 'the socket'))));
+  client.on('message', (channel: string, message: string) => listeners.get(channel)?.(message));
+  return {
+    connect: () => client.connect(),
+    send: (name, args) => client.call(name, args),
+    subscribe(channel, onMessage) {
+      listeners.set(channel, onMessage);
+      return client.call('subscribe', [channel]);
+    },
+    unsubscribe(channel) {
+      listeners.delete(channel);
+      return client.call('unsubscribe', [channel]);
+    },
+    destroy() {
+      client.disconnect();
+      client.stream?.destroy();
+    },
+  };
+}

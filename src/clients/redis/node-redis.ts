@@ -1,0 +1,238 @@
+import { LockUsageError } from '../../errors.js';
+import type { Address } from '../url.js';
+import {
+  type AddressMap,
+  CONNECT_MS,
+  type Deployment,
+  type Dial,
+  mapAddress,
+  showAddress,
+  unreadable,
+} from './deployment.js';
+import { clusterFinder } from './finders.js';
+
+interface Common {
+  readonly isOpen: boolean;
+  eval(script: string, options: { keys: string[]; arguments?: (string | Buffer)[] }): Promise<unknown>;
+}
+
+interface StreamingProvider {
+  readonly type: 'streaming-credentials-provider';
+  subscribe(listener: unknown): Promise<[credentials: unknown, subscription: { dispose(): void }]>;
+  onReAuthenticationError(error: unknown): void;
+}
+
+type CredentialsProvider = StreamingProvider | { readonly type: 'async-credentials-provider' };
+
+/** The options of node-redis that are read here. Others pass through to each connection. */
+interface Options {
+  readonly socket?: Partial<Address> & { readonly path?: string };
+  readonly keyPrefix?: string | Buffer;
+  readonly database?: number;
+  readonly credentialsProvider?: CredentialsProvider;
+}
+
+interface Single extends Common {
+  readonly options?: Options;
+  duplicate(options: object): Single;
+  connect(): Promise<unknown>;
+  destroy(): void;
+  unref(): void;
+  sendCommand(command: string[]): Promise<unknown>;
+  subscribe(channel: string, listener: (message: string) => void): Promise<void>;
+  unsubscribe(channel: string): Promise<void>;
+  on(event: 'error', listener: (error: unknown) => void): void;
+}
+
+interface Pool extends Common {
+  execute<T>(task: (client: Single) => T): Promise<T>;
+}
+
+interface Sentinel extends Common {
+  getMasterNode(): Address | undefined;
+  /** Not public API, so its absence is checked for. */
+  _execute?<T>(isReadonly: boolean, task: (client: Single) => Promise<T>): Promise<T>;
+}
+
+interface Cluster extends Common {
+  /** Not public API, so its absence is checked for. Early releases of version 5 lack it. */
+  readonly _options?: Pick<Options, 'keyPrefix'> & { readonly nodeAddressMap?: AddressMap };
+  readonly masters: readonly Address[];
+  readonly replicas: readonly Address[];
+  nodeClient(node: Address): Promise<Single> | Single;
+}
+
+export type NodeRedis = Single | Pool | Sentinel | Cluster;
+
+// Whatever the caller's client does, these connections send each command once, and give plain replies.
+const PLAIN = {
+  // The URL has been parsed into the other options already, and would override the address.
+  url: undefined,
+  RESP: 2,
+  commandOptions: { timeout: undefined },
+  commandsQueueMaxLength: undefined,
+  clientSideCache: undefined,
+  emitInvalidate: false,
+  maintNotifications: 'disabled',
+  disableClientInfo: true,
+  pingInterval: undefined,
+  readonly: false,
+};
+
+const prefixes = new WeakMap<NodeRedis, Promise<string> | string>();
+
+/**
+ * What the client puts before keys. Only a plain client shows the option, and version 5 ignores it, so the server is
+ * asked once what `key` has become. Calls that wait for the answer stay in order.
+ */
+export function keyPrefixOf(client: NodeRedis, key: string): Promise<string> | string {
+  if ('unref' in client && !client.options?.keyPrefix) return '';
+  let prefix = prefixes.get(client);
+  if (prefix === undefined) {
+    prefix = askKeyPrefix(client, key);
+    prefixes.set(client, prefix);
+    prefix.then(
+      (answer) => prefixes.set(client, answer),
+      () => prefixes.delete(client),
+    );
+  }
+  return prefix;
+}
+
+async function askKeyPrefix(client: Common, key: string): Promise<string> {
+  const prefixed = String(await client.eval('return KEYS[1]', { keys: [key] }));
+  return prefixed.slice(0, prefixed.length - key.length);
+}
+
+export async function nodeRedisDeployment(client: NodeRedis): Promise<Deployment> {
+  if ('unref' in client) {
+    const option = client.options?.keyPrefix;
+    return { ...single(client), keyPrefix: checked(option, (key) => (option ? askOnCopy(client, key) : '')) };
+  }
+  // The other kinds keep their settings private, so one of their connections serves as the model.
+  if (!client.isOpen) throw notConnected();
+  const ask: Deployment['keyPrefix'] = (key) => keyPrefixOf(client, key);
+  if ('masters' in client) return { ...(await cluster(client)), keyPrefix: checked(client._options?.keyPrefix, ask) };
+  if ('getMasterNode' in client) return { ...(await sentinel(client)), keyPrefix: ask };
+  return client.execute((model) => ({ ...single(model), keyPrefix: checked(model.options?.keyPrefix, ask) }));
+}
+
+/** Refuses a client that was given a prefix and does not apply it: after an upgrade it would lock other keys. */
+function checked(option: Options['keyPrefix'], ask: Deployment['keyPrefix']): Deployment['keyPrefix'] {
+  return async (key) => {
+    const prefix = await ask(key);
+    if (prefix !== '' || !option?.length) return prefix;
+    throw new LockUsageError(
+      'This version of node-redis ignores keyPrefix, so it would not share locks with one that applies it. Upgrade node-redis, or remove the option.',
+    );
+  };
+}
+
+/** A plain client may be busy, or not connected. */
+async function askOnCopy(model: Single, key: string): Promise<string> {
+  const life = new AbortController();
+  const timer = setTimeout(() => life.abort(), CONNECT_MS).unref();
+  try {
+    const client = copyOf(model, {}, undefined, life.signal);
+    client.on('error', () => {});
+    await client.connect();
+    return await askKeyPrefix(client, key);
+  } finally {
+    clearTimeout(timer);
+    life.abort();
+  }
+}
+
+type Route = Omit<Deployment, 'keyPrefix'>;
+
+function single(model: Single): Route {
+  const { path } = model.options?.socket ?? {};
+  return { address: path ?? showAddress(addressOf(model)), dial: dialLike(model) };
+}
+
+async function sentinel(client: Sentinel): Promise<Route> {
+  async function find(): Promise<Address> {
+    const primary = client.getMasterNode();
+    if (!primary) throw new Error('The Sentinel client has no primary.');
+    return primary;
+  }
+  const model = await client._execute?.(false, async (node) => node);
+  if (!model?.options?.socket) throw unreadable('node-redis', "a Sentinel client's settings");
+  return { ...single(model), finder: () => ({ mustWatch: true, find, close() {} }) };
+}
+
+async function cluster(client: Cluster): Promise<Route> {
+  if (client.masters.length === 0) throw notConnected();
+  const [node, model] = await Promise.any(client.masters.map(async (it) => [it, await client.nodeClient(it)] as const));
+  // Where the map is hidden, a node that the client reaches at another address shows that there is one.
+  if (!client._options && showAddress(addressOf(model)) !== showAddress(node)) {
+    throw unreadable('node-redis', 'nodeAddressMap');
+  }
+  const addressMap = (): AddressMap | undefined => client._options?.nodeAddressMap;
+  let known: Address[] = [];
+  function seeds(): Address[] {
+    // A client that has been closed lists no nodes.
+    if (client.masters.length > 0) known = [...client.masters, ...client.replicas];
+    return known.map(({ host, port }) => mapAddress(addressMap(), { host, port }));
+  }
+  const dial = dialLike(model);
+  return {
+    address: seeds().slice(0, 3).map(showAddress).join(','),
+    dial,
+    finder: (key, leaseMs) => clusterFinder({ seeds, dial, addressMap }, key, leaseMs),
+  };
+}
+
+function addressOf(model: Single): Address {
+  const { host = 'localhost', port = 6379 } = model.options?.socket ?? {};
+  return { host, port };
+}
+
+function notConnected(): LockUsageError {
+  return new LockUsageError('A Sentinel, cluster or pool client of node-redis must be connected: await its connect().');
+}
+
+function dialLike(model: Single): Dial {
+  const database = model.options?.database;
+  return (at, onBroken) => {
+    const life = new AbortController();
+    const client = copyOf(model, { database, keyPrefix: undefined }, at, life.signal);
+    client.on('error', onBroken);
+    return {
+      connect: () => client.connect(),
+      send: (name, args) => client.sendCommand([name, ...args]),
+      subscribe: (channel, onMessage) => client.subscribe(channel, onMessage),
+      unsubscribe: (channel) => client.unsubscribe(channel),
+      destroy: () => life.abort(),
+    };
+  };
+}
+
+/** A client with all the settings that `model` has now, except for `PLAIN` and `overrides`. It ends with `signal`. */
+function copyOf(model: Single, overrides: object, at: Address | undefined, signal: AbortSignal): Single {
+  const limits = { reconnectStrategy: false, connectTimeout: CONNECT_MS, socketTimeout: undefined };
+  // The driver's `destroy` misses a socket that is still connecting, and version 5 then leaves it open for good.
+  const socket = { ...model.options?.socket, ...at, ...limits, signal };
+  const credentialsProvider = boundTo(signal, model.options?.credentialsProvider);
+  const client = model.duplicate({ ...PLAIN, ...overrides, socket, credentialsProvider });
+  client.unref();
+  signal.addEventListener('abort', () => {
+    if (client.isOpen) client.destroy();
+  });
+  return client;
+}
+
+/** Ends a streaming provider's subscription with `signal`. The driver leaves it behind when a connection breaks. */
+function boundTo(signal: AbortSignal, provider: CredentialsProvider | undefined): CredentialsProvider | undefined {
+  if (provider?.type !== 'streaming-credentials-provider') return provider;
+  return {
+    type: provider.type,
+    onReAuthenticationError: (error) => void (signal.aborted || provider.onReAuthenticationError(error)),
+    async subscribe(listener) {
+      const [credentials, subscription] = await provider.subscribe(listener);
+      if (signal.aborted) subscription.dispose();
+      else signal.addEventListener('abort', () => subscription.dispose());
+      return [credentials, { dispose() {} }];
+    },
+  };
+}

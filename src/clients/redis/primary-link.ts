@@ -1,0 +1,105 @@
+import { LockError, LockUsageError, StoreUnavailableError } from '../../errors.js';
+import { reasonOf } from '../../util/text.js';
+import type { Address } from '../url.js';
+import { type Deployment, type Finder, showAddress } from './deployment.js';
+import { isDenied, isDeposed } from './failures.js';
+import { Line } from './line.js';
+import type { Link, LinkSettings, OpenLink, Script } from './link.js';
+import { ScriptRunner } from './script-runner.js';
+import { Subscriber } from './subscriber.js';
+
+export function linkOpener(deploy: () => Promise<Deployment>): OpenLink {
+  return async (settings) => new PrimaryLink(await deploy(), settings);
+}
+
+/** The `Link` for every driver and deployment: one connection for scripts and one for wake-ups. */
+export class PrimaryLink implements Link {
+  readonly address: string;
+  readonly #deployment: Deployment;
+  readonly #settings: LinkSettings;
+  readonly #line: Line;
+  readonly #scripts: ScriptRunner;
+  readonly #subscriber: Subscriber;
+  /** With its prefix. Set before the first dial, like the finder and the watch. */
+  #key: string | undefined;
+  #finder: Finder | undefined;
+  #watch: NodeJS.Timeout | undefined;
+  #primary: Address | undefined;
+  #closed = false;
+
+  constructor(deployment: Deployment, settings: LinkSettings) {
+    this.address = deployment.address;
+    this.#deployment = deployment;
+    this.#settings = settings;
+    const key = (): string => this.#key as string;
+    const shared = { address: `Redis at ${this.address}`, leaseMs: settings.leaseMs, dial: deployment.dial };
+    this.#subscriber = new Subscriber({ ...shared, find: () => this.#primary ?? this.#find() }, key);
+    let connections = 0;
+    this.#line = new Line({
+      ...shared,
+      find: async () => {
+        this.#primary = await this.#find();
+        return this.#primary;
+      },
+      onConnect: () => {
+        if (connections++ > 0) this.#subscriber.reconnect();
+      },
+    });
+    this.#scripts = new ScriptRunner(this.#line, key, (error) => this.#explain(error));
+  }
+
+  run(script: Script, args: readonly string[]): Promise<unknown> {
+    return this.#scripts.run(script, args);
+  }
+
+  subscribe(suffix: string, onMessage: (message: string) => void, onReady: () => void): () => void {
+    return this.#subscriber.subscribe(suffix, { onMessage, onReady });
+  }
+
+  command(name: string, ...args: string[]): Promise<unknown> {
+    return this.#line.send(name, args);
+  }
+
+  close(): void {
+    this.#closed = true;
+    clearInterval(this.#watch);
+    this.#line.close();
+    this.#subscriber.close();
+    this.#finder?.close();
+  }
+
+  async #find(): Promise<Address | undefined> {
+    if (this.#key === undefined) {
+      const { key, leaseMs } = this.#settings;
+      const prefix = await this.#deployment.keyPrefix(key);
+      if (this.#closed) return undefined;
+      this.#key ??= prefix + key;
+      this.#finder ??= this.#deployment.finder?.(this.#key, leaseMs);
+      if (this.#finder?.mustWatch) this.#watch ??= setInterval(() => this.#leaveIfDeposed(), leaseMs / 4).unref();
+    }
+    return this.#finder?.find();
+  }
+
+  #explain(error: unknown): unknown {
+    if (error instanceof LockError) return error;
+    const reason = reasonOf(error);
+    if (isDenied(error)) {
+      return new StoreUnavailableError(`The ACL of Redis at ${this.address} denies what locks need: ${reason}`);
+    }
+    if (reason.startsWith('MOVED') && !this.#finder) {
+      return new LockUsageError(
+        `Redis at ${this.address} is part of a cluster. Use a redis+cluster:// URL, or a cluster client.`,
+      );
+    }
+    // This serves a single address too, where a provider fails over by pointing the name at another server.
+    if (isDeposed(error) && this.#line.wire) this.#line.drop(new Error(reason));
+    return error;
+  }
+
+  async #leaveIfDeposed(): Promise<void> {
+    const primary = await this.#finder?.find().catch(() => undefined);
+    if (!primary || !this.#primary || showAddress(primary) === showAddress(this.#primary)) return;
+    this.#primary = undefined;
+    this.#line.drop(new Error(`The primary has moved to ${showAddress(primary)}.`));
+  }
+}

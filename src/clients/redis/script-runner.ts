@@ -1,0 +1,74 @@
+import { reasonOf } from '../../util/text.js';
+import type { Line } from './line.js';
+import type { Script } from './link.js';
+
+interface Run {
+  readonly script: Script;
+  readonly args: readonly string[];
+  resolve(reply: unknown): void;
+  reject(error: unknown): void;
+}
+
+/** Runs scripts on one key by their SHA, and keeps the calls in order when the server has forgotten a script. */
+export class ScriptRunner {
+  readonly #line: Line;
+  readonly #key: () => string;
+  readonly #explain: (error: unknown) => unknown;
+  readonly #cached = new Set<Script>();
+  /** Set from a NOSCRIPT until every call sent before that moment has been answered. */
+  #stall: { readonly missed: Run[]; readonly newer: Run[] } | undefined;
+
+  /** `explain` sees each failure, and gives the error for the caller. */
+  constructor(line: Line, key: () => string, explain: (error: unknown) => unknown) {
+    this.#line = line;
+    this.#key = key;
+    this.#explain = explain;
+  }
+
+  run(script: Script, args: readonly string[]): Promise<unknown> {
+    return new Promise((resolve, reject) => this.#send({ script, args, resolve, reject }));
+  }
+
+  #send(run: Run): void {
+    if (this.#stall) {
+      this.#stall.newer.push(run);
+      return;
+    }
+    const cached = this.#cached.has(run.script);
+    if (!cached) this.#cached.add(run.script);
+    this.#line.dispatch({
+      name: cached ? 'evalsha' : 'eval',
+      args: () => [cached ? run.script.sha : run.script.source, '1', this.#key(), ...run.args],
+      resolve: (reply) => {
+        this.#failOvertaken();
+        run.resolve(reply);
+      },
+      reject: (error) => {
+        this.#cached.clear();
+        if (reasonOf(error).startsWith('NOSCRIPT')) return this.#sendAgain(run);
+        this.#failOvertaken();
+        run.reject(this.#explain(error));
+      },
+    });
+  }
+
+  #sendAgain(run: Run): void {
+    if (this.#stall) {
+      this.#stall.missed.push(run);
+      return;
+    }
+    const stall = { missed: [run], newer: [] };
+    this.#stall = stall;
+    const resume = (): void => {
+      this.#stall = undefined;
+      for (const waiting of [...stall.missed, ...stall.newer]) this.#send(waiting);
+    };
+    this.#line.dispatch({ name: 'ping', args: () => [], resolve: resume, reject: resume });
+  }
+
+  /** A later call has run, as when another client loads the script again, so the missed ones have lost their turn. */
+  #failOvertaken(): void {
+    if (!this.#stall) return;
+    for (const run of this.#stall.missed.splice(0)) run.reject(new Error('The script cache was flushed.'));
+  }
+}

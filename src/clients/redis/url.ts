@@ -1,0 +1,135 @@
+import { isIP } from 'node:net';
+import { LockUsageError } from '../../errors.js';
+import { quote } from '../../util/text.js';
+import { takeTlsParams } from '../tls.js';
+import type { Address } from '../url.js';
+import { refuseOtherParams, type StoreUrl, takeParam } from '../url.js';
+import type { Deployment } from './deployment.js';
+import { ioredisDeployment, loadIoredis } from './ioredis.js';
+import { clusterDeployment } from './ioredis-cluster.js';
+
+type Deploy = () => Promise<Deployment>;
+
+const REDIS_PORT = 6379;
+const SENTINEL_PORT = 26379;
+
+// Options of ioredis that a URL shared with the application may have. A link decides these things for itself.
+const OVERRIDDEN = [
+  'autoResendUnfulfilledCommands',
+  'autoResubscribe',
+  'blockingTimeout',
+  'clientInfoTag',
+  'commandTimeout',
+  'connectTimeout',
+  'disableClientInfo',
+  'disconnectTimeout',
+  'enableAutoPipelining',
+  'enableOfflineQueue',
+  'enableReadyCheck',
+  'lazyConnect',
+  'maintNotifications',
+  'maxLoadingRetryTime',
+  'maxRetriesPerRequest',
+  'noDelay',
+  'protocol',
+  'replyMapping',
+  'showFriendlyErrorStack',
+  'socketTimeout',
+  'stringNumbers',
+];
+
+/** Checks a URL of the Redis family. Gives one deployment, or for Redlock one for each node. */
+export function deploymentsOf(url: StoreUrl): Deploy[] {
+  const deploys = parse(url);
+  refuseOtherParams(url);
+  return deploys;
+}
+
+function parse(url: StoreUrl): Deploy[] {
+  if (url.scheme === 'redis+sentinel') return [sentinel(url)];
+  const options = takeOptions(url, url.path.slice(1));
+  if (url.scheme === 'redis+cluster') {
+    if (options.db !== 0) throw new LockUsageError('A Redis cluster has only database 0. Remove the number.');
+    const startupNodes = addressesOf(url, REDIS_PORT);
+    return [
+      () => clusterDeployment({ startupNodes, options: { keyPrefix: options.keyPrefix, redisOptions: options } }),
+    ];
+  }
+  if (url.scheme !== 'redlock') {
+    const path = takeParam(url, 'path');
+    if (path) return [deploy({ ...options, path })];
+    if (url.hosts.length > 1) {
+      throw new LockUsageError(
+        `A ${url.scheme}: URL has one host. For several, use redlock:, redis+sentinel: or redis+cluster:.`,
+      );
+    }
+  }
+  return addressesOf(url, REDIS_PORT).map((at) => {
+    // Node sends no server name unless it is given one, and hosting providers route by it.
+    const tls = options.tls && !isIP(at.host) ? { servername: at.host, ...options.tls } : options.tls;
+    return deploy({ ...options, ...at, tls });
+  });
+}
+
+function sentinel(url: StoreUrl): Deploy {
+  const [, name, ...database] = url.segments;
+  if (!name) throw new LockUsageError('A redis+sentinel: URL names its primary: redis+sentinel://host:26379/PRIMARY.');
+  const options = takeOptions(url, database.join('/'));
+  const sentinelTls = takeParam(url, 'sentinelTls')?.toLowerCase();
+  if (sentinelTls !== undefined && sentinelTls !== 'true' && sentinelTls !== 'false') {
+    throw new LockUsageError(`The parameter sentinelTls is true or false, not ${quote(sentinelTls)}.`);
+  }
+  return deploy({
+    ...options,
+    name,
+    sentinels: addressesOf(url, SENTINEL_PORT),
+    sentinelUsername: takeParam(url, 'sentinelUsername'),
+    sentinelPassword: takeParam(url, 'sentinelPassword'),
+    sentinelTLS: sentinelTls === 'false' ? undefined : (options.tls ?? (sentinelTls && {})),
+    enableTLSForSentinelMode: true,
+    // The URL lists every Sentinel, so their ACL need not allow discovery.
+    updateSentinels: false,
+  });
+}
+
+function deploy(options: object): Deploy {
+  return async () => ioredisDeployment((await loadIoredis())(options));
+}
+
+function addressesOf(url: StoreUrl, defaultPort: number): Address[] {
+  if (url.hosts.length === 0) throw new LockUsageError(`The store URL has no host. Write ${url.scheme}://host:port.`);
+  return url.hosts.map(({ host, port = defaultPort }) => ({ host, port }));
+}
+
+function takeOptions(
+  url: StoreUrl,
+  database: string,
+): { db: number; tls: object | undefined; keyPrefix: string | undefined; [name: string]: unknown } {
+  for (const name of OVERRIDDEN) takeParam(url, name);
+  const once = (name: string, written: string): string | undefined => {
+    const parameter = takeParam(url, name);
+    if (written && parameter && written !== parameter) throw new LockUsageError(`The store URL gives ${name} twice.`);
+    return written || parameter;
+  };
+  const family = takeParam(url, 'family')?.toLowerCase().replace('ipv', '');
+  if (family !== undefined && !['0', '4', '6'].includes(family)) {
+    throw new LockUsageError('The parameter family is 4, 6, or 0 for either.');
+  }
+  return {
+    username: once('username', url.username),
+    password: once('password', url.password),
+    db: wholeNumber('The database in the store URL', once('db', database.replace(/\/$/, '')) || undefined) ?? 0,
+    family: Number(family ?? 0),
+    keepAlive: wholeNumber('The parameter keepAlive', takeParam(url, 'keepAlive')),
+    keyPrefix: takeParam(url, 'keyPrefix'),
+    connectionName: takeParam(url, 'connectionName'),
+    tls: takeTlsParams(url, url.scheme === 'rediss'),
+  };
+}
+
+// The text stays out of the message: after a stray slash, it is part of a password.
+function wholeNumber(what: string, text: string | undefined): number | undefined {
+  if (text === undefined) return undefined;
+  if (!/^\d{1,9}$/.test(text)) throw new LockUsageError(`${what} must be a whole number.`);
+  return Number(text);
+}

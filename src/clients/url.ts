@@ -1,0 +1,106 @@
+import { LockUsageError } from '../errors.js';
+import { quote } from '../util/text.js';
+
+/** A store's URL, with escapes decoded. The standard parser will not do: it refuses a list of hosts. */
+export interface StoreUrl {
+  /** In lower case, without the colon. */
+  readonly scheme: string;
+  /** Empty if there is none, like `password`. */
+  readonly username: string;
+  readonly password: string;
+  readonly hosts: readonly Host[];
+  /** With its leading slash, if it has one. */
+  readonly path: string;
+  /** The path, split at each slash that was not percent-encoded. */
+  readonly segments: readonly string[];
+  /** Parameter names keep their case. */
+  readonly params: Map<string, string>;
+}
+
+export interface Host {
+  /** An IPv6 address has no brackets. */
+  readonly host: string;
+  readonly port: number | undefined;
+}
+
+/** A host once its port is known. */
+export interface Address {
+  readonly host: string;
+  readonly port: number;
+}
+
+const SHAPE = /^([a-z][a-z\d+]*):(?:\/\/([^/?#]*))?([^?#]*)(?:\?([^#]*))?$/i;
+/** Parameters whose values people write like me@host. */
+const ADDRESS_PARAMS = /&\s*(?:label|user|application_name)\s*=[^&]*/gi;
+const HOST = /^(?:\[([\da-f:.]+)\]|([^\s:[\]]+))(?::(\d{1,5}))?$/i;
+
+// No message here repeats the URL: where it is malformed, any part of it may be a password.
+function malformed(problem: string): LockUsageError {
+  return new LockUsageError(
+    `The store URL ${problem}. Write it like redis://user:password@host:6379, and percent-encode any of % / ? # @ in a password, path or parameter.`,
+  );
+}
+
+export function parseStoreUrl(text: string): StoreUrl {
+  const [, scheme, authority, path = '', query = ''] = SHAPE.exec(text.trim()) ?? [];
+  if (scheme === undefined) throw malformed('is not a URL');
+  const at = authority?.lastIndexOf('@') ?? -1;
+  const [username = '', ...password] = authority?.slice(0, Math.max(at, 0)).split(':') ?? [];
+  const hosts = authority?.slice(at + 1).trim() ?? '';
+  // A later @ is most likely the end of a password that was cut short by a / or ?, and must not become another part.
+  if (authority && `${path}&${query}`.replace(ADDRESS_PARAMS, '').includes('@')) {
+    throw malformed('has an @ after its host');
+  }
+  return {
+    scheme: scheme.toLowerCase(),
+    username: decode(username),
+    password: decode(password.join(':')),
+    hosts: hosts === '' ? [] : hosts.split(',').map(parseHost),
+    path: decode(path.trim()),
+    segments: path.trim().split('/').map(decode),
+    params: parseParams(query),
+  };
+}
+
+function parseHost(text: string): Host {
+  const [, ipv6, name, digits] = HOST.exec(text.trim()) ?? [];
+  const host = ipv6 ?? name;
+  const port = digits === undefined ? undefined : Number(digits);
+  if (host === undefined || port === 0 || (port ?? 0) > 65535) throw malformed('has a bad host or port');
+  // The resolver stops at a NUL, so a%00.b would lead to a.
+  if (/\p{Cc}/u.test(decode(host))) throw malformed('has a control character in a host');
+  return { host: decode(host), port };
+}
+
+function parseParams(query: string): Map<string, string> {
+  const params = new Map<string, string>();
+  for (const [spaced, value] of new URLSearchParams(query)) {
+    const name = spaced.trim();
+    if (params.has(name)) throw new LockUsageError(`The store URL gives the parameter ${quote(name)} twice.`);
+    params.set(name, value.trim());
+  }
+  return params;
+}
+
+function decode(text: string): string {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    throw malformed('has a % that starts no escape');
+  }
+}
+
+/** Removes a parameter, written in any letter case, and gives its value. */
+export function takeParam(url: StoreUrl, name: string): string | undefined {
+  const spellings = [...url.params].filter(([key]) => key.toLowerCase() === name.toLowerCase());
+  if (spellings.length > 1) throw new LockUsageError(`The store URL gives the parameter ${quote(name)} twice.`);
+  for (const [key] of spellings) url.params.delete(key);
+  return spellings[0]?.[1];
+}
+
+/** Call once every known parameter has been taken. */
+export function refuseOtherParams(url: StoreUrl): void {
+  const [name] = url.params.keys();
+  if (name === undefined) return;
+  throw new LockUsageError(`A ${url.scheme}: URL has no parameter ${quote(name)}. Check its spelling, or remove it.`);
+}

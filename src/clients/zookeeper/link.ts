@@ -1,0 +1,147 @@
+import type { Socket } from 'node:net';
+import { type Deferred, defer } from '../../util/timeout.js';
+import { Watchdog } from '../ensemble/dialer.js';
+import { Frames } from '../ensemble/frames.js';
+import type { Ensemble } from '../ensemble/options.js';
+import { openSocket } from '../ensemble/socket.js';
+import type { Address } from '../url.js';
+import { Refusal, type Request } from './requests.js';
+import { MalformedReply, Reader, Writer } from './wire.js';
+
+const EVENT_XID = -1;
+const AUTH_XID = -4;
+const AUTH_OP = 100;
+const NODE_DELETED = 2;
+/** A trickle of bytes that never completes a frame is no sign of life. */
+const PROGRESS_BYTES = 16_384;
+
+/** What a client shows to join its session. An id of 0 asks for a new one. */
+export interface Ticket {
+  readonly id: bigint;
+  readonly password: Buffer;
+  /** In the server's answer, 0 means that the session has expired. */
+  readonly timeoutMs: number;
+}
+
+interface LinkListener {
+  changed(path: string, isDeleted: boolean): void;
+  closed(error: Error): void;
+}
+
+interface Pending {
+  readonly xid: number;
+  readonly request: Request<unknown>;
+  readonly reply: Deferred<unknown>;
+}
+
+/** One connection to one server. Requests are pipelined, and answered in order. */
+export class Link {
+  /** The newest transaction seen. A server that is further behind will not take the session. */
+  zxid = 0n;
+  /** Set once it is closed. */
+  error: Error | undefined;
+  readonly watchdog: Watchdog;
+  readonly #socket: Socket;
+  readonly #listener: LinkListener;
+  readonly #frames = new Frames(4);
+  #greeting: Deferred<Ticket> | undefined;
+  #pending: Pending[] = [];
+  #answered = 0;
+  #unsent: Writer | undefined;
+  #xid = 0;
+  #bytesSinceProgress = 0;
+
+  constructor(address: Address, tls: Ensemble['tls'], limitMs: number, listener: LinkListener) {
+    this.#listener = listener;
+    const isOwed = (): boolean => this.#greeting !== undefined || this.#pending.length > 0;
+    this.watchdog = new Watchdog(limitMs, isOwed, (error) => this.close(error));
+    this.#socket = openSocket(address, tls).setNoDelay().unref();
+    this.#socket.on('data', (chunk) => this.#receive(chunk));
+    this.#socket.on('error', (error) => this.close(error));
+    this.#socket.on('close', () => this.close(new Error('the server closed the connection')));
+  }
+
+  /** Must be answered before any request is sent. */
+  greet({ id, password, timeoutMs }: Ticket, zxid: bigint): Promise<Ticket> {
+    this.zxid = zxid;
+    this.#greeting = defer();
+    this.#send((out) => out.int(0).long(zxid).int(timeoutMs).long(id).bytes(password).bool(false));
+    return this.#greeting.promise;
+  }
+
+  /** The server takes any password, and later refuses the nodes of another. */
+  signIn(credentials: string): void {
+    this.#send((out) => out.int(AUTH_XID).int(AUTH_OP).int(0).text('digest').text(credentials));
+  }
+
+  call<T>(request: Request<T>): Promise<T | Refusal> {
+    if (this.error) return Promise.reject(this.error);
+    this.#xid = (this.#xid % 0x7fff_ffff) + 1;
+    const reply = defer<unknown>();
+    this.#pending.push({ xid: this.#xid, request, reply });
+    this.#send((out) => request.write(out.int(this.#xid).int(request.op)));
+    return reply.promise as Promise<T | Refusal>;
+  }
+
+  close(error: Error): void {
+    if (this.error) return;
+    this.error = error;
+    this.watchdog.stop();
+    this.#socket.destroy();
+    this.#greeting?.reject(error);
+    for (const { reply } of this.#pending.splice(0)) reply.reject(error);
+    this.#listener.closed(error);
+  }
+
+  /** Requests made together leave in one write. */
+  #send(write: (out: Writer) => void): void {
+    if (!this.#unsent) {
+      const unsent = new Writer();
+      this.#unsent = unsent;
+      process.nextTick(() => {
+        this.#unsent = undefined;
+        this.#socket.write(unsent.done());
+      });
+    }
+    this.#unsent.frame(write);
+  }
+
+  #receive(chunk: Buffer): void {
+    this.#bytesSinceProgress += chunk.length;
+    if (this.#bytesSinceProgress >= PROGRESS_BYTES) this.#progress();
+    try {
+      this.#frames.push(chunk, (frame) => this.#read(new Reader(frame)));
+    } catch (error) {
+      this.close(error as Error);
+    }
+    this.#pending = this.#pending.slice(this.#answered);
+    this.#answered = 0;
+  }
+
+  #progress(): void {
+    this.#bytesSinceProgress = 0;
+    this.watchdog.heard();
+  }
+
+  #read(frame: Reader): void {
+    if (this.#greeting) {
+      if (frame.int() !== 0) throw new MalformedReply();
+      this.#greeting.resolve({ timeoutMs: frame.int(), id: frame.long(), password: Buffer.from(frame.bytes()) });
+      this.#greeting = undefined;
+      return;
+    }
+    const [xid, zxid, code] = [frame.int(), frame.long(), frame.int()];
+    if (xid === AUTH_XID) return;
+    if (xid === EVENT_XID) {
+      const isDeleted = frame.int() === NODE_DELETED;
+      frame.skip(4);
+      this.#listener.changed(frame.text(), isDeleted);
+      return;
+    }
+    const pending = this.#pending[this.#answered++];
+    if (pending?.xid !== xid) throw new MalformedReply();
+    pending.reply.resolve(code === 0 ? pending.request.read(frame) : new Refusal(code));
+    if (zxid > this.zxid) this.zxid = zxid;
+    this.#progress();
+  }
+}

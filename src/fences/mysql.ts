@@ -1,0 +1,54 @@
+import { toHex } from '../stores/sql/database.js';
+import { mysqlFenceSchema } from '../stores/sql/mysql/schema.js';
+import { errnoOf } from '../stores/sql/mysql/wire.js';
+import { type FencedLock, grantsOf } from './grants.js';
+import {
+  checkQueryable,
+  checkRecorded,
+  ensureTable,
+  type FenceOptions,
+  fenceTable,
+  noFenceTable,
+  outsideTransaction,
+  type Queryable,
+  rowsOf,
+} from './sql.js';
+
+const NO_SUCH_TABLE = 1146;
+const IN_TRANSACTION = 1;
+
+/** Makes the fence's table if it is missing. Call it outside any transaction, since DDL commits one. */
+export async function createFenceTable(pool: Queryable, options?: FenceOptions): Promise<void> {
+  const table = fenceTable(options, '`');
+  await ensureTable(withPromises(pool), table, mysqlFenceSchema(table));
+}
+
+/**
+ * Records the lock's token, and throws `StaleTokenError` if a greater one was recorded. Make it the first statement of
+ * your transaction: a newer holder's transaction then waits until yours has ended.
+ */
+export async function fence(connection: Queryable, lock: FencedLock, options?: FenceOptions): Promise<void> {
+  const grants = grantsOf(lock);
+  const table = fenceTable(options, '`');
+  const session = withPromises(connection);
+  const names = grants.map(({ name }) => `x'${toHex(name)}'`);
+  try {
+    const written = await session.query(`
+      INSERT INTO ${table} (name, token) VALUES ${grants.map(({ token }, index) => `(${names[index]}, ${token})`)}
+      ON DUPLICATE KEY UPDATE token = GREATEST(token, VALUES(token))`);
+    // Some query builders do not pass the status on.
+    const { serverStatus = IN_TRANSACTION } = (rowsOf(written) ?? {}) as { serverStatus?: number };
+    if (!(serverStatus & IN_TRANSACTION)) throw outsideTransaction();
+  } catch (error) {
+    throw errnoOf(error) === NO_SUCH_TABLE ? noFenceTable(error) : error;
+  }
+  // A locking read sees the latest row at every isolation level. The hint keeps it from locking others.
+  const read = `SELECT HEX(name) AS name, token FROM ${table} f FORCE INDEX (PRIMARY) WHERE f.name IN (${names}) FOR UPDATE`;
+  checkRecorded(grants, rowsOf(await session.query(read)));
+}
+
+/** mysql2's callback pools and connections have a twin that gives promises. */
+function withPromises(connection: Queryable & { promise?: () => Queryable }): Queryable {
+  checkQueryable(connection);
+  return connection.promise?.() ?? connection;
+}

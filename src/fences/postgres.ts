@@ -1,0 +1,48 @@
+import { toHex } from '../stores/sql/database.js';
+import { postgresFenceSchema } from '../stores/sql/postgres/schema.js';
+import { codeOf } from '../stores/sql/postgres/wire.js';
+import { type FencedLock, grantsOf } from './grants.js';
+import {
+  checkQueryable,
+  checkRecorded,
+  ensureTable,
+  type FenceOptions,
+  fenceTable,
+  noFenceTable,
+  outsideTransaction,
+  type Queryable,
+  rowsOf,
+} from './sql.js';
+
+const NO_TRANSACTION = '25P01';
+const NO_SUCH_TABLE = '42P01';
+
+/** Makes the fence's table if it is missing. Call it outside any transaction. */
+export async function createFenceTable(pool: Queryable, options?: FenceOptions): Promise<void> {
+  checkQueryable(pool);
+  const table = fenceTable(options, '"');
+  await ensureTable(pool, table, postgresFenceSchema(table));
+}
+
+/**
+ * Records the lock's token, and throws `StaleTokenError` if a greater one was recorded. Make it the first statement of
+ * your transaction: a newer holder's transaction then waits until yours has ended.
+ */
+export async function fence(connection: Queryable, lock: FencedLock, options?: FenceOptions): Promise<void> {
+  const grants = grantsOf(lock);
+  const table = fenceTable(options, '"');
+  checkQueryable(connection);
+  try {
+    // The INSERT would take this lock anyway. Asked for alone, it is refused outside a transaction.
+    await connection.query(`LOCK TABLE ${table} IN ROW EXCLUSIVE MODE`);
+  } catch (error) {
+    if (codeOf(error) === NO_TRANSACTION) throw outsideTransaction(error);
+    throw codeOf(error) === NO_SUCH_TABLE ? noFenceTable(error) : error;
+  }
+  const result = await connection.query(`
+    INSERT INTO ${table} AS f (name, token)
+    VALUES ${grants.map(({ name, token }) => `(decode('${toHex(name)}', 'hex'), ${token})`)}
+    ON CONFLICT (name) DO UPDATE SET token = GREATEST(f.token, excluded.token)
+    RETURNING encode(name, 'hex') AS name, token::text`);
+  checkRecorded(grants, rowsOf(result));
+}

@@ -1,0 +1,80 @@
+// What the SQL fences share. A fence keeps the greatest token of each lock name in a row, and locks that row until the
+// caller's transaction ends. So a newer holder's transaction waits for an older one, and an older one is refused after.
+
+import { LockUsageError } from '../errors.js';
+import { fromHex } from '../stores/sql/database.js';
+import { show } from '../util/text.js';
+import { type Grant, staleToken } from './grants.js';
+
+/** Options of `fence` and `createFenceTable`. */
+export interface FenceOptions {
+  /** Default `'fencepost_fences'`. Tokens of different stores or namespaces are not comparable: give each a table. */
+  readonly table?: string;
+}
+
+/** A connection, or an adapter that runs SQL in a query builder's transaction. */
+export interface Queryable {
+  /** Runs one statement, and gives the driver's own result. */
+  query(sql: string): unknown;
+}
+
+export function fenceTable(options: FenceOptions | undefined, quoteMark: '"' | '`'): string {
+  const { table = 'fencepost_fences', ...others } = options ?? {};
+  const [unknown] = Object.keys(others);
+  if (unknown !== undefined) throw new LockUsageError(`A fence has no option ${show(unknown)}. Its only one is table.`);
+  if (typeof table !== 'string' || !/^\w{1,63}(\.\w{1,63})?$/.test(table)) {
+    throw new LockUsageError(
+      `A fence's table is "name" or "schema.name", in letters, digits and _, not ${show(table)}.`,
+    );
+  }
+  return table.replace(/\w+/g, `${quoteMark}$&${quoteMark}`);
+}
+
+export function checkQueryable(connection: Queryable): void {
+  if (typeof connection?.query === 'function') return;
+  throw new LockUsageError('A fence needs a connection, or an object whose query(sql) runs in your transaction.');
+}
+
+/** Makes a table, and minds a failure only if it is still missing: another client or an administrator may have made it. */
+export async function ensureTable(pool: Queryable, table: string, schema: string): Promise<void> {
+  try {
+    await pool.query(schema);
+  } catch (failure) {
+    try {
+      await pool.query(`SELECT 1 FROM ${table} LIMIT 0`);
+    } catch {
+      throw failure;
+    }
+  }
+}
+
+export function outsideTransaction(cause?: unknown): LockUsageError {
+  return new LockUsageError(
+    'A fence protects nothing outside a transaction. Take one connection, not the pool, and begin a transaction first.',
+    { cause },
+  );
+}
+
+export function noFenceTable(cause: unknown): LockUsageError {
+  return new LockUsageError('The fence table is missing. Call createFenceTable once, outside any transaction.', {
+    cause,
+  });
+}
+
+/** The rows of a result from mysql2 (`[rows]`), or from pg or Kysely (`{ rows }`). */
+export function rowsOf(result: unknown): unknown {
+  return Array.isArray(result) ? result[0] : (result as { rows?: unknown } | undefined)?.rows;
+}
+
+/** Passes only if `rows`, each a name in hex and its recorded token, have every grant's own token. */
+export function checkRecorded(grants: readonly Grant[], rows: unknown): void {
+  const columns = Array.isArray(rows) ? rows.map((row) => Object.values(row)) : [];
+  const recorded = new Map(columns.map(([name, token]) => [fromHex(name), Number(token)]));
+  for (const grant of grants) {
+    const token = recorded.get(grant.name) ?? Number.NaN;
+    if (token > grant.token) throw staleToken(grant, token);
+    if (token !== grant.token) {
+      throw new LockUsageError("The fence cannot read what its query gave. It must give the driver's own result.");
+    }
+  }
+}

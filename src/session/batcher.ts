@@ -1,0 +1,141 @@
+import type { Batching } from '../store/contract.js';
+import { Backoff, type Deferred, defer, withTimeout } from '../util/timeout.js';
+
+interface BatchCall<Item, Reply> {
+  send(items: Item[]): Promise<Reply>;
+  answered(items: Item[], reply: Reply): void;
+  /** Also gets the batches that were waiting behind the failed one, so that they do not each time out in turn. */
+  failed(items: Item[], error: unknown): void;
+}
+
+interface Batch<Item> {
+  readonly items: Item[];
+  readonly done: Deferred<void>;
+}
+
+/** Gathers the work of one turn of the event loop into few calls, with a bound on their size and number. */
+export class Batcher<Item, Reply> {
+  readonly #limits: Batching;
+  readonly #call: BatchCall<Item, Reply>;
+  readonly #waiting: Batch<Item>[] = [];
+  readonly #underWay = new Set<Batch<Item>>();
+  #flushIsDue = false;
+
+  constructor(limits: Batching, call: BatchCall<Item, Reply>) {
+    this.#limits = limits;
+    this.#call = call;
+  }
+
+  /** Resolves once the item's batch has been answered or has failed. */
+  push(item: Item): Promise<void> {
+    const { size, maxInFlight: depth } = this.#limits;
+    let batch = this.#waiting.at(-1);
+    if (batch === undefined || batch.items.length === size) {
+      batch = { items: [], done: defer() };
+      this.#waiting.push(batch);
+    }
+    // A full batch leaves at once, so that the server works on it while the next is gathered. A store with one call at
+    // a time may answer without I/O, and would then never let timers run.
+    if (batch.items.push(item) === size && depth > 1) this.#flush();
+    else this.#flushSoon();
+    return batch.done.promise;
+  }
+
+  /** Resolves once all items pushed so far have been answered or have failed. */
+  settled(): Promise<unknown> {
+    return Promise.all([...this.#underWay, ...this.#waiting].map(({ done }) => done.promise));
+  }
+
+  /** Fails everything, without waiting for answers. */
+  abort(error: unknown): void {
+    const underWay = [...this.#underWay];
+    this.#underWay.clear();
+    this.#fail(underWay, error);
+  }
+
+  #flushSoon(): void {
+    if (this.#flushIsDue) return;
+    this.#flushIsDue = true;
+    setImmediate(() => {
+      this.#flushIsDue = false;
+      this.#flush();
+    });
+  }
+
+  #flush(): void {
+    while (this.#underWay.size < this.#limits.maxInFlight) {
+      const batch = this.#waiting.shift();
+      if (batch === undefined) return;
+      this.#underWay.add(batch);
+      void this.#send(batch);
+    }
+  }
+
+  async #send(batch: Batch<Item>): Promise<void> {
+    let reply: Reply;
+    try {
+      reply = await withTimeout(this.#call.send(batch.items));
+    } catch (error) {
+      if (this.#underWay.delete(batch)) this.#fail([batch], error);
+      return;
+    }
+    if (!this.#underWay.delete(batch)) return;
+    if (this.#waiting.length > 0) this.#flushSoon();
+    this.#call.answered(batch.items, reply);
+    batch.done.resolve();
+  }
+
+  #fail(sent: Batch<Item>[], error: unknown): void {
+    for (const { items, done } of [...sent, ...this.#waiting.splice(0)]) {
+      this.#call.failed(items, error);
+      done.resolve();
+    }
+  }
+}
+
+/** Turns a call that takes many items into one that takes one. */
+export function batched<Item, Result>(
+  limits: Batching,
+  send: (items: Item[]) => Promise<readonly Result[]>,
+): (item: Item) => Promise<Result> {
+  const batcher = new Batcher<{ item: Item; result: Deferred<Result> }, readonly Result[]>(limits, {
+    send: (calls) => send(calls.map(({ item }) => item)),
+    answered(calls, results) {
+      for (const [index, { result }] of calls.entries()) result.resolve(results[index] as Result);
+    },
+    failed(calls, error) {
+      for (const { result } of calls) result.reject(error);
+    },
+  });
+  return (item) => {
+    const result = defer<Result>();
+    void batcher.push({ item, result });
+    return result.promise;
+  };
+}
+
+/** A batcher that sends failed items again, for as long as they are wanted. */
+export function persistent<Item>(
+  limits: Batching,
+  send: (items: Item[]) => Promise<void>,
+  listener: { done(item: Item): void; isWanted(): boolean; trouble(error: unknown): void },
+): Batcher<Item, void> {
+  const backoff = new Backoff();
+  // One timer for all, so that an outage costs no more calls however many batches have failed.
+  const retries: Item[][] = [];
+  const retry = (): void => {
+    const items = retries.splice(0).flat();
+    if (listener.isWanted()) for (const item of items) void batcher.push(item);
+  };
+  const batcher: Batcher<Item, void> = new Batcher(limits, {
+    send,
+    answered(items) {
+      for (const item of items) listener.done(item);
+    },
+    failed(items, error) {
+      listener.trouble(error);
+      if (retries.push(items) === 1) setTimeout(retry, backoff.next()).unref();
+    },
+  });
+  return batcher;
+}

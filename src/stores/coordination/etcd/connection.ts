@@ -1,0 +1,118 @@
+import type { Ensemble } from '../../../clients/ensemble/options.js';
+import { Client } from '../../../clients/etcd/client.js';
+import type { Bytes } from '../../../clients/etcd/protobuf.js';
+import { BATCH_SIZE, createdAt, get, type KeyValue, put, txn, under } from '../../../clients/etcd/requests.js';
+import type {
+  Connection,
+  Diagnosis,
+  Lease,
+  LeaseListener,
+  StoredClaim,
+  StoreSettings,
+} from '../../../store/contract.js';
+import { groupBy } from '../../../util/collections.js';
+import { ignore } from '../../../util/timeout.js';
+import { entryOf } from '../queues.js';
+import { checkFormat, decodeName, describeQueue, type FullEntry, holderToRevoke } from '../records.js';
+import { diagnose } from './diagnose.js';
+import { encodeName, inQueueOrder, Layout, newLeaseNumber } from './layout.js';
+import { EtcdLease } from './lease.js';
+
+/** For each page etcd counts all the keys that are left, so pages must not be small. */
+const PAGE = 2000;
+
+export class EtcdConnection implements Connection {
+  readonly batching = { size: BATCH_SIZE, maxInFlight: 2 };
+  readonly #ensemble: Ensemble;
+  readonly #settings: StoreSettings;
+  readonly #layout: Layout;
+  readonly #client: Client;
+
+  constructor(ensemble: Ensemble, root: string, settings: StoreSettings) {
+    this.#ensemble = ensemble;
+    this.#settings = settings;
+    this.#layout = new Layout(root);
+    this.#client = new Client(ensemble, settings.leaseMs);
+  }
+
+  async open(id: string, listener: LeaseListener): Promise<Lease> {
+    const { label, leaseMs } = this.#settings;
+    const context = { client: this.#client, layout: this.#layout, label, id, number: newLeaseNumber() };
+    const lease = new EtcdLease(context, listener);
+    try {
+      await lease.open(leaseMs);
+    } catch (error) {
+      if (lease.leaseMs > 0) lease.close().catch(ignore);
+      throw error;
+    }
+    return lease;
+  }
+
+  async isUsed(): Promise<boolean> {
+    const { format, root } = this.#layout;
+    const has = async (read: Bytes): Promise<boolean> => (await this.#read(read)).found.length > 0;
+    // etcd counts all the keys of a range, whatever the limit.
+    return (await has(get(format))) || has(get(under(root), { limit: 1, keysOnly: true }));
+  }
+
+  async read(name: string, limit: number): Promise<StoredClaim[]> {
+    return describeQueue(name, (await this.#readFull(name)).slice(0, limit));
+  }
+
+  async *list(prefix: string): AsyncIterable<StoredClaim[]> {
+    const { root } = this.#layout;
+    const start = root + encodeName(prefix);
+    const folderOf = ({ key }: KeyValue): string => key.slice(0, key.indexOf('/', root.length) + 1);
+    let unfinished: KeyValue[] = [];
+    for (let from: string | undefined = start, revision = 0; from !== undefined; ) {
+      const page = await this.#read(get(under(start, from), { limit: PAGE, revision }));
+      const found: KeyValue[] = page.found;
+      revision ||= page.revision;
+      from = found.length < PAGE ? undefined : `${found.at(-1)?.key}\0`;
+      // The last lock of a page may go on in the next.
+      const folders = [...groupBy([...unfinished, ...found], folderOf)];
+      unfinished = (from && folders.pop()?.[1]) || [];
+      yield folders.flatMap(([folder, pairs]) => {
+        const name = decodeName(folder.slice(root.length, -1), encodeName);
+        return name === undefined ? [] : describeQueue(name, fullEntries(folder, pairs));
+      });
+    }
+  }
+
+  async revoke(name: string, token: number): Promise<boolean> {
+    const holder = holderToRevoke(name, await this.#readFull(name), token);
+    if (!holder) return false;
+    const { entry, leaseId, seq } = holder;
+    const request = put(`${this.#layout.lease(leaseId)}/${seq}`, '', entry.lease);
+    return (await this.#client.call(txn([request], createdAt(this.#layout.lock(name) + entry.key, token)))).succeeded;
+  }
+
+  diagnose(): Promise<Diagnosis> {
+    return diagnose(this.#client, this.#ensemble, this.#layout);
+  }
+
+  async close(): Promise<void> {
+    this.#client.close();
+  }
+
+  async #readFull(name: string): Promise<(FullEntry & KeyValue)[]> {
+    const prefix = this.#layout.lock(name);
+    return fullEntries(prefix, (await this.#read(get(under(prefix)))).found);
+  }
+
+  /** Checks the format too, since no lease may have been opened. */
+  async #read(read: Bytes): Promise<{ found: KeyValue[]; revision: number }> {
+    const { format, root } = this.#layout;
+    const { results, revision } = await this.#client.call(txn([get(format), read]));
+    const version = results[0]?.found[0];
+    if (version) checkFormat(version.value, root);
+    return { found: results[1]?.found ?? [], revision };
+  }
+}
+
+function fullEntries(prefix: string, pairs: readonly KeyValue[]): (FullEntry & KeyValue)[] {
+  return inQueueOrder(prefix, pairs).map(({ key, created, value, lease }) => {
+    const { mode, limit } = entryOf(key, created);
+    return { key, created, value, lease, mode, limit, place: created, token: created, since: undefined };
+  });
+}

@@ -1,0 +1,63 @@
+import type { Client } from '../../../clients/etcd/client.js';
+import type { Bytes } from '../../../clients/etcd/protobuf.js';
+import { between, get, grant, type KeyValue, leaseAge, put, revoke, txn } from '../../../clients/etcd/requests.js';
+import type { Mark } from '../../../store/contract.js';
+import { groupBy } from '../../../util/collections.js';
+import { ignore } from '../../../util/timeout.js';
+import { fieldsOf, numberIn } from '../records.js';
+import { type Layout, newLeaseNumber, sortable } from './layout.js';
+
+const SWEPT_AT_ONCE = 64;
+
+/**
+ * The marks of `once`. Each is on a lease, which times it with no wall clock and sweeps it. But every election starts
+ * all leases afresh, so that one of a year might never end: after an election the clients' clocks decide.
+ */
+export class Marks {
+  readonly #client: Client;
+  readonly #layout: Layout;
+
+  constructor(client: Client, layout: Layout) {
+    this.#client = client;
+    this.#layout = layout;
+  }
+
+  async add(marks: readonly Mark[]): Promise<void> {
+    const addAlike = async ([keepMs, alike]: [number, Mark[]]): Promise<void> => {
+      const lease = newLeaseNumber();
+      const { term } = await this.#client.call(grant(lease, Math.ceil(keepMs / 1000) + 1));
+      const until = Date.now() + keepMs;
+      const keys = new Set(alike.map(({ name }) => this.#layout.mark(name)));
+      keys.add(`${this.#layout.due}${sortable(until)}-${lease}`);
+      await this.#client.call(txn([...keys].map((key) => put(key, JSON.stringify({ until, keepMs, term }), lease))));
+    };
+    await Promise.all([...groupBy(marks, ({ keepMs }) => keepMs)].map(addAlike));
+  }
+
+  async has(names: readonly string[]): Promise<boolean[]> {
+    const { results, term } = await this.#client.call(txn(names.map((name) => get(this.#layout.mark(name)))));
+    const isKept = async (mark: KeyValue | undefined): Promise<boolean> => {
+      if (!mark) return false;
+      const fields = fieldsOf(mark.value);
+      if (Date.now() < numberIn(fields.until)) return true;
+      return fields.term === term && (await this.#client.call(leaseAge(mark.lease))) * 1000 < numberIn(fields.keepMs);
+    };
+    return Promise.all(results.map(({ found }) => isKept(found[0])));
+  }
+
+  /** A read for the caller to send along with something else, and to pass the result of to `sweep`. */
+  findOverdue(): Bytes {
+    return get(between(this.#layout.due, this.#layout.due + sortable(Date.now())), { limit: SWEPT_AT_ONCE });
+  }
+
+  /** Ends the leases that an election has prolonged. Never rejects: what one sweep leaves, the next finds. */
+  async sweep(overdue: readonly KeyValue[], term: number): Promise<void> {
+    const prolonged = overdue.filter(({ value }) => fieldsOf(value).term !== term);
+    const sweepAll = async (): Promise<void> => {
+      await Promise.all(prolonged.map(({ lease }) => this.#client.call(revoke(lease))));
+      if (prolonged.length < SWEPT_AT_ONCE) return;
+      await this.sweep((await this.#client.call(txn([this.findOverdue()]))).results[0]?.found ?? [], term);
+    };
+    await sweepAll().catch(ignore);
+  }
+}

@@ -1,0 +1,149 @@
+import { Ended } from '../../../clients/ensemble/dialer.js';
+import type { Ensemble } from '../../../clients/ensemble/options.js';
+import { Code, exists, getChildren, getData, setData, sync } from '../../../clients/zookeeper/requests.js';
+import { READS_AT_ONCE, Session } from '../../../clients/zookeeper/session.js';
+import type {
+  Connection,
+  Diagnosis,
+  Lease,
+  LeaseListener,
+  StoredClaim,
+  StoreSettings,
+} from '../../../store/contract.js';
+import { pagesOf } from '../../../util/collections.js';
+import { ignore } from '../../../util/timeout.js';
+import type { Entry } from '../queues.js';
+import { decodeName, describeQueue, type FullEntry, holderToRevoke } from '../records.js';
+import { diagnose } from './diagnose.js';
+import { encodeName, entriesOf, Layout, readQueue } from './layout.js';
+import { BATCH_SIZE, ZookeeperLease } from './lease.js';
+
+export class ZookeeperConnection implements Connection {
+  readonly batching = { size: BATCH_SIZE, maxInFlight: 2 };
+  readonly #ensemble: Ensemble;
+  readonly #settings: StoreSettings;
+  readonly #layout: Layout;
+  readonly #sessions = new Set<Session>();
+  #leaseSession: Session | undefined;
+  /** For reading while there is no lease. */
+  #reader: Session | undefined;
+  #isClosed = false;
+
+  constructor(ensemble: Ensemble, root: string, settings: StoreSettings) {
+    this.#ensemble = ensemble;
+    this.#settings = settings;
+    this.#layout = new Layout(root, ensemble.login ? 'auth' : 'world');
+  }
+
+  async open(id: string, listener: LeaseListener): Promise<Lease> {
+    const newSession = (onEnd: (reason: string) => void): Session => this.#newSession(onEnd);
+    const lease = new ZookeeperLease(id, { settings: this.#settings, layout: this.#layout, newSession }, listener);
+    try {
+      await lease.open();
+    } catch (error) {
+      lease.close().catch(ignore);
+      throw error;
+    }
+    this.#leaseSession = lease.session;
+    return lease;
+  }
+
+  async isUsed(): Promise<boolean> {
+    const session = await this.#caughtUp();
+    return Boolean((await session.call(exists(this.#layout.root), Code.noNode))?.children);
+  }
+
+  async read(name: string, limit: number): Promise<StoredClaim[]> {
+    return describeQueue(name, await this.#readFull(await this.#caughtUp(), name, limit));
+  }
+
+  async *list(prefix: string): AsyncIterable<StoredClaim[]> {
+    const session = await this.#caughtUp();
+    const names = ((await session.call(getChildren(this.#layout.root), Code.noNode)) ?? [])
+      .flatMap((child) => decodeName(child, encodeName) ?? [])
+      .filter((name) => name.startsWith(prefix));
+    for (const page of pagesOf(names, READS_AT_ONCE)) {
+      const paths = page.map((name) => this.#layout.lock(name));
+      const children = await session.readAll(paths.map(getChildren));
+      const queues = await withData(
+        session,
+        paths,
+        children.map((keys = []) => entriesOf(keys)),
+      );
+      yield page.flatMap((name, index) => describeQueue(name, queues[index] ?? []));
+    }
+  }
+
+  async revoke(name: string, token: number): Promise<boolean> {
+    const session = await this.#caughtUp();
+    const holder = holderToRevoke(name, await this.#readFull(session, name, Infinity), token);
+    if (!holder) return false;
+    const path = this.#layout.lease(holder.leaseId);
+    for (;;) {
+      const inbox = await session.call(getData(path), Code.noNode);
+      if (!inbox) return false;
+      const request = setData(path, `${inbox.data} ${holder.seq}`.trim(), inbox.version);
+      if (await session.call(request, Code.badVersion, Code.noNode)) return true;
+    }
+  }
+
+  async diagnose(): Promise<Diagnosis> {
+    return diagnose(await this.#caughtUp(), this.#ensemble, this.#layout);
+  }
+
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    for (const session of this.#sessions) session.end('its connection was closed');
+  }
+
+  #newSession(onEnd: (reason: string) => void): Session {
+    if (this.#isClosed) throw new Ended('the connection is closed');
+    const session = new Session(this.#ensemble, this.#settings.leaseMs, (reason) => {
+      this.#sessions.delete(session);
+      onEnd(reason);
+    });
+    this.#sessions.add(session);
+    return session;
+  }
+
+  /** A session for reading, with the format checked: the lease's if there is one, since a host gets only 60. */
+  async #caughtUp(): Promise<Session> {
+    const session = [this.#leaseSession, this.#reader].find((known) => known?.hasEnded === false) ?? this.#newReader();
+    const caughtUp = session.call(sync()).catch((error: unknown) => {
+      // A rebuilt ensemble rejects a session that has seen a later zxid, and never says that it has expired.
+      if (session === this.#reader) session.end('its server stopped answering');
+      throw error;
+    });
+    await Promise.all([caughtUp, this.#layout.isPrepared(session)]);
+    return session;
+  }
+
+  #newReader(): Session {
+    this.#reader = this.#newSession(ignore);
+    return this.#reader;
+  }
+
+  async #readFull(session: Session, name: string, limit: number): Promise<FullEntry[]> {
+    const path = this.#layout.lock(name);
+    const entries = await readQueue(session, path);
+    return (await withData(session, [path], [entries.slice(0, limit)])).flat();
+  }
+}
+
+/** Reads the entries of several locks. Gives those that are still there, in queue order. */
+async function withData(
+  session: Session,
+  paths: readonly string[],
+  queues: readonly Entry[][],
+): Promise<FullEntry[][]> {
+  const reads = queues.flatMap((entries, index) => entries.map(({ key }) => getData(`${paths[index]}/${key}`)));
+  const nodes = (await session.readAll(reads)).values();
+  return queues.map((entries) =>
+    entries
+      .flatMap((entry) => {
+        const node = nodes.next().value;
+        return node ? { ...entry, token: node.czxid, value: node.data, since: node.ctime } : [];
+      })
+      .sort((a, b) => a.token - b.token),
+  );
+}

@@ -1,0 +1,42 @@
+import { text } from 'node:stream/consumers';
+import type { Ensemble } from '../../../clients/ensemble/options.js';
+import { openSocket } from '../../../clients/ensemble/socket.js';
+import type { Address } from '../../../clients/url.js';
+import { Code, getData } from '../../../clients/zookeeper/requests.js';
+import type { Session } from '../../../clients/zookeeper/session.js';
+import { clockDifference } from '../../../store/clock.js';
+import type { Diagnosis } from '../../../store/contract.js';
+import { ensembleFindings, PROBE_MS } from '../health.js';
+import { type Layout, stamp } from './layout.js';
+import { CONFIG } from './lease.js';
+
+export async function diagnose(session: Session, ensemble: Ensemble, layout: Layout): Promise<Diagnosis> {
+  const sentAt = Date.now();
+  const { mtime } = await stamp(session, layout);
+  const clockAheadMs = clockDifference(mtime, sentAt);
+  const config = await session.call(getData(CONFIG), Code.noNode, Code.noAuth);
+  const voters = config && (config.data.match(/:participant/g)?.length ?? 1);
+
+  const reports = await Promise.all(ensemble.addresses.map((address) => report(address, ensemble.tls)));
+  const isUp = reports.map((report) => report !== undefined && !report.includes('not currently serving'));
+  const findings = ensembleFindings(ensemble.addresses, isUp, voters);
+  if (reports.filter((report) => /^Mode: (standalone|leader)/m.test(report ?? '')).length > 1) {
+    findings.push({
+      level: 'fault',
+      problem: 'More than one of the hosts leads, so they are not one ensemble and two clients can hold one lock.',
+      mend: 'List the members of one ensemble, each once.',
+    });
+  }
+  const version = /version: ([\d.]+)/.exec(reports.join())?.[1];
+  return { server: version ? `ZooKeeper ${version}` : 'ZooKeeper', clockAheadMs, findings };
+}
+
+/** The answer to `srvr`, the one status command that servers allow by default. Undefined if there is none. */
+function report(address: Address, tls: Ensemble['tls']): Promise<string | undefined> {
+  const socket = openSocket(address, tls);
+  const timer = setTimeout(() => socket.destroy(), PROBE_MS).unref();
+  socket.unref().write('srvr');
+  return text(socket)
+    .catch(() => undefined)
+    .finally(() => clearTimeout(timer));
+}

@@ -1,0 +1,118 @@
+// ROOT/NAME                            a container, there only while the lock is in use
+// ROOT/NAME/_c_TAG-lock-SEQUENCE       a claim, named so that Curator queues with it
+// ROOT/%fencepost                      holds the format version
+// ROOT/%fencepost/lease-ID             holds the numbers of a lease's revoked claims
+// ROOT/%fencepost/marks/NAME/TIME      a mark, and when it expires
+// ROOT/%fencepost/due/TIME/TIME-NAME   the same marks, by when they can be swept
+
+import {
+  type Acl,
+  Code,
+  create,
+  exists,
+  getChildren,
+  getData,
+  multi,
+  type Stat,
+  setData,
+} from '../../../clients/zookeeper/requests.js';
+import type { Session } from '../../../clients/zookeeper/session.js';
+import { type Entry, entryOf } from '../queues.js';
+import { checkFormat, FORMAT, RESERVED } from '../records.js';
+
+/** What ZooKeeper refuses in a node's name. */
+export const REFUSED = /[\p{Cc}\u{d800}-\u{f8ff}\u{fff0}-\u{10ffff}]/u;
+const ESCAPED = new RegExp(`[%/]|${REFUSED.source}`, 'gu');
+const SEQUENCE = /(?<=[-_])-\d{9,10}$|\d{10}$/;
+const LAST_SEQUENCE = 2 ** 31 - 1;
+
+export function encodeName(name: string): string {
+  return name === '.' || name === '..' ? '%2E'.repeat(name.length) : name.replace(ESCAPED, encodeURIComponent);
+}
+
+export class Layout {
+  readonly root: string;
+  readonly acl: Acl;
+  readonly marks: string;
+  readonly due: string;
+  readonly #reserved: string;
+
+  constructor(root: string, acl: Acl) {
+    this.root = root;
+    this.acl = acl;
+    this.#reserved = `${root}/${RESERVED}`;
+    this.marks = `${this.#reserved}/marks`;
+    this.due = `${this.#reserved}/due`;
+  }
+
+  lock(name: string): string {
+    return `${this.root}/${encodeName(name)}`;
+  }
+
+  lease(id: string): string {
+    return `${this.#reserved}/lease-${id}`;
+  }
+
+  /** Whether a client has made the root ready for locks. Throws if it did so in another format. */
+  async isPrepared(session: Session): Promise<boolean> {
+    const found = await session.call(getData(this.#reserved), Code.noNode);
+    if (found) checkFormat(found.data, this.root);
+    return found !== undefined;
+  }
+
+  /** Checks the format, and makes whatever is missing of the root and what belongs in it. */
+  async prepare(session: Session): Promise<void> {
+    const persistent = (path: string, data = '') => create(path, 'persistent', this.acl, data);
+    const folders = [this.marks, this.due];
+    const [isPrepared, stats] = await Promise.all([
+      this.isPrepared(session),
+      Promise.all(folders.map((folder) => session.call(exists(folder), Code.noNode))),
+    ]);
+    if (isPrepared) {
+      // A recursive delete that meets a running client stops half-way.
+      const missing = folders.filter((_, index) => !stats[index]);
+      for (const folder of missing) await session.call(persistent(folder), Code.nodeExists);
+      return;
+    }
+    let path = '';
+    for (const part of this.root.split('/').slice(1)) {
+      path += `/${part}`;
+      // The right to create may start only further down.
+      if (await session.call(exists(path), Code.noNode)) continue;
+      await session.call(persistent(path), Code.nodeExists);
+    }
+    const skeleton = [persistent(this.#reserved, FORMAT), ...folders.map((folder) => persistent(folder))];
+    if (!(await session.call(multi(skeleton), Code.nodeExists))) await this.prepare(session);
+  }
+}
+
+/** The number at the end of a node's name. NaN if it has none, or if the counter has run out. */
+export function placeOf(key: string): number {
+  const place = Number(SEQUENCE.exec(key)?.[0]);
+  return place >= 0 && place < LAST_SEQUENCE ? place : Number.NaN;
+}
+
+/** The children of a lock that are claims, in no order. */
+export function entriesOf(keys: readonly string[]): Entry[] {
+  return keys.filter((key) => SEQUENCE.test(key)).map((key) => entryOf(key, placeOf(key)));
+}
+
+/** A lock's queue, as the session's server has it. */
+export async function readQueue(session: Session, path: string): Promise<Entry[]> {
+  const keys = (await session.call(getChildren(path), Code.noNode)) ?? [];
+  const entries = entriesOf(keys);
+  if (!entries.some(({ place }) => Number.isNaN(place))) return entries.sort((a, b) => a.place - b.place);
+
+  // After 2^31 claims the numbers repeat and go negative, and only the zxids tell the order.
+  const stats = await session.readAll(entries.map(({ key }) => getData(`${path}/${key}`)));
+  return entries
+    .map((entry, index) => ({ entry, zxid: stats[index]?.czxid ?? 0 }))
+    .filter(({ zxid }) => zxid > 0)
+    .sort((a, b) => a.zxid - b.zxid)
+    .map(({ entry }) => entry);
+}
+
+/** A write that changes nothing. Only a quorum can answer it, and its `mtime` is the leader's clock. */
+export function stamp(session: Session, layout: Layout): Promise<Stat> {
+  return session.call(setData(layout.due, ''));
+}

@@ -1,0 +1,126 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Code, create, getData, setData, sync } from '../../../clients/zookeeper/requests.js';
+import type { Session } from '../../../clients/zookeeper/session.js';
+import type { ClaimRequest, Lease, LeaseListener, Mark, StoreSettings } from '../../../store/contract.js';
+import { pagesOf } from '../../../util/collections.js';
+import { bestEffort, ignore, SHORT_TIMEOUT_MS } from '../../../util/timeout.js';
+import { Claims } from '../claims.js';
+import { type Layout, stamp } from './layout.js';
+import { Marks } from './marks.js';
+import { ZookeeperQueues } from './queues.js';
+import { Sessions } from './sessions.js';
+
+export const BATCH_SIZE = 128;
+/** How long `close` spends on removing containers, which the server would otherwise reap in its own time. */
+const TIDYING_MS = 1000;
+/** Lists the members of an ensemble, and is empty on a lone server. */
+export const CONFIG = '/zookeeper/config';
+
+interface LeaseContext {
+  readonly settings: StoreSettings;
+  readonly layout: Layout;
+  newSession(onEnd: (reason: string) => void): Session;
+}
+
+export class ZookeeperLease extends Claims implements Lease {
+  leaseMs = 0;
+  readonly #inbox: string;
+  readonly #layout: Layout;
+  readonly #sessions: Sessions;
+  readonly #queues: ZookeeperQueues;
+  readonly #marks: Marks;
+  #hasFollowers = true;
+
+  constructor(id: string, { settings, layout, newSession }: LeaseContext, listener: LeaseListener) {
+    const sessions: Sessions = new Sessions(() => {
+      const session = newSession((reason) => sessions.all().includes(session) && listener.ended(reason));
+      return session;
+    });
+    const queues = new ZookeeperQueues(id, settings.label, layout, sessions);
+    super(queues, listener);
+    this.#inbox = layout.lease(id);
+    this.#layout = layout;
+    this.#sessions = sessions;
+    this.#queues = queues;
+    this.#marks = new Marks(sessions.first, layout);
+  }
+
+  get session(): Session {
+    return this.#sessions.first;
+  }
+
+  async open(): Promise<void> {
+    const { session } = this;
+    const [config] = await Promise.all([
+      session.call(getData(CONFIG), Code.noNode, Code.noAuth),
+      this.#layout.prepare(session),
+    ]);
+    this.#hasFollowers = config?.data !== '';
+    this.leaseMs = session.timeoutMs;
+    const [, stamped] = await Promise.all([
+      session.call(create(this.#inbox, 'ephemeral', this.#layout.acl)),
+      stamp(session, this.#layout),
+    ]);
+    // Waited for, because every client may be as short-lived as this one.
+    const sweep = this.#marks.sweep(stamped);
+    if (sweep) await bestEffort(Math.min(SHORT_TIMEOUT_MS, this.leaseMs / 8), sweep);
+  }
+
+  async renew(expected: readonly ClaimRequest[]): Promise<boolean> {
+    this.#sessions.takeSpare()?.close().catch(ignore);
+    const sessions = this.#sessions.all();
+    try {
+      await Promise.all(sessions.map((session) => this.#renew(session, expected)));
+      return sessions.every(({ timeoutMs }) => timeoutMs >= this.leaseMs);
+    } catch (error) {
+      if (this.#sessions.all().some(({ hasEnded }) => hasEnded)) return false;
+      throw error;
+    }
+  }
+
+  mark(marks: readonly Mark[]): Promise<void> {
+    return this.#marks.add(marks);
+  }
+
+  marked(names: readonly string[]): Promise<boolean[]> {
+    return this.#marks.has(names);
+  }
+
+  async close(): Promise<void> {
+    const deadline = performance.now() + TIDYING_MS;
+    const tidy = async (): Promise<void> => {
+      for (const claims of pagesOf(this.forgetAll(), BATCH_SIZE)) {
+        if (performance.now() < deadline) await this.#queues.remove(claims);
+      }
+    };
+    await tidy().catch(ignore);
+    await Promise.all(this.#sessions.all().map((session) => session.close()));
+  }
+
+  /**
+   * Only the leader expires sessions, and a request to a follower does not reset its timer, not even a write. The
+   * follower passes that news on when the leader next pings it, within half a tick, and takes it to the grave if it
+   * dies first. So this waits out that half tick (a session is at least two ticks), makes one round trip to the leader,
+   * which the ping must have preceded, and then writes, which the follower's answer must have preceded. Joining a
+   * server resets the leader's timer directly, and so does an election.
+   */
+  async #renew(session: Session, expected: readonly ClaimRequest[]): Promise<void> {
+    const began = performance.now();
+    await session.insist(() => (session === this.session ? this.#readInbox() : session.call(sync()).then(ignore)));
+    if (session === this.session) this.audit(expected);
+    if (this.#hasFollowers && session.joinedAt < began) {
+      await sleep(this.leaseMs / 4, undefined, { ref: false });
+      await session.insist(() => session.call(sync()));
+    }
+    void this.#marks.sweep(await session.insist(() => stamp(session, this.#layout)));
+  }
+
+  async #readInbox(): Promise<void> {
+    const { session } = this;
+    const [, inbox] = await Promise.all([session.call(sync()), session.call(getData(this.#inbox), Code.noNode)]);
+    if (!inbox) throw session.end('someone deleted its lease from the store');
+    if (inbox.data === '') return;
+    for (const seq of inbox.data.split(' ')) this.revoked(Number(seq));
+    await session.call(setData(this.#inbox, '', inbox.version), Code.badVersion);
+  }
+}

@@ -1,0 +1,83 @@
+import { Code, create, getChildren, multi, remove, type Stat } from '../../../clients/zookeeper/requests.js';
+import type { Session } from '../../../clients/zookeeper/session.js';
+import type { Mark } from '../../../store/contract.js';
+import { pagesOf } from '../../../util/collections.js';
+import { ignore } from '../../../util/timeout.js';
+import { encodeName, type Layout, stamp } from './layout.js';
+
+const SWEPT_AT_ONCE = 64;
+
+/** The marks of `once`, timed by the leader's clock. No node is ever changed, so a sweep cannot take a newer mark. */
+export class Marks {
+  readonly #session: Session;
+  readonly #layout: Layout;
+  #sweeping: Promise<void> | undefined;
+
+  constructor(session: Session, layout: Layout) {
+    this.#session = session;
+    this.#layout = layout;
+  }
+
+  async add(marks: readonly Mark[]): Promise<void> {
+    const { mtime: now } = await stamp(this.#session, this.#layout);
+    await Promise.all(marks.map((mark) => this.#add(mark, now)));
+  }
+
+  async has(names: readonly string[]): Promise<boolean[]> {
+    // The reads wait for the write before them, so they see every earlier mark.
+    const [{ mtime: now }, expiries] = await Promise.all([
+      stamp(this.#session, this.#layout),
+      this.#session.readAll(names.map((name) => getChildren(`${this.#layout.marks}/${encodeName(name)}`))),
+    ]);
+    return expiries.map((times = []) => times.some((time) => Number(time) > now));
+  }
+
+  /** Takes the result of `stamp`. Never rejects: what one sweep leaves, the next finds. */
+  sweep({ mtime: now, children }: Stat): Promise<void> | undefined {
+    if (children === 0) return undefined;
+    this.#sweeping ??= this.#sweep(now)
+      .catch(ignore)
+      .then(() => {
+        this.#sweeping = undefined;
+      });
+    return this.#sweeping;
+  }
+
+  async #add({ name, keepMs }: Mark, now: number): Promise<void> {
+    const { acl, marks, due } = this.#layout;
+    const expiry = now + keepMs;
+    // Wider buckets for longer keeps, so that there are only ever a few dozen to look through.
+    const width = 2 ** Math.max(8, Math.floor(Math.log2(keepMs / 16)));
+    const bucket = `${due}/${Math.ceil(expiry / width) * width}`;
+    const folder = `${marks}/${encodeName(name)}`;
+    const nodes = [`${bucket}/${expiry}-${encodeName(name)}`, `${folder}/${expiry}`];
+    await Promise.all([
+      this.#session.call(create(bucket, 'container', acl), Code.nodeExists),
+      this.#session.call(create(folder, 'container', acl), Code.nodeExists),
+      this.#session.call(multi(nodes.map((path) => create(path, 'persistent', acl))), Code.nodeExists),
+    ]);
+  }
+
+  async #sweep(now: number): Promise<void> {
+    const { marks, due } = this.#layout;
+    const discard = (path: string) => this.#session.call(remove(path), Code.noNode, Code.notEmpty);
+    for (const bucket of await this.#children(due)) {
+      if (Number(bucket) > now) continue;
+      for (const keys of pagesOf(await this.#children(`${due}/${bucket}`), SWEPT_AT_ONCE)) {
+        // The entry in the bucket goes last, so a sweep that is cut short loses track of nothing.
+        const paths = keys.flatMap((key) => {
+          const dash = key.indexOf('-');
+          const folder = `${marks}/${key.slice(dash + 1)}`;
+          return [`${folder}/${key.slice(0, dash)}`, folder, `${due}/${bucket}/${key}`];
+        });
+        // Another client that has got there first can do the rest.
+        if (!(await Promise.all(paths.map(discard))).at(-1)) return;
+      }
+      await discard(`${due}/${bucket}`);
+    }
+  }
+
+  async #children(path: string): Promise<string[]> {
+    return (await this.#session.call(getChildren(path), Code.noNode)) ?? [];
+  }
+}

@@ -1,0 +1,55 @@
+import { BUCKETS } from '../buckets.js';
+import { FORMAT, type Tables } from '../tables.js';
+
+// Only VARBINARY keeps all names apart. Every collation merges some, if only those with trailing spaces.
+const OPTIONS = 'ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARACTER SET ascii COLLATE ascii_bin';
+
+export function mysqlSchema({ claims, leases, gates, marks, format, named }: Tables): string[] {
+  const buckets = Array.from({ length: BUCKETS }, (_, id) => `(${id})`);
+  return [
+    `CREATE TABLE IF NOT EXISTS ${claims} (
+      lease CHAR(24) NOT NULL,
+      seq BIGINT NOT NULL,
+      name VARBINARY(512) NOT NULL,
+      mode TINYINT NOT NULL,
+      token BIGINT NOT NULL AUTO_INCREMENT,
+      slots BIGINT NOT NULL,
+      memo VARBINARY(1024) NOT NULL,
+      since BIGINT NOT NULL,
+      PRIMARY KEY (lease, seq),
+      KEY queues (name, mode, token),
+      KEY tokens (token)
+    ) ${OPTIONS}`,
+    `CREATE TABLE IF NOT EXISTS ${leases} (
+      id CHAR(24) PRIMARY KEY,
+      label BLOB NOT NULL,
+      lease_ms BIGINT NOT NULL,
+      beat BIGINT NOT NULL AUTO_INCREMENT,
+      renewed_at BIGINT NOT NULL,
+      owner_stamp BIGINT NOT NULL,
+      ended TINYINT NOT NULL,
+      revoked MEDIUMTEXT NOT NULL,
+      KEY beats (beat)
+    ) ${OPTIONS}`,
+    `CREATE TABLE IF NOT EXISTS ${gates} (
+      lease CHAR(24) PRIMARY KEY,
+      floor_seq BIGINT NOT NULL
+    ) ${OPTIONS}`,
+    `CREATE TABLE IF NOT EXISTS ${marks} (
+      name VARBINARY(512) PRIMARY KEY,
+      expires_at BIGINT NOT NULL,
+      KEY expiry (expires_at)
+    ) ${OPTIONS}`,
+    `CREATE TABLE IF NOT EXISTS ${named('buckets')} (id INT PRIMARY KEY) ${OPTIONS}`,
+    `INSERT IGNORE INTO ${named('buckets')} VALUES ${buckets.join(',')}`,
+    `CREATE TABLE IF NOT EXISTS ${format} (version INT PRIMARY KEY) ${OPTIONS}`,
+    `INSERT IGNORE INTO ${format} VALUES (${FORMAT})`,
+  ];
+}
+
+export function mysqlFenceSchema(table: string): string {
+  return `CREATE TABLE IF NOT EXISTS ${table} (
+      name VARBINARY(512) PRIMARY KEY,
+      token BIGINT NOT NULL
+    ) ${OPTIONS}`;
+}

@@ -1,0 +1,69 @@
+import { takeTlsParams } from '../../../clients/tls.js';
+import { refuseOtherParams, type StoreUrl, takeParam } from '../../../clients/url.js';
+import { LockUsageError } from '../../../errors.js';
+import { quote } from '../../../util/text.js';
+import { onlyHost } from '../server.js';
+
+/** The options of mysql2 that say how to reach the server and log in. Only these reach the store's connections. */
+const REACHING = `host port socketPath localAddress stream ssl compress database user password password2 password3
+  passwordSha1 authPlugins authSwitchHandler insecureAuth enableCleartextPlugin allowPublicKeyRetrieval serverPublicKey
+  connectAttributes enableKeepAlive keepAliveInitialDelay`.split(/\s+/);
+
+/** The others, which shape an application's own queries and pool. A URL that it shares with the store may have them. */
+const IGNORED = `bigNumberStrings charset charsetNumber connectionLimit connectTimeout dateStrings debug decimalNumbers
+  disableEval flags gracefulEnd idleTimeout jsonStrings maxAllowedPacket maxIdle maxPreparedStatements
+  multipleStatements namedPlaceholders nestTables noBackslashEscapes pipelining queueLimit resetOnRelease rowsAsArray
+  stringifyObjects supportBigNumbers timezone trace typeCast waitForConnections`.split(/\s+/);
+
+/** The meanings that MySQL's own client gives to `ssl-mode`. */
+const SSL_MODES = new Map<string, object | false>([
+  ['DISABLED', false],
+  ['REQUIRED', { rejectUnauthorized: false }],
+  ['VERIFY_CA', { verifyIdentity: false }],
+  ['VERIFY_IDENTITY', { verifyIdentity: true }],
+]);
+
+export function settingsOfPool(config: Record<string, unknown>): object {
+  if (!config.database)
+    throw new LockUsageError('The MySQL store needs a database: mysql://user:password@host/database.');
+  return Object.fromEntries(REACHING.flatMap((name) => (config[name] === undefined ? [] : [[name, config[name]]])));
+}
+
+export function settingsOfUrl(url: StoreUrl): object {
+  const config: Record<string, unknown> = { ssl: takeSsl(url) };
+  for (const name of [...REACHING, ...IGNORED]) {
+    const text = takeParam(url, name);
+    if (text !== undefined) config[name] = /^(user|password\d?|database)$/.test(name) ? text : parseValue(text);
+  }
+  refuseOtherParams(url);
+  const parts = { ...onlyHost(url, 'socketPath' in config), user: url.username, password: url.password };
+  for (const [name, value] of Object.entries({ ...parts, database: url.path.slice(1) }))
+    config[name] = value || config[name];
+  return settingsOfPool(config);
+}
+
+function takeSsl(url: StoreUrl): unknown {
+  const given = takeParam(url, 'ssl');
+  const modeName = (takeParam(url, 'ssl-mode') ?? takeParam(url, 'sslmode'))?.toUpperCase();
+  const mode = modeName === undefined ? undefined : SSL_MODES.get(modeName);
+  if (modeName !== undefined && mode === undefined) {
+    throw new LockUsageError(`ssl-mode is one of ${[...SSL_MODES.keys()].join(', ')}, not ${quote(modeName)}.`);
+  }
+  const tls = takeTlsParams(url, Boolean(mode));
+  if (tls?.servername) throw new LockUsageError("mysql2 has no servername: it checks the name of the URL's host.");
+  if (tls && (given !== undefined || mode === false)) {
+    throw new LockUsageError('The store URL sets TLS in two ways. Use either ssl, or ssl-mode, tls, ca, cert and key.');
+  }
+  if (tls) return { verifyIdentity: true, ...tls, ...mode };
+  const ssl = given === undefined ? undefined : parseValue(given);
+  return ssl === true || ssl === 1 || ssl === '' ? { verifyIdentity: true } : ssl;
+}
+
+/** As in mysql2's own URLs, a value is JSON if it can be. */
+function parseValue(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return text;
+  }
+}

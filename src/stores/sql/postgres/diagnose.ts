@@ -1,0 +1,34 @@
+import type { Diagnosis, Finding } from '../../../store/contract.js';
+import type { Database } from '../database.js';
+import { clockAhead } from '../server.js';
+
+export async function diagnose(database: Database): Promise<Diagnosis> {
+  const [[version, fsync, autovacuum, synchronousStandbys, standbys] = []] = await database.run(
+    'claims',
+    `SELECT current_setting('server_version'), current_setting('fsync'), current_setting('autovacuum'),
+       current_setting('synchronous_standby_names'), (SELECT count(*) FROM pg_stat_replication)`,
+  );
+  const findings: Finding[] = [];
+  if (fsync === 'off') {
+    findings.push({
+      level: 'warning',
+      problem: 'fsync is off, so a crash of the machine can forget locks and repeat tokens.',
+      mend: 'Turn fsync on.',
+    });
+  }
+  if (Number(standbys) > 0 && synchronousStandbys === '') {
+    findings.push({
+      level: 'warning',
+      problem: 'The standbys are asynchronous, so a failover can forget locks and repeat tokens.',
+      mend: 'Name each standby that can take over in synchronous_standby_names.',
+    });
+  }
+  if (autovacuum === 'off') {
+    findings.push({
+      level: 'warning',
+      problem: 'autovacuum is off, so the lock tables grow with every lock that is taken.',
+      mend: 'Turn autovacuum on.',
+    });
+  }
+  return { server: `PostgreSQL ${String(version).split(' ')[0]}`, clockAheadMs: await clockAhead(database), findings };
+}

@@ -1,0 +1,118 @@
+// The busy statements are functions, so that the server plans them once for each backend, also behind a pooler that
+// allows no prepared statements. Each statement in a function sees what was committed while the last one waited.
+
+import { firstClaims } from '../front.js';
+import type { Tables } from '../tables.js';
+import { postgresSyntax } from './syntax.js';
+
+/** A plan made while the table was empty must still be right when it is not, so every search goes by its index. */
+const SETTINGS = `LANGUAGE plpgsql
+      SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off`;
+
+/** Readers beyond this many find their grant by polling. */
+const MOST_READERS_WOKEN = 1000;
+
+export function postgresFunctions(tables: Tables): string[] {
+  return [append(tables), probe(tables), wake(tables), remove(tables)];
+}
+
+/** Sets how the transaction commits, and how long it waits. The caller asks again at the right isolation level. */
+function prologue(synchronousCommit: string): string {
+  return `IF current_setting('transaction_isolation') <> 'read committed' THEN RAISE serialization_failure; END IF;
+      ignored := set_config('synchronous_commit', ${synchronousCommit}, true) || set_config('lock_timeout', '4s', true);`;
+}
+
+/** Gives "seq token" for each claim that it stored, with spaces between. */
+function append(tables: Tables): string {
+  const { claims, gates, named } = tables;
+  const insert = (seq: string, name: string, mode: string, limit: string, memo: string, from: string): string =>
+    `INSERT INTO ${claims} (lease, seq, name, mode, slots, memo, since)
+          SELECT owner, ${seq}, decode(${name}, 'hex'), ${mode}, ${limit}, decode(${memo}, 'hex'), stamp ${from}
+          WHERE EXISTS (SELECT FROM ${gates} WHERE lease = owner AND floor_seq < seqs[1] FOR SHARE)
+            AND (NOT only_if_free OR (SELECT 1 FROM ${claims} c WHERE c.name = decode(${name}, 'hex') LIMIT 1) IS NULL)
+          RETURNING seq || ' ' || token`;
+  const many = 'FROM unnest(seqs, names, modes, limits, memos) a (seq, name, mode, slots, memo)';
+  return `CREATE OR REPLACE FUNCTION ${named('append')}(
+      owner text, buckets int[], only_if_free boolean,
+      seqs bigint[], names text[], modes smallint[], limits bigint[], memos text[]
+    ) RETURNS text ${SETTINGS} AS $$
+    DECLARE
+      stamp bigint := ${postgresSyntax(tables).now()};
+      bucket int;
+      stored text;
+      ignored text;
+    BEGIN
+      ${prologue("'on'")}
+      FOREACH bucket IN ARRAY buckets LOOP
+        ignored := pg_advisory_xact_lock('${claims}'::regclass::oid::int, bucket);
+      END LOOP;
+      IF cardinality(seqs) = 1 THEN
+        ${insert('seqs[1]', 'names[1]', 'modes[1]', 'limits[1]', 'memos[1]', '')} INTO stored;
+      ELSE
+        WITH inserted (pair) AS (
+          ${insert('a.seq', 'a.name', 'a.mode', 'a.slots', 'a.memo', many)}
+        ) SELECT string_agg(pair, ' ') INTO stored FROM inserted;
+      END IF;
+      RETURN stored;
+    END $$`;
+}
+
+function probe(tables: Tables): string {
+  const columns = firstClaims(postgresSyntax(tables), "decode(a.name, 'hex')", 'a.lowest');
+  return `CREATE OR REPLACE FUNCTION ${tables.named('probe')}(names text[], lowests bigint[])
+    RETURNS TABLE (place bigint, exclusive text, shared text, semaphore text) STABLE ${SETTINGS} AS $$
+    BEGIN
+      RETURN QUERY
+        SELECT a.number - 1, ${columns.replaceAll('\n', '\n      ')}
+        FROM unnest(names, lowests) WITH ORDINALITY a (name, lowest, number);
+    END $$`;
+}
+
+/** Notifies the other leases at the front of a queue. NOTIFY takes a server-wide lock, so it is sent only to them. */
+function wake({ claims, named }: Tables): string {
+  return `CREATE OR REPLACE FUNCTION ${named('wake')}(owner text, queue bytea, left_mode smallint, lowest bigint)
+    RETURNS void LANGUAGE plpgsql AS $$
+    DECLARE
+      head record;
+    BEGIN
+      SELECT first.* INTO head FROM (VALUES (0), (1), (2)) m (mode), LATERAL (
+        SELECT c.mode, c.slots, c.token FROM ${claims} c
+        WHERE c.name = queue AND c.mode = m.mode AND c.token >= lowest ORDER BY c.token LIMIT 1
+      ) first ORDER BY first.token LIMIT 1;
+      -- A reader that leaves other readers at the front lets nobody in.
+      IF NOT FOUND OR head.mode = 1 AND left_mode = 1 THEN RETURN; END IF;
+      PERFORM pg_notify(lease, max(seq)::text) FROM (
+        SELECT c.lease, c.seq FROM ${claims} c
+        WHERE c.name = queue AND c.mode = head.mode AND c.token >= head.token ORDER BY c.token
+        LIMIT CASE head.mode WHEN 0 THEN 1 WHEN 1 THEN ${MOST_READERS_WOKEN} ELSE head.slots END
+      ) front WHERE lease <> owner GROUP BY lease;
+    END $$`;
+}
+
+/** Each claim is sought by its whole key: given a list, the planner may prefer to read all the lease's claims. */
+function remove({ claims, named }: Tables): string {
+  const hasOthers = `(lowest > 0 OR (SELECT 1 FROM ${claims} c WHERE c.name = d.name AND c.ctid <> d.ctid LIMIT 1) IS NOT NULL)`;
+  return `CREATE OR REPLACE FUNCTION ${named('remove')}(owner text, seqs bigint[], lowest bigint, flushes text)
+    RETURNS void ${SETTINGS} AS $$
+    DECLARE
+      gone record;
+      ignored text;
+    BEGIN
+      ${prologue('flushes')}
+      IF cardinality(seqs) = 1 THEN
+        DELETE FROM ${claims} d WHERE lease = owner AND seq = seqs[1]
+        RETURNING name, mode, ${hasOthers} AS has_others INTO gone;
+        IF gone.has_others THEN PERFORM ${named('wake')}(owner, gone.name, gone.mode, lowest); END IF;
+        RETURN;
+      END IF;
+      FOR gone IN
+        WITH deleted AS (
+          DELETE FROM ${claims} d
+          WHERE ctid = ANY (ARRAY(SELECT (SELECT ctid FROM ${claims} WHERE lease = owner AND seq = s) FROM unnest(seqs) s))
+          RETURNING name, mode, ${hasOthers} AS has_others
+        ) SELECT DISTINCT name, mode FROM deleted WHERE has_others
+      LOOP
+        PERFORM ${named('wake')}(owner, gone.name, gone.mode, lowest);
+      END LOOP;
+    END $$`;
+}

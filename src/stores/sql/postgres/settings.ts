@@ -1,0 +1,42 @@
+import { takeTlsParams } from '../../../clients/tls.js';
+import { refuseOtherParams, type StoreUrl, takeParam } from '../../../clients/url.js';
+import { LockUsageError } from '../../../errors.js';
+import { quote } from '../../../util/text.js';
+import { onlyHost } from '../server.js';
+import type { PostgresSettings } from './wire.js';
+
+/** What pg reads from a URL, and what hosting providers put in one for it to ignore. */
+const DRIVER_PARAMS = `host port user password options application_name fallback_application_name client_encoding
+  ssl sslmode sslcert sslkey sslrootcert sslnegotiation uselibpqcompat channel_binding pgbouncer connect_timeout
+  statement_timeout lock_timeout idle_in_transaction_session_timeout query_timeout`.split(/\s+/);
+
+const SSL_MODES = ['disable', 'prefer', 'require', 'verify-ca', 'verify-full', 'no-verify'];
+
+export function settingsOfUrl(url: StoreUrl): PostgresSettings {
+  const ssl = takeTlsParams(url);
+  const params = new URLSearchParams();
+  for (const name of DRIVER_PARAMS) {
+    const value = takeParam(url, name);
+    if (value !== undefined) params.set(name, /^ssl(mode)?$/.test(name) ? value.toLowerCase() : value);
+  }
+  refuseOtherParams(url);
+  const mode = params.get('sslmode');
+  if (mode !== null && !SSL_MODES.includes(mode)) {
+    throw new LockUsageError(`sslmode is one of ${SSL_MODES.join(', ')}, not ${quote(mode)}.`);
+  }
+  if (ssl && [...params.keys()].some((name) => name.startsWith('ssl'))) {
+    throw new LockUsageError(
+      'The store URL sets TLS in two ways. Use either sslmode and its kin, or tls, ca, cert and key.',
+    );
+  }
+  // pg would take the text "false" for yes.
+  if (params.get('ssl') === 'false') params.set('ssl', '0');
+
+  const { host, port } = onlyHost(url, Boolean(params.get('host'))) ?? {};
+  for (const [name, value] of Object.entries({ host, port, user: url.username, password: url.password })) {
+    if (value && !params.has(name)) params.set(name, `${value}`);
+  }
+  const enableChannelBinding = ['require', 'prefer'].includes(params.get('channel_binding') ?? '');
+  const connectionString = `postgres://host/${encodeURI(url.path.slice(1))}?${params}`;
+  return { connectionString, ssl, enableChannelBinding };
+}

@@ -1,0 +1,143 @@
+import type { ClaimRequest, Diagnosis } from '../../../store/contract.js';
+import type { Database, Probe, Row, Syntax, Topic, Watch } from '../database.js';
+import { firstClaims } from '../front.js';
+import { MODES, type Tables } from '../tables.js';
+import { NOW, uptime, watchLeases } from './clocks.js';
+import { diagnose } from './diagnose.js';
+import { isSelect, type SqliteFile } from './file.js';
+import type { SqliteFiles } from './files.js';
+
+/** How far ahead of the tokens in use the ceiling is raised, at the cost of one synced commit. */
+const TOKENS_PER_SYNC = 10_000;
+
+export class SqliteDatabase implements Database {
+  readonly batching = { size: 256, maxInFlight: 1 };
+  readonly tables: Tables;
+  readonly syntax: Syntax;
+  readonly #files: SqliteFiles;
+  readonly #sql: Record<'next' | 'count' | 'append' | 'appendIfFree' | 'probe' | 'remove', string>;
+  /** The main file's ceiling is known to be at least this. */
+  #ceiling = 0;
+
+  constructor(files: SqliteFiles, tables: Tables) {
+    this.#files = files;
+    this.tables = tables;
+    this.syntax = {
+      bytes: (hex) => `x'${hex}'`,
+      hex: (column) => `hex(${column})`,
+      queues: `${tables.claims} c`,
+      concat: (...parts) => parts.join(' || '),
+      now: () => NOW,
+      nextBeat: () => `${uptime()}`,
+      // A renewal that had to wait for the file can commit after a later one. Each must change the beat.
+      renewal: (values, condition) =>
+        `UPDATE ${tables.leases} SET beat = max(beat + 1, ${uptime()}), ${values} WHERE ${condition}`,
+      orUpdate: (key, column) => `ON CONFLICT (${key}) DO UPDATE SET ${column} = excluded.${column}`,
+    };
+    const { claims, gates, named } = tables;
+    const append = `INSERT INTO ${claims} (lease, seq, name, mode, token, slots, memo, since)
+      SELECT ?1, ?2, CAST(?3 AS BLOB), ?4, ?5, ?6, CAST(?7 AS BLOB), ?8`;
+    this.#sql = {
+      next: `SELECT token + 1 FROM ${named('counter')}, ${gates} WHERE lease = ? AND floor_seq < ?`,
+      count: `UPDATE ${named('counter')} SET token = CAST(? AS INTEGER)`,
+      append,
+      appendIfFree: `${append} WHERE NOT EXISTS (SELECT 1 FROM ${claims} WHERE name = CAST(?3 AS BLOB))`,
+      probe: `SELECT ?1, ${firstClaims(this.syntax, 'CAST(?2 AS BLOB)', '?3')}`,
+      remove: `DELETE FROM ${claims} WHERE lease = ? AND seq = ?`,
+    };
+  }
+
+  isUsed(): Promise<boolean> {
+    return this.#files.isUsed();
+  }
+
+  async prepare(): Promise<void> {
+    // Whatever the files have lost, this client's tokens go on rising.
+    this.#ceiling = await this.#files.prepare(this.#ceiling);
+  }
+
+  /** Where the queue's file or tables are gone, so are the leases and claims: there are no rows. */
+  async run(topic: Topic, ...statements: string[]): Promise<Row[]> {
+    const access = statements.every(isSelect) ? 'read' : 'write';
+    const execute = (file: SqliteFile): Row[] => file.execute(...statements);
+    this.#files.follow();
+    if (topic === 'marks' && access === 'write') return this.#writeMain(execute);
+    const rows = (await this.#files.transact(topic === 'marks' ? 'main' : 'queue', access, execute)) ?? [];
+    // A long clean-up is many of these calls, and must let renewals in between.
+    if (rows.length > 0 && topic !== 'heartbeats') await new Promise(setImmediate);
+    return rows;
+  }
+
+  async append(lease: string, asks: readonly ClaimRequest[], onlyIfFree: boolean): Promise<Map<number, number>> {
+    const tokens = new Map<number, number>();
+    let last = 0;
+    const isStored = await this.#files.transact('queue', 'write', (queue) => {
+      tokens.clear();
+      const next = queue.prepared(this.#sql.next).get([lease, asks[0]?.seq]) as Row | undefined;
+      if (next === undefined) return false;
+      const insert = queue.prepared(onlyIfFree ? this.#sql.appendIfFree : this.#sql.append);
+      const since = Date.now();
+      let token = Number(next[0]);
+      for (const { seq, name, mode, limit, memo } of asks) {
+        const { changes } = insert.run([lease, seq, name, MODES.indexOf(mode), token, limit, memo, since]);
+        if (changes === 1) tokens.set(seq, token++);
+      }
+      if (tokens.size === 0) return false;
+      last = token - 1;
+      queue.prepared(this.#sql.count).run([last]);
+      return true;
+    });
+    if (!isStored) return new Map();
+    // Nobody may use a token until the ceiling on the disk is above it.
+    if (last > this.#ceiling) await this.#raiseCeiling(last + TOKENS_PER_SYNC);
+    return tokens;
+  }
+
+  async probe(probes: readonly Probe[]): Promise<Row[]> {
+    this.#files.follow();
+    const rows = await this.#files.transact('queue', 'read', (queue) => {
+      const select = queue.prepared(this.#sql.probe);
+      return probes.map(({ name, from }, index) => select.get([index, name, from]) as Row);
+    });
+    return rows ?? probes.map((_, index) => [index]);
+  }
+
+  remove(lease: string, seqs: readonly number[]): Promise<void> {
+    return this.#files.transact('queue', 'write', (queue) => {
+      const remove = queue.prepared(this.#sql.remove);
+      for (const seq of seqs) remove.run([lease, seq]);
+    });
+  }
+
+  watch(): Watch {
+    return watchLeases();
+  }
+
+  async diagnose(): Promise<Diagnosis> {
+    return diagnose(this.#files.path, this.#files.version());
+  }
+
+  close(): void {
+    this.#files.close();
+  }
+
+  async #raiseCeiling(ceiling: number): Promise<void> {
+    const table = this.tables.named('ceiling');
+    await this.#writeMain((main) =>
+      main.execute(
+        `UPDATE ${table} SET token = ${ceiling} WHERE token < ${ceiling}`,
+        `INSERT INTO ${table} SELECT ${ceiling} WHERE NOT EXISTS (SELECT 1 FROM ${table})`,
+      ),
+    );
+    this.#ceiling = Math.max(this.#ceiling, ceiling);
+  }
+
+  /** Makes the main file or its tables again, if they are gone. */
+  async #writeMain(work: (main: SqliteFile) => Row[]): Promise<Row[]> {
+    for (;;) {
+      const rows = await this.#files.transact('main', 'write', work);
+      if (rows) return rows;
+      await this.prepare();
+    }
+  }
+}

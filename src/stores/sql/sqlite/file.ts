@@ -1,0 +1,114 @@
+import { realpathSync, type Stats, statSync } from 'node:fs';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import type Libsql from 'libsql';
+import type { Row } from '../database.js';
+import { journalSharer } from './permissions.js';
+
+/** Other processes keep the file for microseconds, so the first tries come without a pause. */
+const QUICK_TRIES = 3;
+const GIVE_UP_MS = 4000;
+
+/** With the file's lock taken at the start, neither a statement nor the commit can be refused half-way. */
+const BEGIN = { read: 'BEGIN; PRAGMA schema_version', write: 'BEGIN EXCLUSIVE' };
+
+export type Access = keyof typeof BEGIN;
+
+/** One database file. The driver's calls block the event loop, so nothing here waits inside one. */
+export class SqliteFile {
+  /** Every spelling of the path leads here. */
+  readonly realPath: string;
+  readonly #path: string;
+  readonly #stats: Stats;
+  readonly #handle: Libsql.Database;
+  readonly #shareJournal: (() => void) | undefined;
+  readonly #prepared = new Map<string, Libsql.Statement>();
+  /** Run before the first transaction. Even a pragma can find the file locked. */
+  #pragmas: string;
+
+  /** Undefined if there is no such file, which the driver would create. */
+  static open(Driver: typeof Libsql, path: string, pragmas: string): SqliteFile | undefined {
+    const stats = statSync(path, { throwIfNoEntry: false });
+    return stats && new SqliteFile(Driver, path, stats, pragmas);
+  }
+
+  private constructor(Driver: typeof Libsql, path: string, stats: Stats, pragmas: string) {
+    this.realPath = realpathSync(path);
+    this.#path = path;
+    this.#stats = stats;
+    this.#handle = new Driver(path);
+    this.#shareJournal = journalSharer(this.realPath, stats);
+    this.#pragmas = pragmas;
+  }
+
+  /** Whether the file has been deleted or replaced since it was opened. */
+  hasMoved(): boolean {
+    const stats = statSync(this.#path, { throwIfNoEntry: false });
+    return stats?.ino !== this.#stats.ino || stats.dev !== this.#stats.dev;
+  }
+
+  /** Throws SQLITE_BUSY if the file is in use. The file is never kept across a turn of the event loop. */
+  transact<T>(access: Access, work: (file: SqliteFile) => T): T {
+    const handle = this.#handle;
+    if (this.#pragmas) handle.exec(this.#pragmas);
+    this.#pragmas = '';
+    try {
+      handle.exec(BEGIN[access]);
+      const result = work(this);
+      if (access === 'write') this.#shareJournal?.();
+      handle.exec('COMMIT');
+      return result;
+    } catch (error) {
+      if (handle.inTransaction) handle.exec('ROLLBACK');
+      throw error;
+    }
+  }
+
+  /** Runs statements that are used once, and gives the rows of the last. */
+  execute(...statements: string[]): Row[] {
+    const select = isSelect(statements.at(-1)) ? statements.pop() : undefined;
+    for (const statement of statements) this.#handle.exec(statement);
+    return select === undefined ? [] : (this.#handle.prepare(select).raw().all() as Row[]);
+  }
+
+  /** A statement that is used again and again. */
+  prepared(sql: string): Libsql.Statement {
+    let statement = this.#prepared.get(sql);
+    if (statement === undefined) {
+      statement = this.#handle.prepare(sql);
+      if (statement.reader) statement.raw();
+      this.#prepared.set(sql, statement);
+    }
+    return statement;
+  }
+
+  close(): void {
+    this.#prepared.clear();
+    if (this.#handle.open) this.#handle.close();
+  }
+}
+
+/** Repeats `attempt` for as long as it finds a file in use, up to a limit. */
+export async function whenFree<T>(attempt: () => T): Promise<T> {
+  const start = performance.now();
+  for (let tries = 1; ; tries++) {
+    try {
+      return attempt();
+    } catch (error) {
+      if (!isBusy(error) || performance.now() - start > GIVE_UP_MS) throw error;
+    }
+    const waited = performance.now() - start;
+    await (tries <= QUICK_TRIES ? nextTurn() : sleep(1 + Math.random() * Math.min(waited / 16, 20), 0, { ref: false }));
+  }
+}
+
+export function isSelect(statement: string | undefined): boolean {
+  return statement?.trimStart().startsWith('SELECT') ?? false;
+}
+
+export function isBusy(error: unknown): boolean {
+  return codeOf(error).startsWith('SQLITE_BUSY');
+}
+
+export function codeOf(error: unknown): string {
+  return String((error as { code?: unknown } | undefined)?.code);
+}

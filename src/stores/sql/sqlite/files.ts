@@ -1,0 +1,191 @@
+// The store is two files. The main one has the marks and a ceiling on tokens, and every commit to it reaches the disk.
+// The queue file beside it has the claims and leases, and is never synced: a process that dies cannot damage it, and a
+// power cut, which can, also ends every holder. So a lock costs no fsync.
+
+import { existsSync, mkdirSync, rmSync, statSync } from 'node:fs';
+import { dirname } from 'node:path';
+import type Libsql from 'libsql';
+import { LockError, LockUsageError } from '../../../errors.js';
+import { quote, reasonOf } from '../../../util/text.js';
+import { checkFormat, type Tables } from '../tables.js';
+import { noteOverdueLeases, uptime } from './clocks.js';
+import { type Access, codeOf, isBusy, SqliteFile, whenFree } from './file.js';
+import { createLike } from './permissions.js';
+import { mainSchema, queueSchema } from './schema.js';
+import { checkBeforeOpening, checkJournalMode } from './suitable.js';
+
+const MAIN_PRAGMAS = 'PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON';
+const QUEUE_PRAGMAS = 'PRAGMA synchronous = OFF; PRAGMA journal_mode = PERSIST';
+
+/** Opens the files when they are needed, and again when they have been replaced. Only `prepare` creates anything. */
+export class SqliteFiles {
+  readonly path: string;
+  readonly #Driver: typeof Libsql;
+  readonly #tables: Tables;
+  #main: SqliteFile | undefined;
+  #queue: SqliteFile | undefined;
+  #isClosed = false;
+
+  constructor(Driver: typeof Libsql, path: string, tables: Tables) {
+    this.#Driver = Driver;
+    this.path = path;
+    this.#tables = tables;
+  }
+
+  isUsed(): Promise<boolean> {
+    const needs = 'It needs database files that this user can read.';
+    return this.#explained(needs, () => this.#openMain()?.transact('read', (main) => this.#checkMain(main)) ?? false);
+  }
+
+  /** Creates what is missing, raises the token counter to the stored ceiling and to `floor`, and gives that ceiling. */
+  prepare(floor: number): Promise<number> {
+    const needs = 'It needs database files that this user can write to, or none yet, in a folder that it can write to.';
+    return this.#explained(needs, () => {
+      const folder = dirname(this.path);
+      mkdirSync(folder, { recursive: true });
+      createLike(this.path, statSync(folder));
+      // Only a symbolic link to nothing is still missing.
+      if (!this.#openMain()) new this.#Driver(this.path).close();
+      // The main file stays locked, so that no two clients replace a damaged queue file.
+      return existing(this.#openMain()).transact('write', (main) => {
+        this.#checkMain(main);
+        const [[ceiling] = []] = main.execute(
+          mainSchema(this.#tables),
+          `SELECT token FROM ${this.#tables.named('ceiling')}`,
+        );
+        this.#prepareQueue(`${main.realPath}-queue`, Math.max(Number(ceiling), floor));
+        return Number(ceiling);
+      });
+    });
+  }
+
+  /** Runs `work` in a transaction, once the file is free. Undefined if the file or a table is missing. */
+  transact<T>(name: 'main' | 'queue', access: Access, work: (file: SqliteFile) => T): Promise<T | undefined> {
+    const attempt = (): T | undefined => {
+      try {
+        return (name === 'main' ? this.#openMain() : this.#openQueue())?.transact(access, work);
+      } catch (error) {
+        if (this.follow()) return attempt();
+        if (reasonOf(error).startsWith('no such table')) return undefined;
+        throw error;
+      }
+    };
+    return whenFree(attempt);
+  }
+
+  /** Lets go of files that were deleted or replaced, and says so. SQLite refuses writes to those, but not reads. */
+  follow(): boolean {
+    if (!this.#main?.hasMoved() && !this.#queue?.hasMoved()) return false;
+    this.#release();
+    return true;
+  }
+
+  version(): string {
+    const memory = new this.#Driver(':memory:');
+    const [version] = memory.prepare('SELECT sqlite_version()').pluck().all();
+    memory.close();
+    return String(version);
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    this.#release();
+  }
+
+  #release(): void {
+    this.#queue?.close();
+    this.#main?.close();
+    this.#queue = this.#main = undefined;
+  }
+
+  #openMain(): SqliteFile | undefined {
+    if (this.#main) return this.#main;
+    this.#checkOpen();
+    checkBeforeOpening(this.path);
+    this.#main = SqliteFile.open(this.#Driver, this.path, MAIN_PRAGMAS);
+    return this.#main;
+  }
+
+  #openQueue(): SqliteFile | undefined {
+    const main = this.#openMain();
+    this.#queue ??= main && SqliteFile.open(this.#Driver, `${main.realPath}-queue`, QUEUE_PRAGMAS);
+    return this.#queue;
+  }
+
+  #checkOpen(): void {
+    if (this.#isClosed) throw new Error('the database is closed');
+  }
+
+  /** Refuses a file that is not ours to use. False if it has nothing of the namespace. */
+  #checkMain(main: SqliteFile): boolean {
+    const { format } = this.#tables;
+    checkJournalMode(this.path, main);
+    if (main.execute(`SELECT 1 FROM pragma_table_info(${format.replaceAll('"', "'")})`).length === 0) return false;
+    for (const [version] of main.execute(`SELECT version FROM ${format}`)) checkFormat(version, this.#tables);
+    return true;
+  }
+
+  #prepareQueue(path: string, ceiling: number): void {
+    const tables = this.#tables;
+    const prepare = (): void => {
+      createLike(path, statSync(this.path));
+      existing(this.#openQueue()).transact('write', (queue) => {
+        queue.execute(queueSchema(tables));
+        if (!isFromThisBoot(queue, tables)) checkIntegrity(queue);
+        // The file may have forgotten tokens, but none was above the ceiling.
+        const raise = `UPDATE ${tables.named('counter')} SET token = ${ceiling} WHERE token < ${ceiling}`;
+        queue.execute(raise, noteOverdueLeases(tables));
+      });
+    };
+    try {
+      prepare();
+    } catch (error) {
+      if (!/^SQLITE_(CORRUPT|NOTADB)/.test(codeOf(error))) throw error;
+      this.#queue?.close();
+      this.#queue = undefined;
+      for (const file of [`${path}-journal`, path]) rmSync(file, { force: true });
+      prepare();
+    }
+  }
+
+  /** Runs `work` on the present files, once they are free. A failure that will not pass says what the store `needs`. */
+  async #explained<T>(needs: string, work: () => T): Promise<T> {
+    try {
+      return await whenFree(() => {
+        this.#checkOpen();
+        this.follow();
+        return work();
+      });
+    } catch (error) {
+      if (isBusy(error) || this.#isClosed) throw error;
+      const mayPass = this.follow() || [this.path, `${this.#main?.realPath ?? this.path}-queue`].some(isBeingCreated);
+      this.#release();
+      if (error instanceof LockError) throw error;
+      const message = `The SQLite store at ${quote(this.path)} cannot be opened: ${reasonOf(error)}. ${needs}`;
+      throw new (mayPass ? Error : LockUsageError)(message, { cause: error });
+    }
+  }
+}
+
+/** Another user may have created the file just now, and not yet shared it. */
+function isBeingCreated(path: string): boolean {
+  const stats = existsSync(path) ? statSync(path, { throwIfNoEntry: false }) : undefined;
+  return stats?.size === 0 && Math.abs(Date.now() - stats.mtimeMs) < 1000;
+}
+
+function existing(file: SqliteFile | undefined): SqliteFile {
+  if (file) return file;
+  throw Object.assign(new Error('its files were deleted meanwhile'), { code: 'SQLITE_BUSY' });
+}
+
+/** A lease whose two stamps imply this boot's time was made by a client that has checked the file since. */
+function isFromThisBoot(queue: SqliteFile, { leases }: Tables): boolean {
+  const [newest] = queue.execute(`SELECT renewed_at - beat / 1000 FROM ${leases} ORDER BY beat DESC LIMIT 1`);
+  return Math.abs(Number(newest?.[0]) - (Date.now() - uptime() / 1000)) < 1000;
+}
+
+/** Reads the whole file, and keeps all others out meanwhile. */
+function checkIntegrity(queue: SqliteFile): void {
+  const [verdict] = queue.execute('SELECT * FROM pragma_integrity_check(1)');
+  if (verdict?.[0] !== 'ok') throw Object.assign(new Error(String(verdict)), { code: 'SQLITE_CORRUPT' });
+}

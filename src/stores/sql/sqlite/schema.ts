@@ -1,0 +1,34 @@
+import { FORMAT, type Tables } from '../tables.js';
+import { evictionGuard } from './clocks.js';
+
+/** What must outlive a power cut. Like the queue's schema, it also puts back rows that were deleted. */
+export function mainSchema({ format, marks, named }: Tables): string {
+  return `
+    CREATE TABLE IF NOT EXISTS ${marks} (name BLOB PRIMARY KEY, expires_at INTEGER NOT NULL) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS ${named('byexpiry')} ON ${marks} (expires_at);
+    CREATE TABLE IF NOT EXISTS ${named('ceiling')} AS SELECT 0 AS token;
+    CREATE TABLE IF NOT EXISTS ${format} AS SELECT ${FORMAT} AS version;
+    INSERT INTO ${named('ceiling')} SELECT 0 WHERE NOT EXISTS (SELECT 1 FROM ${named('ceiling')});
+    INSERT INTO ${format} SELECT ${FORMAT} WHERE NOT EXISTS (SELECT 1 FROM ${format})`;
+}
+
+/** What means nothing once the machine has stopped. */
+export function queueSchema(tables: Tables): string {
+  const { claims, leases, gates, named } = tables;
+  return `
+    CREATE TABLE IF NOT EXISTS ${claims} (
+      lease TEXT, seq INTEGER, name BLOB, mode INTEGER, token INTEGER, slots INTEGER, memo BLOB, since INTEGER,
+      PRIMARY KEY (lease, seq)
+    ) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS ${named('queues')} ON ${claims} (name, mode, token);
+    CREATE TABLE IF NOT EXISTS ${leases} (
+      id TEXT PRIMARY KEY, label BLOB, lease_ms INTEGER, beat INTEGER, renewed_at INTEGER, owner_stamp INTEGER,
+      ended INTEGER, revoked TEXT
+    ) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS ${named('beats')} ON ${leases} (beat);
+    ${evictionGuard(tables)};
+    CREATE TABLE IF NOT EXISTS ${gates} (lease TEXT PRIMARY KEY, floor_seq INTEGER) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS ${named('counter')} (token);
+    INSERT INTO ${named('counter')} SELECT (SELECT coalesce(max(token), 0) FROM ${claims})
+    WHERE NOT EXISTS (SELECT 1 FROM ${named('counter')})`;
+}

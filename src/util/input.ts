@@ -1,0 +1,71 @@
+import { LockUsageError } from '../errors.js';
+import { show, sortByBytes } from './text.js';
+
+export const MAX_NAME_BYTES = 512;
+const MAX_NAMES = 1000;
+
+export function checkText(value: unknown, what: string, leastBytes: 0 | 1, mostBytes: number): string {
+  if (typeof value !== 'string') throw new LockUsageError(`${what} must be a string, not ${show(value)}.`);
+  if (value.length < leastBytes) throw new LockUsageError(`${what} must not be empty.`);
+  // A UTF-16 unit is at most three bytes, so short text needs no count.
+  if (value.length * 3 > mostBytes && Buffer.byteLength(value) > mostBytes) {
+    throw new LockUsageError(`${what} may have ${mostBytes} bytes of UTF-8, but has ${Buffer.byteLength(value)}.`);
+  }
+  if (!value.isWellFormed()) throw new LockUsageError(`${what} has half of a surrogate pair: ${show(value)}.`);
+  return value;
+}
+
+export function checkName(name: unknown): string {
+  return checkText(name, 'A lock name', 1, MAX_NAME_BYTES);
+}
+
+export function checkPrefix(prefix: unknown): string {
+  return checkText(prefix, 'prefix', 0, MAX_NAME_BYTES);
+}
+
+/** The distinct names, in the one order in which every client takes them. */
+export function checkNames(names: readonly unknown[]): string[] {
+  if (names.length === 0 || names.length > MAX_NAMES) {
+    throw new LockUsageError(`An array of lock names must have 1 to ${MAX_NAMES} of them, not ${names.length}.`);
+  }
+  return sortByBytes(new Set(Array.from(names, checkName)), (name) => name);
+}
+
+export function checkInteger(value: unknown, what: string, least: number, most: number): number {
+  if (typeof value === 'number' && Number.isInteger(value) && value >= least && value <= most) return value;
+  throw new LockUsageError(`${what} must be a whole number from ${least} to ${most}, not ${show(value)}.`);
+}
+
+/** One of a few words, in any letter case. */
+export function checkChoice<const Word extends string>(
+  value: unknown,
+  what: string,
+  words: readonly Word[],
+  hint = '',
+): Word {
+  const word = typeof value === 'string' ? value.trim().toLowerCase() : value;
+  if (words.includes(word as Word)) return word as Word;
+  throw new LockUsageError(`${what} must be ${words.map(show).join(' or ')}, not ${show(value)}.${hint}`);
+}
+
+export function checkCallback<T>(callback: T, method: string): T {
+  if (typeof callback === 'function') return callback;
+  throw new LockUsageError(`${method} needs a function to run, not ${show(callback)}.`);
+}
+
+/** Refuses unknown options: a misspelt `wait` must not wait for ever. */
+export function checkOptions<Key extends string>(
+  options: unknown,
+  known: readonly Key[],
+): Partial<Record<Key, unknown>> {
+  if (options === undefined) return {};
+  if (typeof options !== 'object' || options === null || Array.isArray(options)) {
+    throw new LockUsageError(`Options must be an object, not ${show(options)}.`);
+  }
+  for (const key in options) {
+    if (!known.includes(key as Key)) {
+      throw new LockUsageError(`There is no option ${show(key)} here. The options are ${known.join(', ')}.`);
+    }
+  }
+  return options;
+}

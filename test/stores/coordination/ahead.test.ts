@@ -1,0 +1,31 @@
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { countHolders, type ModeAndLimit } from '../../../src/store/admission.js';
+import { Ahead } from '../../../src/stores/coordination/ahead.js';
+import { entryOf, tagOf } from '../../../src/stores/coordination/queues.js';
+import { seeded } from '../../support/scale.js';
+
+const kind = fc.constantFrom<ModeAndLimit>(
+  { mode: 'exclusive', limit: 0 },
+  { mode: 'shared', limit: 0 },
+  { mode: 'semaphore', limit: 3 },
+);
+const runs = fc.array(fc.tuple(kind, fc.integer({ min: 1, max: 5 })), { maxLength: 3 });
+
+test('a claim is admitted as by the one rule, and never while all that it watches are there', () => {
+  const property = fc.property(runs, kind, (lengths, next) => {
+    const queue = lengths
+      .flatMap(([kind, length]) => Array<ModeAndLimit>(length).fill(kind))
+      .map((kind, place) => entryOf(tagOf('a'.repeat(24), place, kind), place));
+    const ahead = new Ahead();
+    for (const entry of queue) ahead.push(entry);
+    expect(ahead.admits(next)).toBe(countHolders([...queue, next]) > queue.length);
+    if (ahead.admits(next)) return;
+
+    const blockers = ahead.blockers(next);
+    expect(blockers.length).toBeLessThanOrEqual(next.limit || 1);
+    for (const entry of queue) if (!blockers.includes(entry)) ahead.delete(entry.key);
+    expect(ahead.admits(next)).toBe(false);
+  });
+  fc.assert(property, seeded(2000));
+});

@@ -1,0 +1,61 @@
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import type { ModeAndLimit } from '../../../src/store/admission.js';
+import * as etcd from '../../../src/stores/coordination/etcd/layout.js';
+import { entryOf, parseTag, tagOf } from '../../../src/stores/coordination/queues.js';
+import { decodeName, describeQueue, RESERVED } from '../../../src/stores/coordination/records.js';
+import * as zookeeper from '../../../src/stores/coordination/zookeeper/layout.js';
+import { seeded } from '../../support/scale.js';
+
+const LEASE = 'a'.repeat(24);
+const awkward = fc.constantFrom('%', '/', '.', '%2F', '%2e', RESERVED, '@', '-lock-', '\0', '\ufeff', '0000000001');
+const text = fc
+  .array(fc.oneof(awkward, fc.string({ unit: 'binary', minLength: 1, maxLength: 2 })), { minLength: 1, maxLength: 4 })
+  .map((parts) => parts.join(''));
+
+test.for([
+  ['etcd', etcd.encodeName],
+  ['ZooKeeper', zookeeper.encodeName],
+] as const)('on %s each name has one spelling, which is one part of a path', ([, encode]) => {
+  const property = fc.property(text, (name) => {
+    expect(decodeName(encode(name), encode)).toBe(name);
+    expect(encode(name)).not.toMatch(/\/|^%fencepost$/);
+    const decoded = decodeName(name, encode);
+    if (decoded !== undefined) expect(encode(decoded)).toBe(name);
+  });
+  fc.assert(property, seeded(1000));
+});
+
+test("a key gives back its claim's kind and place, and any other key counts as exclusive", () => {
+  const kind = fc.oneof(
+    fc.constantFrom<ModeAndLimit>({ mode: 'exclusive', limit: 0 }, { mode: 'shared', limit: 0 }),
+    fc.integer({ min: 1 }).map((limit): ModeAndLimit => ({ mode: 'semaphore', limit })),
+  );
+  const property = fc.property(kind, fc.maxSafeNat(), fc.nat(2 ** 31 - 2), text, (kind, number, place, other) => {
+    const tag = tagOf(LEASE, number, kind);
+    const node = `_c_${tag}-lock-${String(place).padStart(10, '0')}`;
+    for (const key of [tag, `${tag}@${place}`, node]) expect(parseTag(key)).toEqual({ leaseId: LEASE, ...kind });
+    expect(zookeeper.placeOf(node)).toBe(place);
+    expect(entryOf(other, 0)).toMatchObject({ mode: 'exclusive', limit: 0 });
+  });
+  fc.assert(property, seeded(500));
+});
+
+test('a claim can be shown whatever its value is', () => {
+  const field = fc.oneof(fc.jsonValue(), fc.constant({ toString: 0 }));
+  const record = fc.dictionary(fc.constantFrom('seq', 'label', 'memo', 'since'), field);
+  const property = fc.property(
+    fc.oneof(
+      text,
+      fc.json(),
+      record.map((fields) => JSON.stringify(fields)),
+    ),
+    (value) => {
+      const entry = entryOf(tagOf(LEASE, 1, { mode: 'exclusive', limit: 0 }), 1);
+      expect(describeQueue('x', [{ ...entry, token: 1, value, since: undefined }])).toMatchObject([
+        { label: expect.any(String), memo: expect.any(String), since: expect.any(Number), token: 1 },
+      ]);
+    },
+  );
+  fc.assert(property, seeded(500));
+});
