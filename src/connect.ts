@@ -6,8 +6,10 @@ import { waitUntilReady } from './session/ready.js';
 import { type ConnectOptions, parseSettings } from './settings.js';
 import type { Store, StoreSettings } from './store/contract.js';
 import { storeFromUrl } from './stores/index.js';
+import { ignore } from './util/promises.js';
+import { unavailable } from './util/retry.js';
 import { show } from './util/text.js';
-import { bestEffort, ignore, REQUEST_TIMEOUT_MS, SHORT_TIMEOUT_MS, unavailable, withTimeout } from './util/timeout.js';
+import { bestEffort, REQUEST_TIMEOUT_MS, SHORT_TIMEOUT_MS, withTimeout } from './util/timeout.js';
 
 /**
  * Connects to a store, given its URL or the result of a factory such as `redisStore`. Resolves once the store can

@@ -1,8 +1,9 @@
 import type { Broker } from '../session/manager.js';
 import type { Mode } from '../store/admission.js';
 import type { StoredClaim } from '../store/contract.js';
+import { unavailable } from '../util/retry.js';
 import { sortByBytes } from '../util/text.js';
-import { unavailable, withTimeout } from '../util/timeout.js';
+import { withTimeout } from '../util/timeout.js';
 
 /** One holder or waiter. */
 export interface Claim {

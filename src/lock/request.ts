@@ -2,8 +2,8 @@ import { LockLostError, LockUsageError } from '../errors.js';
 import type { Loss } from '../session/lease-monitor.js';
 import type { Mode, ModeAndLimit } from '../store/admission.js';
 import { ClaimQueue } from '../store/claim-queue.js';
+import { type Deferred, defer, RESOLVED } from '../util/promises.js';
 import { quote } from '../util/text.js';
-import { type Deferred, defer, RESOLVED } from '../util/timeout.js';
 
 export function lostError(name: string, { reason, cause }: Loss): LockLostError {
   return new LockLostError(`The lock ${quote(name)} was lost: ${reason}.`, cause === undefined ? {} : { cause });

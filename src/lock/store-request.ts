@@ -3,7 +3,8 @@ import type { Broker } from '../session/manager.js';
 import type { PendingCall } from '../session/read-barrier.js';
 import type { Entry, Ledger } from '../session/session.js';
 import { claimId } from '../store/contract.js';
-import { RESOLVED, unavailable } from '../util/timeout.js';
+import { RESOLVED } from '../util/promises.js';
+import { unavailable } from '../util/retry.js';
 import type { AcquireOptions } from './options.js';
 import { Hold } from './request.js';
 

@@ -10,8 +10,9 @@ import type { Lock } from '../lock/types.js';
 import type { Broker } from '../session/manager.js';
 import { type Duration, parseDuration } from '../util/duration.js';
 import { checkCallback, checkChoice, checkName, checkOptions } from '../util/input.js';
+import { retryUntil } from '../util/retry.js';
 import { quote } from '../util/text.js';
-import { bestEffort, retryUntil, SHORT_TIMEOUT_MS } from '../util/timeout.js';
+import { bestEffort, SHORT_TIMEOUT_MS } from '../util/timeout.js';
 import { announceMark, isMarked, pollMark } from './mark-poller.js';
 
 /** Options of `once`. */

@@ -1,5 +1,7 @@
 import type { Batching } from '../store/contract.js';
-import { Backoff, type Deferred, defer, withTimeout } from '../util/timeout.js';
+import { type Deferred, defer } from '../util/promises.js';
+import { Backoff } from '../util/retry.js';
+import { withTimeout } from '../util/timeout.js';
 
 interface BatchCall<Item, Reply> {
   send(items: Item[]): Promise<Reply>;

@@ -1,5 +1,5 @@
 import { MAX_TIMER_MS } from '../util/duration.js';
-import { type Deferred, defer, ignore, RESOLVED } from '../util/timeout.js';
+import { type Deferred, defer, ignore, RESOLVED } from '../util/promises.js';
 
 /** Keeps the process alive while anyone holds or waits. Stores unref all that they open, so nothing else does. */
 export class Activity {

@@ -3,15 +3,9 @@ import { LockError, LocksClosedError } from '../errors.js';
 import { reportTrouble } from '../events.js';
 import type { StoreHold } from '../lock/store-request.js';
 import type { Connection, LeaseListener } from '../store/contract.js';
-import {
-  Backoff,
-  bestEffort,
-  ignore,
-  REQUEST_TIMEOUT_MS,
-  retryUntil,
-  SHORT_TIMEOUT_MS,
-  withTimeout,
-} from '../util/timeout.js';
+import { ignore } from '../util/promises.js';
+import { Backoff, retryUntil } from '../util/retry.js';
+import { bestEffort, REQUEST_TIMEOUT_MS, SHORT_TIMEOUT_MS, withTimeout } from '../util/timeout.js';
 import { Activity } from './keep-alive.js';
 import { now } from './lease-monitor.js';
 import { ReadBarrier } from './read-barrier.js';

@@ -1,4 +1,4 @@
-import { type Deferred, defer, RESOLVED } from '../util/timeout.js';
+import { type Deferred, defer, RESOLVED } from '../util/promises.js';
 
 /** The calls that began between two reads. */
 interface Group {

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { retryUntil } from '../util/timeout.js';
+import { retryUntil } from '../util/retry.js';
 import type { Broker } from './manager.js';
 
 /** Resolves once the store can grant: a lease has opened within `ms`, and any grace period has ended. */

@@ -1,6 +1,6 @@
 import type { ClaimRequest, Lease, Outcome } from '../store/contract.js';
 import { LinkedSet } from '../util/linked-set.js';
-import { Backoff } from '../util/timeout.js';
+import { Backoff } from '../util/retry.js';
 import { Batcher } from './batcher.js';
 
 /** This client's waiters on one name. */

@@ -7,8 +7,8 @@ import {
 } from 'node:http2';
 import { isIPv6, type Socket } from 'node:net';
 import { unescape as decodePercents } from 'node:querystring';
+import { defer } from '../../util/promises.js';
 import { escapeControls } from '../../util/text.js';
-import { defer } from '../../util/timeout.js';
 import { Watchdog } from '../ensemble/dialer.js';
 import { Frames } from '../ensemble/frames.js';
 import type { Ensemble } from '../ensemble/options.js';

@@ -1,4 +1,4 @@
-import { type Deferred, defer, ignore } from '../../util/timeout.js';
+import { type Deferred, defer, ignore } from '../../util/promises.js';
 import type { Client } from './client.js';
 import type { Stream } from './link.js';
 import { cancelWatch, get, readWatchNews, startWatch, txn, type WatchNews } from './requests.js';

@@ -1,5 +1,5 @@
 import type { Socket } from 'node:net';
-import { type Deferred, defer } from '../../util/timeout.js';
+import { type Deferred, defer } from '../../util/promises.js';
 import { Watchdog } from '../ensemble/dialer.js';
 import { Frames } from '../ensemble/frames.js';
 import type { Ensemble } from '../ensemble/options.js';

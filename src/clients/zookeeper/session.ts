@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { LockError, StoreUnavailableError } from '../../errors.js';
 import { pagesOf } from '../../util/collections.js';
-import { type Deferred, defer, ignore } from '../../util/timeout.js';
+import { type Deferred, defer, ignore } from '../../util/promises.js';
 import { Dialer, Ended } from '../ensemble/dialer.js';
 import type { Ensemble } from '../ensemble/options.js';
 import type { Address } from '../url.js';

@@ -3,7 +3,7 @@ import { LockUsageError } from '../../errors.js';
 import type { Mark, StoreSettings } from '../../store/contract.js';
 import { FailureDetector } from '../../store/failure-detector.js';
 import { pagesOf } from '../../util/collections.js';
-import { ignore } from '../../util/timeout.js';
+import { ignore } from '../../util/promises.js';
 import type { Grace } from './grace.js';
 import { ADD, CHECK, HOLDERS, REMOVE } from './lua/claims.js';
 import { CLOSE, MARK, MARKED, OPEN, RENEW, SWEEP } from './lua/leases.js';

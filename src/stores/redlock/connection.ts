@@ -1,7 +1,8 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import type { Batching, Connection, Diagnosis, Lease, LeaseListener, StoredClaim } from '../../store/contract.js';
 import { pagesOf } from '../../util/collections.js';
-import { Backoff, ignore } from '../../util/timeout.js';
+import { ignore } from '../../util/promises.js';
+import { Backoff } from '../../util/retry.js';
 import { MOST_PER_CALL } from '../redis/node.js';
 import type { RedisServer, ServerClaim } from '../redis/server.js';
 import { diagnose } from './diagnose.js';

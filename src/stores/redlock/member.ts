@@ -1,5 +1,6 @@
 import { pagesOf } from '../../util/collections.js';
-import { Backoff, ignore, RESOLVED } from '../../util/timeout.js';
+import { ignore, RESOLVED } from '../../util/promises.js';
+import { Backoff } from '../../util/retry.js';
 import type { Node, Ref, Session, Verdict } from '../redis/node.js';
 import { MOST_PER_CALL } from '../redis/node.js';
 import type { Claim } from './claim.js';

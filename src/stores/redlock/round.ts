@@ -1,5 +1,5 @@
 import type { Outcome } from '../../store/contract.js';
-import { type Deferred, defer } from '../../util/timeout.js';
+import { type Deferred, defer } from '../../util/promises.js';
 import type { Verdict } from '../redis/node.js';
 import type { Claim } from './claim.js';
 import { sizeOf } from './majority.js';

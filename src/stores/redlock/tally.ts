@@ -1,6 +1,6 @@
 import type { ClaimRequest, LeaseListener, Outcome } from '../../store/contract.js';
 import { pagesOf } from '../../util/collections.js';
-import { ignore } from '../../util/timeout.js';
+import { ignore } from '../../util/promises.js';
 import { GRACE_REASON, MOST_PER_CALL, type Verdict } from '../redis/node.js';
 import { Census } from './census.js';
 import { Claim } from './claim.js';

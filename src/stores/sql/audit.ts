@@ -3,7 +3,7 @@
 
 import { CLAIM_GONE, type ClaimRequest, type LeaseListener } from '../../store/contract.js';
 import { pagesOf } from '../../util/collections.js';
-import { ignore } from '../../util/timeout.js';
+import { ignore } from '../../util/promises.js';
 import { type Database, fromHex, type Row } from './database.js';
 
 const MIN_CLAIMS_PER_RANGE = 500;

@@ -8,7 +8,7 @@ import type {
   StoreSettings,
 } from '../../store/contract.js';
 import { REVOKED } from '../../store/contract.js';
-import { ignore } from '../../util/timeout.js';
+import { ignore } from '../../util/promises.js';
 import { Auditor } from './audit.js';
 import { Claims } from './claims.js';
 import { type Database, type Row, toHex } from './database.js';

@@ -6,7 +6,7 @@ import {
   type Outcome,
 } from '../../store/contract.js';
 import { pagesOf } from '../../util/collections.js';
-import { ignore } from '../../util/timeout.js';
+import { ignore } from '../../util/promises.js';
 import type { Database } from './database.js';
 import { type Front, isAdmitted, readFronts } from './front.js';
 import { Line, type Waiter } from './line.js';

@@ -1,6 +1,6 @@
 import { beforeEach, expect, test, vi } from 'vitest';
 import { mostOf } from '../../../src/stores/redlock/majority.js';
-import { defer } from '../../../src/util/timeout.js';
+import { defer } from '../../../src/util/promises.js';
 import { background } from '../../conformance/suite.js';
 import { pass, useVirtualTime } from '../../core/virtual-time.js';
 

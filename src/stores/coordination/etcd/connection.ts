@@ -11,7 +11,7 @@ import type {
   StoreSettings,
 } from '../../../store/contract.js';
 import { groupBy } from '../../../util/collections.js';
-import { ignore } from '../../../util/timeout.js';
+import { ignore } from '../../../util/promises.js';
 import { entryOf } from '../queues.js';
 import { checkFormat, decodeName, describeQueue, type FullEntry, holderToRevoke } from '../records.js';
 import { diagnose } from './diagnose.js';

@@ -11,7 +11,8 @@ import {
   when,
 } from '../../../clients/etcd/requests.js';
 import { type ClaimRequest, LEASE_GONE, type Lease, type LeaseListener, type Mark } from '../../../store/contract.js';
-import { bestEffort, ignore, SHORT_TIMEOUT_MS } from '../../../util/timeout.js';
+import { ignore } from '../../../util/promises.js';
+import { bestEffort, SHORT_TIMEOUT_MS } from '../../../util/timeout.js';
 import { Claims } from '../claims.js';
 import { checkFormat, FORMAT } from '../records.js';
 import { newLeaseNumber, sortable } from './layout.js';

@@ -3,7 +3,7 @@ import type { Bytes } from '../../../clients/etcd/protobuf.js';
 import { between, get, grant, type KeyValue, leaseAge, put, revoke, txn } from '../../../clients/etcd/requests.js';
 import type { Mark } from '../../../store/contract.js';
 import { groupBy } from '../../../util/collections.js';
-import { ignore } from '../../../util/timeout.js';
+import { ignore } from '../../../util/promises.js';
 import { fieldsOf, numberIn } from '../records.js';
 import { type Layout, newLeaseNumber, sortable } from './layout.js';
 

@@ -22,7 +22,7 @@ import {
 import { Watches } from '../../../clients/etcd/watches.js';
 import type { ClaimRequest } from '../../../store/contract.js';
 import { awaitAll, pagesOf } from '../../../util/collections.js';
-import { ignore } from '../../../util/timeout.js';
+import { ignore } from '../../../util/promises.js';
 import { type Claim, type Entry, entryOf, newClaim, ownTag, type Queues, tagOf, type Watch } from '../queues.js';
 import { fieldsOf, noteIn, recordOf } from '../records.js';
 import { inQueueOrder, type Layout, sortable } from './layout.js';

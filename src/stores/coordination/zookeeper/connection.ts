@@ -11,7 +11,7 @@ import type {
   StoreSettings,
 } from '../../../store/contract.js';
 import { pagesOf } from '../../../util/collections.js';
-import { ignore } from '../../../util/timeout.js';
+import { ignore } from '../../../util/promises.js';
 import type { Entry } from '../queues.js';
 import { decodeName, describeQueue, type FullEntry, holderToRevoke } from '../records.js';
 import { diagnose } from './diagnose.js';

@@ -3,7 +3,8 @@ import { Code, create, getData, setData, sync } from '../../../clients/zookeeper
 import type { Session } from '../../../clients/zookeeper/session.js';
 import type { ClaimRequest, Lease, LeaseListener, Mark, StoreSettings } from '../../../store/contract.js';
 import { pagesOf } from '../../../util/collections.js';
-import { bestEffort, ignore, SHORT_TIMEOUT_MS } from '../../../util/timeout.js';
+import { ignore } from '../../../util/promises.js';
+import { bestEffort, SHORT_TIMEOUT_MS } from '../../../util/timeout.js';
 import { Claims } from '../claims.js';
 import { type Layout, stamp } from './layout.js';
 import { Marks } from './marks.js';

@@ -2,7 +2,7 @@ import { Code, create, getChildren, multi, remove, type Stat } from '../../../cl
 import type { Session } from '../../../clients/zookeeper/session.js';
 import type { Mark } from '../../../store/contract.js';
 import { pagesOf } from '../../../util/collections.js';
-import { ignore } from '../../../util/timeout.js';
+import { ignore } from '../../../util/promises.js';
 import { encodeName, type Layout, stamp } from './layout.js';
 
 const SWEPT_AT_ONCE = 64;

@@ -9,7 +9,7 @@ import {
 } from '../../../clients/zookeeper/requests.js';
 import type { Session } from '../../../clients/zookeeper/session.js';
 import { groupBy } from '../../../util/collections.js';
-import { ignore } from '../../../util/timeout.js';
+import { ignore } from '../../../util/promises.js';
 import { type Claim, type Entry, parseTag } from '../queues.js';
 import { fieldsOf, noteIn } from '../records.js';
 import type { Layout } from './layout.js';

@@ -1,8 +1,8 @@
 import type { Client, ClientConfig, QueryArrayResult } from 'pg';
 import { missingDriver } from '../../../clients/driver.js';
 import { LockUsageError } from '../../../errors.js';
+import { ignore } from '../../../util/promises.js';
 import { reasonOf } from '../../../util/text.js';
-import { ignore } from '../../../util/timeout.js';
 import type { Row } from '../database.js';
 import type { Dialer, Trouble, Wire } from '../wires.js';
 
