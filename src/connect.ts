@@ -1,7 +1,8 @@
 import { parseStoreUrl } from './clients/url.js';
 import { LockUsageError } from './errors.js';
 import { Locks } from './locks.js';
-import { Broker } from './session/manager.js';
+import { StoreClient } from './session/client.js';
+import { SessionManager } from './session/manager.js';
 import { waitUntilReady } from './session/ready.js';
 import { type ConnectOptions, parseSettings } from './settings.js';
 import type { Store, StoreSettings } from './store/contract.js';
@@ -9,7 +10,7 @@ import { storeFromUrl } from './stores/index.js';
 import { ignore } from './util/promises.js';
 import { unavailable } from './util/retry.js';
 import { show } from './util/text.js';
-import { bestEffort, REQUEST_TIMEOUT_MS, SHORT_TIMEOUT_MS, withTimeout } from './util/timeout.js';
+import { bestEffort, REQUEST_TIMEOUT_MS, SHORT_TIMEOUT_MS, timeUntil, withTimeout } from './util/timeout.js';
 
 /**
  * Connects to a store, given its URL or the result of a factory such as `redisStore`. Resolves once the store can
@@ -17,35 +18,31 @@ import { bestEffort, REQUEST_TIMEOUT_MS, SHORT_TIMEOUT_MS, withTimeout } from '.
  */
 export async function connect(target: string | URL | Store | undefined, options?: ConnectOptions): Promise<Locks> {
   const deadline = performance.now() + REQUEST_TIMEOUT_MS;
-  const { broker, settings } = await dial(target, options, deadline);
+  const { sessions, settings } = await configureAndConnect(target, options, deadline);
   try {
-    await waitUntilReady(broker, timeUntil(deadline));
+    await waitUntilReady(sessions, timeUntil(deadline));
   } catch (error) {
-    await bestEffort(SHORT_TIMEOUT_MS, broker.close(0));
+    await bestEffort(SHORT_TIMEOUT_MS, sessions.close(0));
     throw error;
   }
-  return new Locks(broker, settings.leaseMs);
+  return new Locks(sessions, settings.leaseMs);
 }
 
 /** For commands that may need no lock. It opens no lease, so it writes nothing and does not wait for grace. */
 export async function connectWithoutLease(url: string, options: ConnectOptions): Promise<Locks> {
-  const { broker, settings } = await dial(url, options, performance.now() + REQUEST_TIMEOUT_MS);
-  return new Locks(broker, settings.leaseMs);
+  const { sessions, settings } = await configureAndConnect(url, options, performance.now() + REQUEST_TIMEOUT_MS);
+  return new Locks(sessions, settings.leaseMs);
 }
 
-async function dial(
+async function configureAndConnect(
   target: unknown,
   options: ConnectOptions | undefined,
   deadline: number,
-): Promise<{ broker: Broker; settings: StoreSettings }> {
+): Promise<{ sessions: SessionManager; settings: StoreSettings }> {
   const url = isStore(target) ? undefined : parseStoreUrl(checkUrl(target));
   const settings = parseSettings(options, url);
   const store = url ? await storeFromUrl(url) : (target as Store);
-  return { broker: await reach(store, settings, timeUntil(deadline)), settings };
-}
-
-function timeUntil(deadline: number): number {
-  return Math.max(1, deadline - performance.now());
+  return { sessions: await connectTo(store, settings, timeUntil(deadline)), settings };
 }
 
 function isStore(target: unknown): target is Store {
@@ -62,13 +59,13 @@ function checkUrl(target: unknown): string {
   );
 }
 
-async function reach(store: Store, settings: StoreSettings, ms: number): Promise<Broker> {
-  const giveUp = new AbortController();
-  const connecting = store.connect(settings, giveUp.signal);
+async function connectTo(store: Store, settings: StoreSettings, ms: number): Promise<SessionManager> {
+  const cancel = new AbortController();
+  const connecting = store.connect(settings, cancel.signal);
   try {
-    return new Broker(store.kind, await withTimeout(connecting, { ms, keepAlive: true }));
+    return new SessionManager(new StoreClient(store.kind, await withTimeout(connecting, { ms, keepAlive: true })));
   } catch (error) {
-    giveUp.abort();
+    cancel.abort();
     connecting.then((late) => late.close()).catch(ignore);
     throw unavailable(store.kind, error);
   }

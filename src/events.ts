@@ -36,24 +36,24 @@ const loss = channel('fencepost:loss');
 const release = channel('fencepost:release');
 const trouble = channel('fencepost:trouble');
 
-export function reportTrouble(store: string, error: unknown): void {
+export function publishStoreError(store: string, error: unknown): void {
   trouble.publish({ store, error } satisfies LockEvents['fencepost:trouble']);
 }
 
 /** Publishes the events of one call. */
-export class Trace {
+export class CallEvents {
   readonly #event: LockEvent;
   #since = performance.now();
 
-  /** Undefined, and free, when nobody listens. */
-  static start(store: string, names: readonly string[], mode: Mode): Trace | undefined {
-    const isHeard =
+  /** Undefined when nobody subscribes, so that events then cost nothing. */
+  static start(store: string, names: readonly string[], mode: Mode): CallEvents | undefined {
+    const hasSubscribers =
       wait.hasSubscribers ||
       grant.hasSubscribers ||
       miss.hasSubscribers ||
       loss.hasSubscribers ||
       release.hasSubscribers;
-    return isHeard ? new Trace({ call: {}, store, names, mode }) : undefined;
+    return hasSubscribers ? new CallEvents({ call: {}, store, names, mode }) : undefined;
   }
 
   private constructor(event: LockEvent) {

@@ -1,12 +1,13 @@
 import { diagnose, type Health } from './admin/diagnose.js';
 import { inspect, type LockState, list } from './admin/inspect.js';
-import { obtain, runHolding } from './lock/acquire.js';
+import { revoke } from './admin/revoke.js';
+import { acquire, runHolding } from './lock/acquire.js';
 import { Busy, busyError } from './lock/busy.js';
 import { type LockOptions, parseLockOptions, parseTimeout, TRY_ONCE, WAIT_FOREVER } from './lock/options.js';
 import type { BaseLock, Lock, MultiLock } from './lock/types.js';
 import { type LeadOptions, lead } from './recipes/lead.js';
 import { type OnceOptions, type OnceResult, once } from './recipes/once.js';
-import type { Broker } from './session/manager.js';
+import type { SessionManager } from './session/manager.js';
 import type { Duration } from './util/duration.js';
 import { checkCallback, checkInteger, checkName, checkOptions, checkPrefix } from './util/input.js';
 
@@ -18,24 +19,24 @@ export type LockOn<N extends Names> = N extends string ? Lock : MultiLock;
 
 /** A client of one store, made by `connect`. Share one across the process. It works with `await using`. */
 export class Locks implements AsyncDisposable {
-  readonly #broker: Broker;
-  readonly #askedLeaseMs: number;
+  readonly #sessions: SessionManager;
+  readonly #requestedLeaseMs: number;
   #closed: Promise<void> | undefined;
 
   /** @internal */
-  constructor(broker: Broker, askedLeaseMs: number) {
-    this.#broker = broker;
-    this.#askedLeaseMs = askedLeaseMs;
+  constructor(sessions: SessionManager, requestedLeaseMs: number) {
+    this.#sessions = sessions;
+    this.#requestedLeaseMs = requestedLeaseMs;
   }
 
   /** How long this client's locks outlive its last renewal, in milliseconds, as the server granted it. */
   get lease(): number {
-    return this.#broker.latest?.lease.leaseMs ?? this.#askedLeaseMs;
+    return this.#sessions.latest?.lease.leaseMs ?? this.#requestedLeaseMs;
   }
 
   /** @internal Milliseconds until holders are told of a loss, unless a renewal is acknowledged first. */
   timeLeft(): number {
-    return this.#broker.latest?.tenure.timeLeft() ?? 0;
+    return this.#sessions.latest?.timeLeft() ?? 0;
   }
 
   /**
@@ -51,13 +52,13 @@ export class Locks implements AsyncDisposable {
   ): Promise<Awaited<T>>;
   async withLock(name: Names, second: unknown, third?: unknown): Promise<unknown> {
     const hasOptions = third !== undefined || typeof second !== 'function';
-    const terms = parseLockOptions(hasOptions ? second : undefined, WAIT_FOREVER);
+    const options = parseLockOptions(hasOptions ? second : undefined, WAIT_FOREVER);
     const fn = checkCallback(hasOptions ? third : second, 'withLock') as (lock: BaseLock) => unknown;
-    const lock = await obtain(this.#broker, name, terms);
-    if (lock instanceof Busy) throw await busyError(this.#broker, lock);
+    const lock = await acquire(this.#sessions, name, options);
+    if (lock instanceof Busy) throw await busyError(this.#sessions.client, lock);
     let result: unknown;
     try {
-      result = await runHolding(lock, terms, fn);
+      result = await runHolding(lock, options, fn);
     } finally {
       await lock.release();
     }
@@ -69,15 +70,15 @@ export class Locks implements AsyncDisposable {
   /** Takes the lock. Release it with `release()` or `await using`. */
   acquire<N extends Names>(name: N, options?: LockOptions): Promise<LockOn<N>>;
   async acquire(name: Names, options?: LockOptions): Promise<BaseLock> {
-    const lock = await obtain(this.#broker, name, parseLockOptions(options, WAIT_FOREVER));
-    if (lock instanceof Busy) throw await busyError(this.#broker, lock);
+    const lock = await acquire(this.#sessions, name, parseLockOptions(options, WAIT_FOREVER));
+    if (lock instanceof Busy) throw await busyError(this.#sessions.client, lock);
     return lock;
   }
 
   /** Like `acquire`, but asks once by default, and gives `null` if the lock is busy and for no other reason. */
   tryAcquire<N extends Names>(name: N, options?: LockOptions): Promise<LockOn<N> | null>;
   async tryAcquire(name: Names, options?: LockOptions): Promise<BaseLock | null> {
-    const lock = await obtain(this.#broker, name, parseLockOptions(options, TRY_ONCE));
+    const lock = await acquire(this.#sessions, name, parseLockOptions(options, TRY_ONCE));
     return lock instanceof Busy ? null : lock;
   }
 
@@ -86,7 +87,7 @@ export class Locks implements AsyncDisposable {
    * the result of a `work` that ends while still leader, or resolves when `signal` aborts.
    */
   lead<T>(name: string, work: (lock: Lock) => T, options?: LeadOptions): Promise<Awaited<T> | undefined> {
-    return lead(this.#broker, name, work, options);
+    return lead(this.#sessions, name, work, options);
   }
 
   /**
@@ -94,23 +95,23 @@ export class Locks implements AsyncDisposable {
    * `keep` after a success, and run the job themselves after it throws, crashes or loses the lock.
    */
   once<T>(name: string, options: OnceOptions, job: (lock: Lock) => T): Promise<OnceResult<Awaited<T>>> {
-    return once(this.#broker, name, options, job);
+    return once(this.#sessions, name, options, job);
   }
 
   /** @internal False if the store has nothing of the namespace. */
   isUsed(): Promise<boolean> {
-    return this.#broker.query((connection) => connection.isUsed());
+    return this.#sessions.client.query((connection) => connection.isUsed());
   }
 
   /** Who holds a lock, and who waits for it. */
   async inspect(name: string): Promise<LockState> {
-    return inspect(this.#broker, checkName(name));
+    return inspect(this.#sessions.client, checkName(name));
   }
 
   /** The same as `inspect`, for every lock in use whose name has the prefix, sorted by name. */
   async list(options?: { prefix?: string | undefined }): Promise<LockState[]> {
     const { prefix = '' } = checkOptions(options, ['prefix']);
-    return list(this.#broker, checkPrefix(prefix));
+    return list(this.#sessions.client, checkPrefix(prefix));
   }
 
   /**
@@ -120,19 +121,19 @@ export class Locks implements AsyncDisposable {
   async revoke(name: string, options: { token: number }): Promise<boolean> {
     checkName(name);
     const token = checkInteger(checkOptions(options, ['token']).token, 'token', 0, Number.MAX_SAFE_INTEGER);
-    return this.#broker.query((connection) => connection.revoke(name, token));
+    return revoke(this.#sessions.client, name, token);
   }
 
   /** Takes and releases a test lock, and reports each setting of the store that weakens a promise. */
   async diagnose(): Promise<Health> {
-    return diagnose(this.#broker, this.#askedLeaseMs);
+    return diagnose(this.#sessions, this.#requestedLeaseMs);
   }
 
   /** Refuses new calls, rejects waiters, gives holders up to `drain` (default 0) to finish, and releases the rest. */
   async close(options?: { drain?: Duration | undefined }): Promise<void> {
     const { drain = 0 } = checkOptions(options, ['drain']);
     const drainMs = parseTimeout(drain, 'drain', 0);
-    this.#closed ??= this.#broker.close(drainMs);
+    this.#closed ??= this.#sessions.close(drainMs);
     return this.#closed;
   }
 

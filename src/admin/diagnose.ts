@@ -1,9 +1,10 @@
 import { randomUUID } from 'node:crypto';
 import { StoreUnavailableError } from '../errors.js';
-import { obtain } from '../lock/acquire.js';
+import { acquire } from '../lock/acquire.js';
 import { Busy } from '../lock/busy.js';
 import { TRY_ONCE } from '../lock/options.js';
-import { type Broker, ping } from '../session/manager.js';
+import { ping } from '../session/client.js';
+import type { SessionManager } from '../session/manager.js';
 import { waitUntilReady } from '../session/ready.js';
 import type { Diagnosis, Finding } from '../store/contract.js';
 
@@ -18,12 +19,12 @@ export interface Health extends Diagnosis {
 const PROBES = 5;
 const CLOCK_TOLERANCE_MS = 1000;
 
-export async function diagnose(broker: Broker, askedLeaseMs: number): Promise<Health> {
+export async function diagnose(sessions: SessionManager, requestedLeaseMs: number): Promise<Health> {
   // A store that cannot be reached is an error. One that answers but grants nothing, as when it is full, is a finding.
-  await broker.query(ping);
-  const { tokens, roundTripMs, error } = await takeTestLocks(broker);
-  const { server, clockAheadMs, findings } = await broker.query((connection) => connection.diagnose());
-  const leaseMs = broker.latest?.lease.leaseMs ?? askedLeaseMs;
+  await sessions.client.query(ping);
+  const { tokens, roundTripMs, error } = await takeTestLocks(sessions);
+  const { server, clockAheadMs, findings } = await sessions.client.query((connection) => connection.diagnose());
+  const leaseMs = sessions.latest?.lease.leaseMs ?? requestedLeaseMs;
 
   const checks: (Finding | false)[] = [
     error !== undefined && {
@@ -37,9 +38,9 @@ export async function diagnose(broker: Broker, askedLeaseMs: number): Promise<He
         problem: 'A test lock stayed busy after its release, or its token did not rise.',
         mend: 'Check that the URL reaches one primary, not a balancer over several servers.',
       },
-    leaseMs !== askedLeaseMs && {
+    leaseMs !== requestedLeaseMs && {
       level: 'warning',
-      problem: `The server granted a lease of ${leaseMs} ms, not the ${askedLeaseMs} ms asked for.`,
+      problem: `The server granted a lease of ${leaseMs} ms, not the ${requestedLeaseMs} ms asked for.`,
       mend: `Ask for lease=${leaseMs}ms, or change the server's limits on leases.`,
     },
     roundTripMs > leaseMs / 8 && {
@@ -54,19 +55,21 @@ export async function diagnose(broker: Broker, askedLeaseMs: number): Promise<He
     },
   ];
   const all = [...findings, ...checks.filter((finding) => finding !== false)];
-  return { store: broker.kind, server, roundTripMs, clockAheadMs, findings: all };
+  return { store: sessions.client.kind, server, roundTripMs, clockAheadMs, findings: all };
 }
 
 /** If the store refuses them, the round trip is that of a read. */
-async function takeTestLocks(broker: Broker): Promise<{ tokens: number[]; roundTripMs: number; error?: Error }> {
+async function takeTestLocks(
+  sessions: SessionManager,
+): Promise<{ tokens: number[]; roundTripMs: number; error?: Error }> {
   const name = `fencepost-doctor:${randomUUID()}`;
   const times: number[] = [];
   const tokens: number[] = [];
   try {
-    await waitUntilReady(broker);
+    await waitUntilReady(sessions);
     while (times.length < PROBES) {
       const start = performance.now();
-      const lock = await obtain(broker, name, TRY_ONCE);
+      const lock = await acquire(sessions, name, TRY_ONCE);
       times.push(performance.now() - start);
       if (lock instanceof Busy) continue;
       tokens.push(lock.first.token);
@@ -76,7 +79,7 @@ async function takeTestLocks(broker: Broker): Promise<{ tokens: number[]; roundT
   } catch (error) {
     if (!(error instanceof StoreUnavailableError)) throw error;
     const start = performance.now();
-    await broker.query(ping);
+    await sessions.client.query(ping);
     return { tokens, roundTripMs: performance.now() - start, error };
   }
 }

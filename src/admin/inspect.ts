@@ -1,4 +1,4 @@
-import type { Broker } from '../session/manager.js';
+import type { StoreClient } from '../session/client.js';
 import type { Mode } from '../store/admission.js';
 import type { StoredClaim } from '../store/contract.js';
 import { unavailable } from '../util/retry.js';
@@ -36,16 +36,16 @@ function record(state: LockState, { id, label, memo, mode, since, token }: Store
   (token === undefined ? state.waiters : state.holders).push(claim);
 }
 
-export async function inspect(broker: Broker, name: string): Promise<LockState> {
+export async function inspect(client: StoreClient, name: string): Promise<LockState> {
   const state: LockState = { name, holders: [], waiters: [] };
-  for (const claim of await broker.query((connection) => connection.read(name, Infinity))) record(state, claim);
+  for (const claim of await client.query((connection) => connection.read(name, Infinity))) record(state, claim);
   return state;
 }
 
-export async function list(broker: Broker, prefix: string): Promise<LockState[]> {
+export async function list(client: StoreClient, prefix: string): Promise<LockState[]> {
   const states = new Map<string, LockState>();
   // Each page has its own deadline, so a long listing is not mistaken for a silent store.
-  let { pages, page } = await broker.query(async (connection) => {
+  let { pages, page } = await client.query(async (connection) => {
     const pages = connection.list(prefix)[Symbol.asyncIterator]();
     return { pages, page: await pages.next() };
   });
@@ -56,7 +56,7 @@ export async function list(broker: Broker, prefix: string): Promise<LockState[]>
       record(state, claim);
     }
     page = await withTimeout(pages.next(), { keepAlive: true }).catch((error: unknown) => {
-      throw unavailable(broker.kind, error);
+      throw unavailable(client.kind, error);
     });
   }
   return sortByBytes(states.values(), ({ name }) => name);

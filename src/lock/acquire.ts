@@ -1,44 +1,60 @@
-import { Trace } from '../events.js';
-import { type Broker, closedError } from '../session/manager.js';
+import { CallEvents } from '../events.js';
+import { closedError } from '../session/client.js';
+import type { SessionManager } from '../session/manager.js';
 import type { PendingCall } from '../session/read-barrier.js';
 import { checkName, checkNames } from '../util/input.js';
 import { Busy } from './busy.js';
 import { runInScope } from './context.js';
 import { type Handle, MultiHandle, SingleHandle } from './handle.js';
-import { giveBack, takeAll } from './many-names.js';
-import { parentHolds, type SelfWait, selfWaitOf } from './nesting.js';
+import { acquireAll, rollBack } from './many-names.js';
+import { NestedRequest } from './nested-request.js';
+import { parentsOf, type SelfWait, selfWaitOf } from './nesting.js';
 import type { AcquireOptions } from './options.js';
-import { type Hold, NestedHold } from './request.js';
-import { StoreHold } from './store-request.js';
-import { Patience } from './wait-deadline.js';
+import type { LockRequest } from './request.js';
+import { StoreRequest } from './store-request.js';
+import { WaitDeadline } from './wait-deadline.js';
 
-/** On any result but a lock, nothing is left in the store. `begun` is for a call that has had an earlier step. */
-export function obtain(
-  broker: Broker,
+interface Call {
+  readonly names: readonly string[];
+  readonly isArray: boolean;
+  /** The requests that it joins, by name, if it is nested. */
+  readonly parents: Map<string, LockRequest> | undefined;
+  readonly selfWait: SelfWait | undefined;
+  readonly events: CallEvents | undefined;
+  readonly pending: PendingCall;
+}
+
+/**
+ * Acquires one name or an array. Unless it gives a lock, it leaves nothing in the store. A caller that has registered
+ * with the read barrier already passes that as `begun`.
+ */
+export function acquire(
+  sessions: SessionManager,
   target: unknown,
-  terms: AcquireOptions,
+  options: AcquireOptions,
   begun?: PendingCall,
 ): Promise<Handle | Busy> {
-  const isMany = Array.isArray(target);
-  const names = isMany ? checkNames(target) : [checkName(target)];
-  const outer = parentHolds(broker, names, terms);
-  // A holder that is being given time to finish may still re-enter.
-  if (broker.isClosing && !outer) throw closedError();
-  const selfWait = selfWaitOf(broker, names, terms, outer);
-  const trace = Trace.start(broker.kind, names, terms.mode);
-  const pending = begun ?? broker.barrier.begin();
-  const isPatient = terms.signal === undefined && terms.until === undefined && terms.waitMs === Infinity;
-  if (isMany || outer || selfWait || trace || !isPatient) {
-    return negotiate(broker, terms, { names, isMany, outer, selfWait, trace, pending });
+  const { client } = sessions;
+  const isArray = Array.isArray(target);
+  const names = isArray ? checkNames(target) : [checkName(target)];
+  const parents = parentsOf(client, names, options);
+  // A holder may still re-enter while `close` drains.
+  if (client.isClosing && !parents) throw closedError();
+  const selfWait = selfWaitOf(client, names, options, parents);
+  const events = CallEvents.start(client.kind, names, options.mode);
+  const pending = begun ?? client.readBarrier.begin();
+  const hasDeadline = options.waitMs !== Infinity || options.signal || options.until;
+  if (isArray || parents || selfWait || events || hasDeadline) {
+    return acquireSlowPath(sessions, options, { names, isArray, parents, selfWait, events, pending });
   }
 
-  // The usual call has nothing to time, undo or report, and this spares it an async function.
-  const hold = new StoreHold(broker, target as string, terms, pending);
-  return hold.ask(true).then(
-    (isGranted) => {
+  // The fast path: one name, with nothing to time or report.
+  const request = new StoreRequest(sessions, target as string, options, pending);
+  return request.acquire('queue').then(
+    () => {
       pending.end();
-      if (isGranted && hold.isValid()) return new SingleHandle([hold], terms, undefined);
-      return giveBack([hold]).then(() => obtain(broker, target, terms));
+      if (request.isHeld()) return new SingleHandle([request], options, undefined);
+      return rollBack([request]).then(() => acquire(sessions, target, options));
     },
     (error: unknown) => {
       pending.end();
@@ -47,73 +63,60 @@ export function obtain(
   );
 }
 
-interface Call {
-  readonly names: readonly string[];
-  readonly isMany: boolean;
-  /** The holds that it joins, if it is re-entrant. */
-  readonly outer: Map<string, Hold> | undefined;
-  readonly selfWait: SelfWait | undefined;
-  readonly trace: Trace | undefined;
-  readonly pending: PendingCall;
-}
+async function acquireSlowPath(sessions: SessionManager, options: AcquireOptions, call: Call): Promise<Handle | Busy> {
+  const { names, isArray, parents, selfWait, events, pending } = call;
+  const newRequest = (name: string): LockRequest =>
+    parents
+      ? new NestedRequest(parents.get(name) as LockRequest, options)
+      : new StoreRequest(sessions, name, options, pending);
 
-async function negotiate(broker: Broker, terms: AcquireOptions, call: Call): Promise<Handle | Busy> {
-  const { names, isMany, outer, selfWait, trace, pending } = call;
-  const holdOn = (name: string): Hold =>
-    outer ? new NestedHold(outer.get(name) as Hold, terms) : new StoreHold(broker, name, terms, pending);
-
-  const patience = new Patience(terms, selfWait);
-  // A nested call sends nothing to the store.
-  if (outer) pending.end();
-  let holds: Hold[] = [];
-  let busy: string | undefined;
-  // While an array waits for one name it has no hold on the later ones, and the outer call may end meanwhile.
-  if (outer) for (const hold of outer.values()) hold.pin();
+  const deadline = new WaitDeadline(options, selfWait);
+  const requests: LockRequest[] = [];
+  let busyName: string | undefined;
+  if (parents) {
+    // A nested call sends nothing to the store.
+    pending.end();
+    // While an array waits for one name it has no request on the later ones, whose parents must not leave meanwhile.
+    for (const parent of parents.values()) parent.pin();
+  }
   try {
-    // A grant can be lost in the moment before this resumes. The caller has not seen it, so it asks again.
+    // A grant can be lost before this function resumes. The caller has not seen it, so acquire again.
     do {
-      if (holds.length > 0) await giveBack(holds.splice(0));
-      if (isMany) {
-        busy = await takeAll(names, holds, holdOn, patience);
-      } else {
-        const hold = holdOn(names[0] as string);
-        holds = [hold];
-        patience.watch(holds);
-        busy = (await hold.ask(true)) ? undefined : hold.name;
+      if (requests.length > 0) await rollBack(requests.splice(0));
+      if (isArray) busyName = await acquireAll(names, requests, newRequest, deadline);
+      else {
+        requests.push(newRequest(names[0] as string));
+        busyName = (await deadline.acquire(requests)[0]) ? undefined : names[0];
       }
-    } while (busy === undefined && !holds.every(isValid));
-    terms.signal?.throwIfAborted();
+    } while (busyName === undefined && !requests.every((request) => request.isHeld()));
+    options.signal?.throwIfAborted();
   } catch (error) {
-    trace?.missed(error);
-    await giveBack(holds);
+    events?.missed(error);
+    await rollBack(requests);
     throw error;
   } finally {
     pending.end();
-    patience.stop();
-    if (outer) for (const hold of outer.values()) hold.unpin();
+    deadline.stop();
+    for (const parent of parents?.values() ?? []) parent.unpin();
   }
 
-  if (busy !== undefined) {
-    trace?.missed(undefined);
-    const result = new Busy(busy, selfWait?.blocker(busy));
-    await giveBack(holds);
-    return result;
+  if (busyName !== undefined) {
+    events?.missed(undefined);
+    const busy = new Busy(busyName, selfWait?.blocker(busyName));
+    await rollBack(requests);
+    return busy;
   }
-  const lock = isMany ? new MultiHandle(holds, terms, trace) : new SingleHandle(holds, terms, trace);
-  trace?.granted(holds.map(({ token }) => token));
+  const lock = isArray ? new MultiHandle(requests, options, events) : new SingleHandle(requests, options, events);
+  events?.granted(requests.map(({ token }) => token));
   return lock;
 }
 
-function isValid(hold: Hold): boolean {
-  return hold.isValid();
-}
-
-/** Runs the callback as the lock's holder. The caller releases. */
+/** Runs the callback as the lock's holder. The caller releases the lock. */
 export function runHolding<T>(
   lock: Handle,
-  terms: AcquireOptions,
+  options: AcquireOptions,
   callback: (lock: never) => T,
 ): T | Promise<Awaited<T>> {
   lock.assertHeld();
-  return terms.usesScope ? runInScope(lock as never, callback) : callback(lock as never);
+  return options.usesContext ? runInScope(lock as never, callback) : callback(lock as never);
 }

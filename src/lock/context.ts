@@ -1,9 +1,18 @@
-import { AsyncLocalStorage } from 'node:async_hooks';
-import type { Hold } from './request.js';
+// Async context: the `withLock` callbacks that led to the running code.
 
-/** The callback of one `withLock`, as its async descendants see it. */
-export interface Scope {
-  readonly lock: { readonly broker: object; readonly isReleased: boolean; holdOn(name: string): Hold | undefined };
+import { AsyncLocalStorage } from 'node:async_hooks';
+import type { StoreClient } from '../session/client.js';
+import type { LockRequest } from './request.js';
+
+interface ScopeLock {
+  readonly client: StoreClient;
+  readonly isReleased: boolean;
+  requestFor(name: string): LockRequest | undefined;
+}
+
+/** One `withLock` callback. It is open until its lock is released. */
+interface Scope {
+  readonly lock: ScopeLock;
   outer: Scope | undefined;
 }
 
@@ -20,23 +29,23 @@ export function currentScope(): Scope | undefined {
   return firstOpen(scopes.getStore());
 }
 
-/** The innermost matching hold on a name, among the callbacks that led to a scope and are still running. */
-export function enclosingHold(
+/** The innermost matching request for a name, in a scope or the open scopes around it. */
+export function enclosingRequest(
   innermost: Scope | undefined,
-  broker: object,
+  client: StoreClient,
   name: string,
-  matches?: (hold: Hold) => boolean,
-): Hold | undefined {
+  matches?: (request: LockRequest) => boolean,
+): LockRequest | undefined {
   for (let scope = firstOpen(innermost); scope; scope = scope.outer) {
-    // Ended scopes are cut out, or jobs that each start the next would keep all their ancestors in memory.
+    // Unlink closed scopes, or jobs that each start the next would keep all their ancestors in memory.
     scope.outer = firstOpen(scope.outer);
-    const hold = scope.lock.broker === broker ? scope.lock.holdOn(name) : undefined;
-    if (hold && (matches?.(hold) ?? true)) return hold;
+    const request = scope.lock.client === client ? scope.lock.requestFor(name) : undefined;
+    if (request && (matches?.(request) ?? true)) return request;
   }
   return undefined;
 }
 
-export function runInScope<L extends Scope['lock'], T>(lock: L, callback: (lock: L) => T): Promise<Awaited<T>> {
+export function runInScope<L extends ScopeLock, T>(lock: L, callback: (lock: L) => T): Promise<Awaited<T>> {
   const outer = currentScope();
   if (outer) outer.outer = firstOpen(outer.outer);
   return scopes.run({ lock, outer }, start, callback, lock);
@@ -47,7 +56,7 @@ function start<L, T>(callback: (lock: L) => T, lock: L): Promise<Awaited<T>> {
   return Promise.resolve(callback(lock));
 }
 
-/** For users' listeners, which a timer or socket would otherwise run in the scope of whichever call created it. */
-export function runUnscoped(callback: () => void): void {
+/** For users' listeners. A shared timer or socket would run them in the scope of whichever call created it. */
+export function runOutsideScopes(callback: () => void): void {
   scopes.run(undefined, callback);
 }

@@ -1,54 +1,63 @@
 import { LockLostError } from '../errors.js';
-import type { Trace } from '../events.js';
+import type { CallEvents } from '../events.js';
+import type { StoreClient } from '../session/client.js';
 import type { Loss } from '../session/lease-monitor.js';
 import type { Mode } from '../store/admission.js';
 import { ignore } from '../util/promises.js';
 import { quote } from '../util/text.js';
-import { runUnscoped } from './context.js';
-import { releaseAll } from './many-names.js';
-import type { AcquireOptions } from './options.js';
-import { type Hold, lostError } from './request.js';
+import { runOutsideScopes } from './context.js';
+import { type LockRequest, type LossListener, lostError, releaseAll } from './request.js';
 import type { BaseLock, Lock, MultiLock } from './types.js';
 
-/** The lock that a caller sees. It makes no timer, controller or error until one is needed. */
-export abstract class Handle implements BaseLock {
+interface HoldOptions {
+  readonly mode: Mode;
+  readonly maxHoldMs: number;
+  readonly within: Handle | undefined;
+}
+
+/** The lock that a caller sees, over its granted requests. Its timer, signal and error are made only when needed. */
+export abstract class Handle implements BaseLock, LossListener {
   readonly mode: Mode;
   /** The lock that its call gave as `within`, until the release. */
   within: Handle | undefined;
-  readonly #holds: readonly Hold[];
-  readonly #trace: Trace | undefined;
+  readonly #requests: readonly LockRequest[];
+  readonly #events: CallEvents | undefined;
   readonly #maxHoldTimer: NodeJS.Timeout | undefined;
   #controller: AbortController | undefined;
-  #lost: Hold | undefined;
+  /** The first request to be lost before the release. */
+  #lost: LockRequest | undefined;
   #error: LockLostError | undefined;
   #released: Promise<void> | undefined;
   #isReleased = false;
 
-  constructor(holds: readonly Hold[], { mode, maxHoldMs, within }: AcquireOptions, trace: Trace | undefined) {
+  constructor(
+    requests: readonly LockRequest[],
+    { mode, maxHoldMs, within }: HoldOptions,
+    events: CallEvents | undefined,
+  ) {
     this.mode = mode;
     this.within = within;
-    this.#holds = holds;
-    this.#trace = trace;
-    for (const hold of holds) hold.owner = this;
+    this.#requests = requests;
+    this.#events = events;
+    for (const request of requests) request.watch(this, maxHoldMs);
     if (maxHoldMs === Infinity) return;
-    for (const hold of holds) hold.expiresAt = performance.now() + maxHoldMs;
     this.#maxHoldTimer = setTimeout(() => {
-      for (const hold of holds) hold.overstayed();
+      for (const request of requests) request.maxHoldExpired();
     }, maxHoldMs).unref();
   }
 
-  abstract holdOn(name: string): Hold | undefined;
+  abstract requestFor(name: string): LockRequest | undefined;
 
-  get first(): Hold {
-    return this.#holds[0] as Hold;
+  get first(): LockRequest {
+    return this.#requests[0] as LockRequest;
   }
 
   get id(): string {
     return this.first.id;
   }
 
-  get broker(): object {
-    return this.first.broker;
+  get client(): StoreClient {
+    return this.first.client;
   }
 
   get isReleased(): boolean {
@@ -57,7 +66,7 @@ export abstract class Handle implements BaseLock {
 
   get held(): boolean {
     if (this.#isReleased) return false;
-    for (const hold of this.#holds) if (!hold.isValid()) return false;
+    for (const request of this.#requests) if (!request.isHeld()) return false;
     return true;
   }
 
@@ -80,30 +89,31 @@ export abstract class Handle implements BaseLock {
     return this.#error;
   }
 
-  /** Asks the holder to stop, though the lock is not lost. */
-  interrupt(reason: unknown): void {
+  /** Aborts the signal, which asks the holder to stop. It does not release the lock. */
+  abort(reason: unknown): void {
     this.#controller ??= new AbortController();
     this.#controller.abort(reason);
   }
 
-  lost(hold: Hold, loss: Loss): void {
+  lost(request: LockRequest, loss: Loss): void {
     if (this.#lost || this.#isReleased) return;
-    this.#lost = hold;
-    for (const other of this.#holds) if (other.root === other) other.lose(loss);
-    this.#trace?.lost(this.lossError() as LockLostError);
-    if (this.#controller) runUnscoped(() => this.interrupt(this.lossError()));
+    this.#lost = request;
+    // Losing one name loses all. A nested lock's other names still belong to its parent.
+    for (const other of this.#requests) if (!other.parent) other.lose(loss);
+    this.#events?.lost(this.lossError() as LockLostError);
+    if (this.#controller) runOutsideScopes(() => this.abort(this.lossError()));
   }
 
   release(): Promise<void> {
-    // Reading `held` records a loss that no timer has reported yet, so that a lost lock is not waited for.
+    // Reading `held` records a loss that no timer has reported yet, so that the release does not wait on a lost lock.
     void this.held;
     if (this.#released) return this.#released;
     this.#isReleased = true;
     this.within = undefined;
-    this.#released = this.#holds.length === 1 ? this.first.release() : releaseAll(this.#holds).then(ignore);
-    // maxHold still binds while the release waits for nested holders.
+    this.#released = this.#requests.length === 1 ? this.first.release() : releaseAll(this.#requests).then(ignore);
+    // maxHold still applies while the release waits for nested holders.
     if (this.#maxHoldTimer) void this.#released.then(() => clearTimeout(this.#maxHoldTimer));
-    this.#trace?.released();
+    this.#events?.released();
     return this.#released;
   }
 
@@ -116,7 +126,7 @@ export class SingleHandle extends Handle implements Lock {
   readonly name = this.first.name;
   readonly token = this.first.token;
 
-  holdOn(name: string): Hold | undefined {
+  requestFor(name: string): LockRequest | undefined {
     return name === this.name ? this.first : undefined;
   }
 }
@@ -124,16 +134,16 @@ export class SingleHandle extends Handle implements Lock {
 export class MultiHandle extends Handle implements MultiLock {
   readonly names: readonly string[];
   readonly tokens: Map<string, number>;
-  readonly #byName: Map<string, Hold>;
+  readonly #byName: Map<string, LockRequest>;
 
-  constructor(holds: readonly Hold[], terms: AcquireOptions, trace: Trace | undefined) {
-    super(holds, terms, trace);
-    this.names = holds.map(({ name }) => name);
-    this.tokens = new Map(holds.map(({ name, token }) => [name, token]));
-    this.#byName = new Map(holds.map((hold) => [hold.name, hold]));
+  constructor(requests: readonly LockRequest[], options: HoldOptions, events: CallEvents | undefined) {
+    super(requests, options, events);
+    this.names = requests.map(({ name }) => name);
+    this.tokens = new Map(requests.map(({ name, token }) => [name, token]));
+    this.#byName = new Map(requests.map((request) => [request.name, request]));
   }
 
-  holdOn(name: string): Hold | undefined {
+  requestFor(name: string): LockRequest | undefined {
     return this.#byName.get(name);
   }
 }

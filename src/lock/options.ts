@@ -40,23 +40,23 @@ export interface AcquireOptions extends ModeAndLimit {
   readonly maxHoldMs: number;
   readonly within: Handle | undefined;
   /** Whether it joins a lock that its async context shows. */
-  readonly joinsScope: boolean;
+  readonly joinsByContext: boolean;
   /** Whether it reads and sets async context at all. */
-  readonly usesScope: boolean;
+  readonly usesContext: boolean;
   readonly memo: string;
 }
 
 const OPTIONS = ['wait', 'signal', 'mode', 'limit', 'maxHold', 'within', 'reentrant', 'memo'] as const;
-const MOST_HOLDERS = 1_000_000;
+const MAX_LIMIT = 1_000_000;
 
-export const WAIT_FOREVER: AcquireOptions = termsOf({}, Infinity);
-export const TRY_ONCE: AcquireOptions = termsOf({}, 0);
+export const WAIT_FOREVER: AcquireOptions = withDefaults({}, Infinity);
+export const TRY_ONCE: AcquireOptions = withDefaults({}, 0);
 
 export function parseLockOptions(options: unknown, defaults: AcquireOptions): AcquireOptions {
-  return options === undefined ? defaults : termsOf(checkOptions(options, OPTIONS), defaults.waitMs);
+  return options === undefined ? defaults : withDefaults(checkOptions(options, OPTIONS), defaults.waitMs);
 }
 
-function termsOf(options: Partial<Record<keyof LockOptions, unknown>>, defaultWaitMs: number): AcquireOptions {
+function withDefaults(options: Partial<Record<keyof LockOptions, unknown>>, defaultWaitMs: number): AcquireOptions {
   const { wait = defaultWaitMs, signal, mode, limit, maxHold = Infinity, within, reentrant, memo = '' } = options;
   if (mode !== undefined && limit !== undefined) {
     throw new LockUsageError('Give mode or limit, not both: limit makes the lock a semaphore.');
@@ -72,14 +72,14 @@ function termsOf(options: Partial<Record<keyof LockOptions, unknown>>, defaultWa
   }
   return {
     mode: limit === undefined ? parseMode(mode) : 'semaphore',
-    limit: limit === undefined ? 0 : checkInteger(limit, 'limit', 1, MOST_HOLDERS),
+    limit: limit === undefined ? 0 : checkInteger(limit, 'limit', 1, MAX_LIMIT),
     waitMs: parseTimeout(wait, 'wait', 0),
     hasOwnWait: options.wait !== undefined,
     signal,
     maxHoldMs: parseTimeout(maxHold, 'maxHold', 1),
     within,
-    joinsScope: reentrant === true,
-    usesScope: reentrant !== false,
+    joinsByContext: reentrant === true,
+    usesContext: reentrant !== false,
     memo: checkText(memo, 'memo', 0, 1024),
   };
 }
@@ -89,6 +89,6 @@ function parseMode(mode: unknown = 'exclusive'): 'exclusive' | 'shared' {
 }
 
 /** A duration that a timer can measure, or Infinity for none. */
-export function parseTimeout(value: unknown, what: string, leastMs: number): number {
-  return value === Infinity ? Infinity : parseDuration(value, what, leastMs, MAX_TIMER_MS);
+export function parseTimeout(value: unknown, what: string, minMs: number): number {
+  return value === Infinity ? Infinity : parseDuration(value, what, minMs, MAX_TIMER_MS);
 }

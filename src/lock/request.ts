@@ -1,8 +1,10 @@
 import { LockLostError, LockUsageError } from '../errors.js';
+import type { StoreClient } from '../session/client.js';
 import type { Loss } from '../session/lease-monitor.js';
+import type { Session } from '../session/session.js';
 import type { Mode, ModeAndLimit } from '../store/admission.js';
 import { ClaimQueue } from '../store/claim-queue.js';
-import { type Deferred, defer, RESOLVED } from '../util/promises.js';
+import { type Deferred, defer } from '../util/promises.js';
 import { quote } from '../util/text.js';
 
 export function lostError(name: string, { reason, cause }: Loss): LockLostError {
@@ -15,25 +17,42 @@ export function mismatchError(name: string, asked: number, found: number): LockU
   );
 }
 
-/** One call's stake in one name, from asking to release: in the store, or nested in an enclosing call's hold. */
-export abstract class Hold implements ModeAndLimit {
+type RequestState =
+  /** Not answered yet. It stays in this state through retries. */
+  | 'pending'
+  /** Waiting behind other claims. */
+  | 'queued'
+  | 'held'
+  /** Released by its caller, and still held for the nested requests inside it. */
+  | 'draining'
+  /** It was held. Its claim stays until the release, so that the holder can stop before the next one enters. */
+  | 'lost'
+  /** Released, refused or failed. */
+  | 'ended';
+
+/** What a request does if the lock is busy. With `'expired'` it also gives up on a store that grants nothing for now. */
+export type WaitPolicy = 'queue' | 'try' | 'expired';
+
+export interface LossListener {
+  lost(request: LockRequest, loss: Loss): void;
+}
+
+/** One call's request for one name, from asking to release. It has a claim in the store, or is nested in one that has. */
+export abstract class LockRequest implements ModeAndLimit {
   readonly name: string;
   readonly mode: Mode;
   readonly limit: number;
-  token = 0;
-  loss: Loss | undefined;
-  /** Told of the loss. */
-  owner: { lost(hold: Hold, loss: Loss): void } | undefined;
+  protected state: RequestState = 'pending';
+  protected policy: WaitPolicy = 'queue';
+  #token = 0;
+  #loss: Loss | undefined;
+  #lossListener: LossListener | undefined;
   /** When `maxHold` passes, on the monotonic clock. */
-  expiresAt: number | undefined;
-  /** The caller's wait is over, so the next answer is the last. */
-  hurried = false;
-
-  #answer: Deferred<boolean> | undefined;
+  #holdDeadline: number | undefined;
+  /** What `acquire` returned, until that settles. */
+  #granted: Deferred<boolean> | undefined;
   #released: Promise<void> | undefined;
-  #nested: ClaimQueue<NestedHold> | undefined;
-  #nestedDone: Deferred<void> | undefined;
-  #pins = 0;
+  #children: Children | undefined;
 
   constructor(name: string, { mode, limit }: ModeAndLimit) {
     this.name = name;
@@ -42,164 +61,130 @@ export abstract class Hold implements ModeAndLimit {
   }
 
   abstract readonly id: string;
-  /** The client that made it. */
-  abstract readonly broker: object;
-  /** The hold that has the claim in the store. */
-  abstract readonly root: Hold;
-  /** The hold that this one is nested in. */
-  abstract readonly parent: Hold | undefined;
-  /** Starts asking. Without `queue`, it is now or not at all. */
-  protected abstract enter(queue: boolean): void;
-  protected abstract leave(): Promise<void>;
-  protected abstract isQueued(): boolean;
-  protected abstract isBacked(): boolean;
-  /** The error for a caller that has waited long enough with no answer, unless an answer is on its way. */
-  abstract overdue(): Error | undefined;
+  abstract readonly client: StoreClient;
+  /** Known once it has been granted, like `id`. */
+  abstract readonly session: Session;
+  /** The request that has the claim in the store. */
+  abstract readonly root: LockRequest;
+  /** The request that this one is nested in. */
+  abstract readonly parent: LockRequest | undefined;
+  /** The error for a caller whose wait is over with no answer, or undefined if an answer is on its way. */
+  abstract timeoutError(): Error | undefined;
+  protected abstract enqueue(): void;
+  protected abstract dequeue(): Promise<void>;
+  /** Calls `lose` if what this request rests on, a session or a parent, has ended. */
+  protected abstract checkBacking(): void;
 
-  /** True once held, false if busy. After false or a rejection it is released. */
-  ask(queue: boolean): Promise<boolean> {
-    const answer = defer<boolean>();
-    this.#answer = answer;
-    this.enter(queue);
-    return answer.promise;
+  get token(): number {
+    return this.#token;
+  }
+
+  get loss(): Loss | undefined {
+    return this.#loss;
   }
 
   get isWaiting(): boolean {
-    return this.#answer !== undefined;
+    return this.state === 'pending' || this.state === 'queued';
   }
 
-  granted(token: number): void {
-    this.token = token;
-    this.#answer?.resolve(true);
-    this.#answer = undefined;
+  /** Resolves to true once held, or false if busy. After false or a rejection, it has been released. */
+  acquire(policy: WaitPolicy): Promise<boolean> {
+    const granted = defer<boolean>();
+    this.#granted = granted;
+    this.policy = policy;
+    this.enqueue();
+    return granted.promise;
   }
 
-  refused(): void {
-    if (this.isWaiting) void this.release();
+  /** The caller's `wait` is over. A queued request is busy now, and a pending one takes its next answer as final. */
+  expireWait(): void {
+    this.policy = 'expired';
+    if (this.state === 'queued') void this.release();
   }
 
+  /** Rejects a request that is still waiting. */
   fail(error: unknown): void {
-    this.#answer?.reject(error);
-    this.refused();
+    if (!this.isWaiting) return;
+    this.#granted?.reject(error);
+    void this.release();
   }
 
-  hurry(): void {
-    this.hurried = true;
-    if (this.isQueued()) this.refused();
+  /** Call once it is held. */
+  watch(listener: LossListener, maxHoldMs: number): void {
+    this.#lossListener = listener;
+    if (maxHoldMs !== Infinity) this.#holdDeadline = performance.now() + maxHoldMs;
   }
 
   /** Reads the clocks, and records the loss if there has been one. */
-  isValid(): boolean {
-    if (this.loss) return false;
-    if (this.expiresAt !== undefined && performance.now() >= this.expiresAt) this.overstayed();
-    return this.isBacked();
+  isHeld(): boolean {
+    if (this.state !== 'held' && this.state !== 'draining') return false;
+    if (this.#holdDeadline !== undefined && performance.now() >= this.#holdDeadline) this.maxHoldExpired();
+    else this.checkBacking();
+    return this.#loss === undefined;
   }
 
-  overstayed(): void {
+  maxHoldExpired(): void {
     this.root.lose({ reason: 'it was held for longer than maxHold' });
   }
 
   lose(loss: Loss): void {
-    if (this.loss) return;
-    this.loss = loss;
+    if (this.#loss || this.state === 'ended') return;
+    this.#loss = loss;
     if (this.isWaiting) this.fail(lostError(this.name, loss));
-    // Waiters first, so that none is let in by a holder that lets go when it is told.
-    for (const inner of this.#nested?.front(Infinity).reverse() ?? []) inner.lose(loss);
-    this.#nestedDone?.resolve();
-    this.owner?.lost(this, loss);
+    else this.state = 'lost';
+    // Waiters first, so that a nested holder that releases when it is told does not let one of them in.
+    for (const child of this.#children?.queue.front(Infinity).reverse() ?? []) child.lose(loss);
+    this.#children?.drained.resolve();
+    this.#lossListener?.lost(this, loss);
   }
 
-  /** Right in any state, and never rejects. Waits for nested holds, unless the lock is lost. */
+  /** Idempotent, valid in any state, and never rejects. Waits for nested requests, unless the lock is lost. */
   release(): Promise<void> {
+    // `isHeld` can report a loss, and the holder's listener may call this again.
+    const children = this.#children?.count && this.isHeld() ? this.#children : undefined;
     if (this.#released) return this.#released;
-    this.#answer?.resolve(false);
-    this.#answer = undefined;
-    if (this.#isNeeded() && this.isValid()) {
-      this.#nestedDone = defer();
-      this.#released = this.#nestedDone.promise.then(() => this.leave());
-    } else {
-      this.#released = this.leave();
-    }
+    this.#settle(false);
+    if (children) this.state = 'draining';
+    this.#released = children ? children.drained.promise.then(() => this.#end()) : this.#end();
     return this.#released;
   }
 
-  get nested(): ClaimQueue<NestedHold> {
-    this.#nested ??= new ClaimQueue();
-    return this.#nested;
-  }
-
-  unnest(inner: NestedHold): void {
-    for (const next of this.nested.remove(inner)) next.granted(this.token);
-    if (!this.#isNeeded()) this.#nestedDone?.resolve();
-  }
-
-  /** Delays the release, as a nested hold does, for a nested call that has no hold on this name yet. */
-  pin(): void {
-    this.#pins++;
+  /** Counts a nested call, which delays the release until `unpin`. Returns the queue of the requests inside this one. */
+  pin(): ClaimQueue<LockRequest> {
+    this.#children ??= { queue: new ClaimQueue(), count: 0, drained: defer() };
+    this.#children.count++;
+    return this.#children.queue;
   }
 
   unpin(): void {
-    this.#pins--;
-    if (!this.#isNeeded()) this.#nestedDone?.resolve();
+    if (this.#children && --this.#children.count === 0 && this.state === 'draining') this.#children.drained.resolve();
   }
 
-  /** The limit that the caller gave. */
-  get askedLimit(): number {
-    return this.limit;
+  grant(token: number): void {
+    this.state = 'held';
+    this.#token = token;
+    this.#settle(true);
   }
 
-  #isNeeded(): boolean {
-    return this.#pins > 0 || Boolean(this.#nested?.size);
+  #settle(isGranted: boolean): void {
+    this.#granted?.resolve(isGranted);
+    this.#granted = undefined;
+  }
+
+  #end(): Promise<void> {
+    this.state = 'ended';
+    return this.dequeue();
   }
 }
 
-/** A re-entrant call's hold. It costs no I/O: parallel calls inside one holder queue by the rule that stores use. */
-export class NestedHold extends Hold {
-  readonly parent: Hold;
-  readonly root: Hold;
+/** The nested calls inside a request. */
+interface Children {
+  readonly queue: ClaimQueue<LockRequest>;
+  count: number;
+  /** Resolves when a draining request may leave. */
+  readonly drained: Deferred<void>;
+}
 
-  constructor(outer: Hold, kind: ModeAndLimit) {
-    // Calls inside a semaphore share its one permit, so they take turns.
-    super(outer.name, outer.mode === 'semaphore' ? { mode: 'semaphore', limit: 1 } : kind);
-    this.parent = outer;
-    this.root = outer.root;
-  }
-
-  get id(): string {
-    return this.root.id;
-  }
-
-  get broker(): object {
-    return this.root.broker;
-  }
-
-  override get askedLimit(): number {
-    return this.parent.askedLimit || this.limit;
-  }
-
-  protected enter(queue: boolean): void {
-    const outer = this.parent;
-    const otherLimit = outer.nested.mismatch(this);
-    if (!outer.isValid()) this.lose(this.root.loss as Loss);
-    else if (otherLimit !== undefined) this.fail(mismatchError(this.name, this.limit, otherLimit));
-    else if (outer.nested.add(this)) this.granted(outer.token);
-    else if (!queue || this.hurried) this.refused();
-  }
-
-  protected leave(): Promise<void> {
-    this.parent.unnest(this);
-    return RESOLVED;
-  }
-
-  protected isQueued(): boolean {
-    return this.isWaiting;
-  }
-
-  protected isBacked(): boolean {
-    return this.parent.isValid();
-  }
-
-  overdue(): undefined {
-    return undefined;
-  }
+export function releaseAll(requests: readonly LockRequest[]): Promise<unknown> {
+  return Promise.all(requests.map((request) => request.release()));
 }

@@ -1,38 +1,38 @@
+import type { ClaimOwner, TrackedClaim } from '../session/claim.js';
+import type { StoreClient } from '../session/client.js';
 import type { Loss } from '../session/lease-monitor.js';
-import type { Broker } from '../session/manager.js';
+import type { SessionManager, Submission } from '../session/manager.js';
 import type { PendingCall } from '../session/read-barrier.js';
-import type { Entry, Ledger } from '../session/session.js';
-import { claimId } from '../store/contract.js';
+import type { Session } from '../session/session.js';
+import type { ModeAndLimit } from '../store/admission.js';
+import { claimId, type Outcome } from '../store/contract.js';
 import { RESOLVED } from '../util/promises.js';
-import { unavailable } from '../util/retry.js';
-import type { AcquireOptions } from './options.js';
-import { Hold } from './request.js';
+import { isFatal, unavailable } from '../util/retry.js';
+import { TimeoutError } from '../util/timeout.js';
+import { LockRequest, mismatchError } from './request.js';
 
-let holdsMade = 0;
+let requestCount = 0;
 
-/** A hold with a claim in the store. While it waits, it outlives failed claims and lapsed leases. */
-export class StoreHold extends Hold {
-  readonly broker: Broker;
+/** A request with a claim in the store. While it waits, it makes a new claim whenever one fails or its session ends. */
+export class StoreRequest extends LockRequest implements ClaimOwner, Submission {
   readonly memo: string;
-  /** Keeps callers in order when they all have to ask again. */
-  readonly order = holdsMade++;
-  /** Ended when the store has queued the claim or failed to. The call itself ends it on any other outcome. */
-  readonly pending: PendingCall;
-  queue = true;
-  /** Its current claim. */
-  entry: Entry | undefined;
-  /** Why the store has not answered. */
-  trouble: unknown;
-  #giveUpTimer: NodeJS.Timeout | undefined;
+  readonly order = requestCount++;
+  readonly #sessions: SessionManager;
+  /** Holds back this client's reads until the claim is queued or has failed. The call ends it in any other case. */
+  readonly #call: PendingCall;
+  #session: Session | undefined;
+  #claim: TrackedClaim | undefined;
+  #lastError: unknown;
+  #forcedRelease: NodeJS.Timeout | undefined;
 
-  constructor(broker: Broker, name: string, terms: AcquireOptions, pending: PendingCall) {
-    super(name, terms);
-    this.broker = broker;
-    this.memo = terms.memo;
-    this.pending = pending;
+  constructor(sessions: SessionManager, name: string, options: ModeAndLimit & { memo: string }, call: PendingCall) {
+    super(name, options);
+    this.memo = options.memo;
+    this.#sessions = sessions;
+    this.#call = call;
   }
 
-  get root(): Hold {
+  get root(): LockRequest {
     return this;
   }
 
@@ -40,49 +40,81 @@ export class StoreHold extends Hold {
     return undefined;
   }
 
-  /** Only once held. */
-  get ledger(): Ledger {
-    return (this.entry as Entry).ledger;
+  get client(): StoreClient {
+    return this.#sessions.client;
+  }
+
+  get session(): Session {
+    return this.#session as Session;
   }
 
   get id(): string {
-    return claimId(this.ledger.id, (this.entry as Entry).seq);
+    return claimId(this.session.id, (this.#claim as TrackedClaim).request.seq);
   }
 
-  protected enter(queue: boolean): void {
-    this.queue = queue;
-    this.broker.submit(this);
+  protected enqueue(): void {
+    this.#sessions.submit(this);
   }
 
-  protected leave(): Promise<void> {
-    clearTimeout(this.#giveUpTimer);
-    this.broker.unpark(this);
-    return this.entry?.ledger.withdraw(this.entry) ?? RESOLVED;
+  sendOn(session: Session): void {
+    this.#session = session;
+    this.#claim = session.add(this, this.policy === 'queue', this);
   }
 
-  protected isQueued(): boolean {
-    return this.entry?.stage === 'queued';
+  answered(outcome: Outcome): void {
+    if (outcome.state === 'held') this.grant(outcome.token);
+    else if (outcome.state === 'busy') void this.release();
+    else if (outcome.state === 'mismatch') this.fail(mismatchError(this.name, this.limit, outcome.limit));
+    else if (outcome.state === 'queued') {
+      this.state = 'queued';
+      if (this.policy === 'expired') void this.release();
+      else this.#call.end();
+    } else if (outcome.state === 'retry') {
+      this.state = 'pending';
+      this.enqueue();
+    } else if (this.policy === 'expired') this.fail(unavailable(this.client.kind, outcome.reason));
+    else {
+      this.failed(outcome.reason);
+      this.dropped(outcome.retryMs);
+    }
   }
 
-  protected isBacked(): boolean {
-    const { tenure } = this.ledger;
-    // Holders are told one by one, and this one may be read from the listener of another.
-    if (!tenure.isValid()) this.lose(tenure.loss as Loss);
-    return this.loss === undefined;
+  failed(error: unknown): void {
+    this.#lastError = error;
+    this.#call.end();
+    if (isFatal(error)) this.fail(error);
   }
 
-  overdue(): Error | undefined {
-    // Behind this client's own backlog, the store is not at fault.
-    if (this.trouble === undefined && this.entry?.ledger.isInBacklog(this.entry)) return undefined;
-    return unavailable(this.broker.kind, this.trouble ?? new Error('no answer in time'));
+  dropped(delayMs?: number): void {
+    this.state = 'pending';
+    this.#sessions.submitLater(this, delayMs);
+  }
+
+  lost(loss: Loss): void {
+    this.lose(loss);
   }
 
   override lose(loss: Loss): void {
-    if (this.loss) return;
-    // The lease may live on, as after a revoke. Then the claim stays while the holder stops, but not for ever.
-    if (this.entry?.hold === this && !this.ledger.tenure.loss) {
-      this.#giveUpTimer = setTimeout(() => void this.release(), this.ledger.lease.leaseMs).unref();
+    // The session may live on, as after a revoke. The claim then stays while the holder stops, for at most a lease.
+    if ((this.state === 'held' || this.state === 'draining') && !this.session.loss) {
+      this.#forcedRelease = setTimeout(() => void this.release(), this.session.lease.leaseMs).unref();
     }
     super.lose(loss);
+  }
+
+  timeoutError(): Error | undefined {
+    if (this.#lastError === undefined && this.#claim && this.session.isInBacklog(this.#claim)) return undefined;
+    return unavailable(this.client.kind, this.#lastError ?? new TimeoutError());
+  }
+
+  protected dequeue(): Promise<void> {
+    clearTimeout(this.#forcedRelease);
+    this.#sessions.cancel(this);
+    return this.#claim ? this.session.remove(this.#claim) : RESOLVED;
+  }
+
+  protected checkBacking(): void {
+    // A session tells its holders one by one, and this may be called from the listener of an earlier one.
+    if (!this.session.isValid()) this.lose(this.session.loss as Loss);
   }
 }

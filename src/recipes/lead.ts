@@ -1,10 +1,10 @@
-import { obtain, runHolding } from '../lock/acquire.js';
+import { acquire, runHolding } from '../lock/acquire.js';
 import type { Handle } from '../lock/handle.js';
 import { type LockOptions, parseLockOptions, WAIT_FOREVER } from '../lock/options.js';
 import type { Lock } from '../lock/types.js';
-import { onAbort } from '../lock/wait-deadline.js';
-import type { Broker } from '../session/manager.js';
+import type { SessionManager } from '../session/manager.js';
 import { checkCallback, checkName, checkOptions } from '../util/input.js';
+import { onAbort } from '../util/promises.js';
 
 /** Options of `lead`. `signal` ends the campaign, and aborts `lock.signal` too. */
 export type LeadOptions = Pick<LockOptions, 'signal' | 'memo' | 'maxHold' | 'within' | 'reentrant'>;
@@ -12,30 +12,30 @@ export type LeadOptions = Pick<LockOptions, 'signal' | 'memo' | 'maxHold' | 'wit
 const OPTIONS = ['signal', 'memo', 'maxHold', 'within', 'reentrant'] as const;
 
 export async function lead<T>(
-  broker: Broker,
+  sessions: SessionManager,
   name: string,
   work: (lock: Lock) => T,
   options: LeadOptions | undefined,
 ): Promise<Awaited<T> | undefined> {
   checkName(name);
   checkCallback(work, 'lead');
-  const terms = parseLockOptions(checkOptions(options, OPTIONS), WAIT_FOREVER);
-  const { signal } = terms;
+  const parsed = parseLockOptions(checkOptions(options, OPTIONS), WAIT_FOREVER);
+  const { signal } = parsed;
 
   while (!signal?.aborted) {
-    let term: Handle | undefined;
-    const stopListening = signal && onAbort(signal, () => term?.interrupt(signal.reason));
+    let lock: Handle | undefined;
+    const stopListening = signal && onAbort(signal, () => lock?.abort(signal.reason));
     try {
       // With no limit on the wait, it is never busy.
-      term = (await obtain(broker, name, terms)) as Handle;
+      lock = (await acquire(sessions, name, parsed)) as Handle;
       signal?.throwIfAborted();
-      const value = await runHolding(term, terms, work);
-      if (!term.lossError()) return value;
+      const value = await runHolding(lock, parsed, work);
+      if (!lock.lossError()) return value;
     } catch (error) {
-      if (!term?.lossError() && !isCausedBy(signal, error)) throw error;
+      if (!lock?.lossError() && !isCausedBy(signal, error)) throw error;
     } finally {
       stopListening?.();
-      await term?.release();
+      await lock?.release();
     }
   }
   return undefined;

@@ -4,6 +4,7 @@ import { Backoff } from '../util/retry.js';
 import { withTimeout } from '../util/timeout.js';
 
 interface BatchCall<Item, Reply> {
+  /** Must not throw, only reject. */
   send(items: Item[]): Promise<Reply>;
   answered(items: Item[], reply: Reply): void;
   /** Also gets the batches that were waiting behind the failed one, so that they do not each time out in turn. */
@@ -15,13 +16,13 @@ interface Batch<Item> {
   readonly done: Deferred<void>;
 }
 
-/** Gathers the work of one turn of the event loop into few calls, with a bound on their size and number. */
+/** Groups the items of one event-loop turn into batches, with a bound on their size and on how many are in flight. */
 export class Batcher<Item, Reply> {
   readonly #limits: Batching;
   readonly #call: BatchCall<Item, Reply>;
   readonly #waiting: Batch<Item>[] = [];
-  readonly #underWay = new Set<Batch<Item>>();
-  #flushIsDue = false;
+  readonly #inFlight = new Set<Batch<Item>>();
+  #isFlushScheduled = false;
 
   constructor(limits: Batching, call: BatchCall<Item, Reply>) {
     this.#limits = limits;
@@ -30,45 +31,45 @@ export class Batcher<Item, Reply> {
 
   /** Resolves once the item's batch has been answered or has failed. */
   push(item: Item): Promise<void> {
-    const { size, maxInFlight: depth } = this.#limits;
+    const { size, maxInFlight } = this.#limits;
     let batch = this.#waiting.at(-1);
     if (batch === undefined || batch.items.length === size) {
       batch = { items: [], done: defer() };
       this.#waiting.push(batch);
     }
-    // A full batch leaves at once, so that the server works on it while the next is gathered. A store with one call at
-    // a time may answer without I/O, and would then never let timers run.
-    if (batch.items.push(item) === size && depth > 1) this.#flush();
+    // Send a full batch at once, so that the server works on it while the next one fills. Not where only one may be in
+    // flight: such a store may answer without I/O, and would then starve the timers.
+    if (batch.items.push(item) === size && maxInFlight > 1) this.#flush();
     else this.#flushSoon();
     return batch.done.promise;
   }
 
   /** Resolves once all items pushed so far have been answered or have failed. */
   settled(): Promise<unknown> {
-    return Promise.all([...this.#underWay, ...this.#waiting].map(({ done }) => done.promise));
+    return Promise.all([...this.#inFlight, ...this.#waiting].map(({ done }) => done.promise));
   }
 
   /** Fails everything, without waiting for answers. */
   abort(error: unknown): void {
-    const underWay = [...this.#underWay];
-    this.#underWay.clear();
-    this.#fail(underWay, error);
+    const inFlight = [...this.#inFlight];
+    this.#inFlight.clear();
+    this.#fail(inFlight, error);
   }
 
   #flushSoon(): void {
-    if (this.#flushIsDue) return;
-    this.#flushIsDue = true;
+    if (this.#isFlushScheduled) return;
+    this.#isFlushScheduled = true;
     setImmediate(() => {
-      this.#flushIsDue = false;
+      this.#isFlushScheduled = false;
       this.#flush();
     });
   }
 
   #flush(): void {
-    while (this.#underWay.size < this.#limits.maxInFlight) {
+    while (this.#inFlight.size < this.#limits.maxInFlight) {
       const batch = this.#waiting.shift();
       if (batch === undefined) return;
-      this.#underWay.add(batch);
+      this.#inFlight.add(batch);
       void this.#send(batch);
     }
   }
@@ -78,10 +79,10 @@ export class Batcher<Item, Reply> {
     try {
       reply = await withTimeout(this.#call.send(batch.items));
     } catch (error) {
-      if (this.#underWay.delete(batch)) this.#fail([batch], error);
+      if (this.#inFlight.delete(batch)) this.#fail([batch], error);
       return;
     }
-    if (!this.#underWay.delete(batch)) return;
+    if (!this.#inFlight.delete(batch)) return;
     if (this.#waiting.length > 0) this.#flushSoon();
     this.#call.answered(batch.items, reply);
     batch.done.resolve();
@@ -116,18 +117,18 @@ export function batched<Item, Result>(
   };
 }
 
-/** A batcher that sends failed items again, for as long as they are wanted. */
-export function persistent<Item>(
+/** A batcher that retries failed items, with backoff, for as long as `shouldRetry` says. */
+export function retryingBatcher<Item>(
   limits: Batching,
   send: (items: Item[]) => Promise<void>,
-  listener: { done(item: Item): void; isWanted(): boolean; trouble(error: unknown): void },
+  listener: { done(item: Item): void; shouldRetry(): boolean; failed(error: unknown): void },
 ): Batcher<Item, void> {
   const backoff = new Backoff();
   // One timer for all, so that an outage costs no more calls however many batches have failed.
   const retries: Item[][] = [];
   const retry = (): void => {
     const items = retries.splice(0).flat();
-    if (listener.isWanted()) for (const item of items) void batcher.push(item);
+    if (listener.shouldRetry()) for (const item of items) void batcher.push(item);
   };
   const batcher: Batcher<Item, void> = new Batcher(limits, {
     send,
@@ -135,7 +136,7 @@ export function persistent<Item>(
       for (const item of items) listener.done(item);
     },
     failed(items, error) {
-      listener.trouble(error);
+      listener.failed(error);
       if (retries.push(items) === 1) setTimeout(retry, backoff.next()).unref();
     },
   });

@@ -1,29 +1,29 @@
 import { MAX_TIMER_MS } from '../util/duration.js';
 import { type Deferred, defer, ignore, RESOLVED } from '../util/promises.js';
 
-/** Keeps the process alive while anyone holds or waits. Stores unref all that they open, so nothing else does. */
-export class Activity {
-  readonly #keepAlive = setInterval(ignore, MAX_TIMER_MS).unref();
-  #count = 0;
+/** Keeps the process running while anyone holds or waits. Stores unref their sockets and timers, so only this does. */
+export class ProcessKeepAlive {
+  readonly #timer = setInterval(ignore, MAX_TIMER_MS).unref();
+  #references = 0;
   #idle: Deferred<void> | undefined;
 
-  begin(): void {
-    if (this.#count++ === 0) this.#keepAlive.ref();
+  ref(): void {
+    if (this.#references++ === 0) this.#timer.ref();
   }
 
-  end(): void {
-    if (--this.#count > 0) return;
-    this.#keepAlive.unref();
+  unref(): void {
+    if (--this.#references > 0) return;
+    this.#timer.unref();
     this.#idle?.resolve();
   }
 
-  /** For closing, after which nothing begins. */
+  /** Resolves when no reference is left. Only for closing, since it resolves once. */
   idle(): Promise<void> {
     this.#idle ??= defer();
-    return this.#count === 0 ? RESOLVED : this.#idle.promise;
+    return this.#references === 0 ? RESOLVED : this.#idle.promise;
   }
 
   stop(): void {
-    clearInterval(this.#keepAlive);
+    clearInterval(this.#timer);
   }
 }

@@ -1,5 +1,4 @@
-import type { ClaimRequest, Lease } from '../store/contract.js';
-import { LEASE_GONE } from '../store/contract.js';
+import { type ClaimRequest, LEASE_GONE, type Lease } from '../store/contract.js';
 
 /** Why a lock was lost. `reason` completes "The lock was lost: ". */
 export interface Loss {
@@ -17,7 +16,7 @@ export function now(): Instant {
   return { monotonic: performance.now(), wall: Date.now() };
 }
 
-/** How long before the store may evict a holder it is told, so that it has time to stop. */
+/** A holder is told of a loss this long before the store may evict it, so that it has time to stop. */
 export function stopMargin(leaseMs: number): number {
   return Math.min(leaseMs / 5, 1000);
 }
@@ -25,42 +24,46 @@ export function stopMargin(leaseMs: number): number {
 const CLOCK_DRIFT = 0.01;
 const RENEWALS_PER_LEASE = 4;
 
-interface TenureListener {
-  /** The claims that the store should have now. */
+interface MonitorListener {
+  /** The claims that the store should have now, for the renewal's audit. */
   expected(): ClaimRequest[];
   ended(loss: Loss): void;
-  trouble(error: unknown): void;
+  failed(error: unknown): void;
 }
 
-/** Keeps one lease renewed, and knows without any I/O when it can no longer be trusted. It never starts again. */
-export class Tenure {
-  /** Set once it has ended. */
-  loss: Loss | undefined;
+/** Renews one lease, and knows without any I/O when it can no longer be trusted. */
+export class LeaseMonitor {
   readonly #lease: Lease;
-  readonly #listener: TenureListener;
+  readonly #listener: MonitorListener;
   readonly #validMs: number;
-  /** When the last acknowledged renewal was sent. The store cannot have started its count any sooner. */
-  #renewed: Instant;
-  #lastFailure: unknown;
+  #loss: Loss | undefined;
+  /** When the last acknowledged renewal was sent. The store cannot have started its own count any sooner. */
+  #renewedAt: Instant;
+  #lastError: unknown;
   #renewTimer: NodeJS.Timeout | undefined;
   #deadlineTimer: NodeJS.Timeout | undefined;
 
-  constructor(lease: Lease, asked: Instant, listener: TenureListener) {
+  constructor(lease: Lease, requestedAt: Instant, listener: MonitorListener) {
     this.#lease = lease;
     this.#listener = listener;
     this.#validMs = lease.leaseMs * (1 - CLOCK_DRIFT) - stopMargin(lease.leaseMs);
-    this.#renewed = asked;
-    this.#armDeadline();
-    this.#renewIn(asked.monotonic + lease.leaseMs / RENEWALS_PER_LEASE - performance.now());
+    this.#renewedAt = requestedAt;
+    this.#setDeadlineTimer();
+    this.#renewIn(requestedAt.monotonic + lease.leaseMs / RENEWALS_PER_LEASE - performance.now());
+  }
+
+  /** Set once the lease has ended. */
+  get loss(): Loss | undefined {
+    return this.#loss;
   }
 
   timeLeft(): number {
-    if (this.loss) return 0;
-    const { monotonic, wall } = this.#renewed;
+    if (this.#loss) return 0;
+    const { monotonic, wall } = this.#renewedAt;
     return Math.max(0, this.#validMs - Math.max(performance.now() - monotonic, Date.now() - wall));
   }
 
-  /** Reads the clocks, because after a pause the deadline's timer has not yet had its turn. */
+  /** Reads the clocks, because straight after a process pause the deadline's timer has not fired yet. */
   isValid(): boolean {
     if (this.timeLeft() > 0) return true;
     this.#expire();
@@ -68,18 +71,18 @@ export class Tenure {
   }
 
   end(loss: Loss): void {
-    if (this.loss) return;
-    this.loss = loss;
+    if (this.#loss) return;
+    this.#loss = loss;
     clearTimeout(this.#renewTimer);
     clearTimeout(this.#deadlineTimer);
     this.#listener.ended(loss);
   }
 
   #expire(): void {
-    this.end({ reason: 'its lease ran out before a renewal was acknowledged', cause: this.#lastFailure });
+    this.end({ reason: 'its lease ran out before a renewal was acknowledged', cause: this.#lastError });
   }
 
-  #armDeadline(): void {
+  #setDeadlineTimer(): void {
     clearTimeout(this.#deadlineTimer);
     this.#deadlineTimer = setTimeout(() => this.#expire(), this.timeLeft()).unref();
   }
@@ -94,20 +97,20 @@ export class Tenure {
     const interval = this.#lease.leaseMs / RENEWALS_PER_LEASE;
     // The next renewal does not wait for this one, whose reply may never come.
     this.#renewIn(interval);
-    const sent = now();
+    const sentAt = now();
     try {
       if (!(await this.#lease.renew(this.#listener.expected()))) this.end({ reason: LEASE_GONE });
     } catch (error) {
-      if (this.loss) return;
-      this.#lastFailure = error;
+      if (this.#loss) return;
+      this.#lastError = error;
       this.#renewIn(Math.min(interval / 4, 500));
-      this.#listener.trouble(error);
+      this.#listener.failed(error);
       return;
     }
-    // A reply after the deadline revives nothing: the holder may already have been told.
-    if (!this.isValid() || sent.monotonic < this.#renewed.monotonic) return;
-    this.#renewed = sent;
-    this.#lastFailure = undefined;
-    this.#armDeadline();
+    // A reply after the deadline does not count, since holders may already have been told. Nor does an overtaken one.
+    if (!this.isValid() || sentAt.monotonic < this.#renewedAt.monotonic) return;
+    this.#renewedAt = sentAt;
+    this.#lastError = undefined;
+    this.#setDeadlineTimer();
   }
 }

@@ -1,183 +1,108 @@
-import { randomBytes } from 'node:crypto';
-import { LockError, LocksClosedError } from '../errors.js';
-import { reportTrouble } from '../events.js';
-import type { StoreHold } from '../lock/store-request.js';
-import type { Connection, LeaseListener } from '../store/contract.js';
-import { ignore } from '../util/promises.js';
-import { Backoff, retryUntil } from '../util/retry.js';
-import { bestEffort, REQUEST_TIMEOUT_MS, SHORT_TIMEOUT_MS, withTimeout } from '../util/timeout.js';
-import { Activity } from './keep-alive.js';
-import { now } from './lease-monitor.js';
-import { ReadBarrier } from './read-barrier.js';
-import { Ledger } from './session.js';
+import { publishStoreError } from '../events.js';
+import { SingleFlight } from '../util/promises.js';
+import { Backoff } from '../util/retry.js';
+import { withTimeout } from '../util/timeout.js';
+import { closedError, type StoreClient } from './client.js';
+import type { Session } from './session.js';
 
-/** While leases cannot be opened, new callers cut the backoff short, but to no less than this. */
-const REOPEN_GAP_MS = 50;
+/** After a session has failed to open, a new request waits only this long for the next try, not the whole backoff. */
+const MIN_REOPEN_MS = 50;
 
-export function closedError(): LocksClosedError {
-  return new LocksClosedError('These locks have been closed.');
+/** A request that needs a session. */
+export interface Submission {
+  /** Requests that are retried together are sent in this order. */
+  readonly order: number;
+  sendOn(session: Session): void;
+  /** No session could be opened. The request stays in the retry queue unless it cancels. */
+  failed(error: unknown): void;
 }
 
-/** The cheapest call that always reaches the server. */
-export function ping(connection: Connection): Promise<unknown> {
-  return connection.read('fencepost-ping', 1);
-}
-
-/** Gives each hold a live lease to ask on. Holds are parked here while there is none, or the store is not answering. */
-export class Broker {
-  readonly kind: string;
-  readonly connection: Connection;
-  readonly activity = new Activity();
-  readonly barrier = new ReadBarrier();
-  isClosing = false;
-  /** The newest ledger, whose lease may be over. */
-  latest: Ledger | undefined;
-  readonly #unclosed = new Set<Ledger>();
-  readonly #parked = new Set<StoreHold>();
+/** Keeps one session open for a client's requests, and queues them for a retry while there is none. */
+export class SessionManager {
+  readonly client: StoreClient;
+  readonly #retryQueue = new Set<Submission>();
+  readonly #opening = new SingleFlight<Session>();
+  readonly #retrying = new SingleFlight();
   readonly #backoff = new Backoff();
-  #opening: Promise<Ledger> | undefined;
-  #resumeTimer: NodeJS.Timeout | undefined;
-  /** -Infinity while a resume is under way, so that no second one is scheduled. */
-  #resumeAt = Infinity;
+  #session: Session | undefined;
+  #nextRetry: { readonly at: number; readonly timer: NodeJS.Timeout } | undefined;
   #mayReopenAt = 0;
 
-  constructor(kind: string, connection: Connection) {
-    this.kind = kind;
-    this.connection = connection;
+  constructor(client: StoreClient) {
+    this.client = client;
   }
 
-  submit(hold: StoreHold): void {
-    if (this.isClosing) hold.fail(closedError());
-    // No need to read the clocks: if the lease turns out to be over, the hold comes back here.
-    else if (this.latest && !this.latest.tenure.loss) this.latest.add(hold);
-    else this.park(hold, hold.trouble, Math.max(0, this.#mayReopenAt - performance.now()));
+  /** The newest session, which may have ended. */
+  get latest(): Session | undefined {
+    return this.#session;
   }
 
-  park(hold: StoreHold, trouble: unknown, retryMs?: number): void {
-    hold.entry = undefined;
-    hold.trouble = trouble;
-    if (this.#parked.size === 0) this.activity.begin();
-    this.#parked.add(hold);
-    this.#resumeIn(retryMs);
+  /** A live session, opened if necessary. */
+  async session(): Promise<Session> {
+    return this.#session?.isValid() ? this.#session : this.#opening.run(() => withTimeout(this.#open()));
   }
 
-  unpark(hold: StoreHold): void {
-    if (this.#parked.size > 0 && this.#parked.delete(hold) && this.#parked.size === 0) this.activity.end();
+  submit(request: Submission): void {
+    if (this.client.isClosing) request.failed(closedError());
+    // This skips reading the clocks. If the session turns out to have expired, the request is submitted again.
+    else if (this.#session && !this.#session.loss) request.sendOn(this.#session);
+    else this.submitLater(request, Math.max(0, this.#mayReopenAt - performance.now()));
   }
 
-  trouble(error: unknown): void {
-    reportTrouble(this.kind, error);
+  /** With no delay given, it uses the backoff. */
+  submitLater(request: Submission, delayMs?: number): void {
+    if (this.#retryQueue.size === 0) this.client.keepAlive.ref();
+    this.#retryQueue.add(request);
+    this.#scheduleRetry(delayMs);
   }
 
-  closed(ledger: Ledger): void {
-    this.#unclosed.delete(ledger);
+  /** False if the request was not in the retry queue. */
+  cancel(request: Submission): boolean {
+    if (this.#retryQueue.size === 0 || !this.#retryQueue.delete(request)) return false;
+    if (this.#retryQueue.size === 0) this.client.keepAlive.unref();
+    return true;
   }
 
-  /**
-   * Repeats a call that needs no lease until it is answered, the time is up, or closing starts. It sees the effect of
-   * this client's earlier acquires and releases.
-   */
-  async query<T>(call: (connection: Connection) => Promise<T>): Promise<T> {
-    if (this.isClosing) throw closedError();
-    this.activity.begin();
-    try {
-      const earlier = this.barrier.earlierCalls().then(() => this.latest?.removals() ?? []);
-      if ((await bestEffort(SHORT_TIMEOUT_MS, earlier)) === undefined) {
-        // A backlog is worth waiting for, but a silent store must be reported in time.
-        await retryUntil(this.kind, () => ping(this.connection), REQUEST_TIMEOUT_MS - SHORT_TIMEOUT_MS);
-        await earlier;
-      }
-      // `close` stops the retries, but not a call that was made before it.
-      let tries = 0;
-      return await retryUntil(this.kind, () =>
-        tries++ > 0 && this.isClosing ? Promise.reject(closedError()) : call(this.connection),
-      );
-    } finally {
-      this.activity.end();
-    }
+  /** Rejects the requests in the retry queue, then closes the client. */
+  close(drainMs: number): Promise<void> {
+    clearTimeout(this.#nextRetry?.timer);
+    for (const request of this.#retryQueue) request.failed(closedError());
+    return this.client.close(drainMs);
   }
 
-  /** The ledger of a live lease, opened if need be. */
-  async ledger(): Promise<Ledger> {
-    if (this.latest?.tenure.isValid()) return this.latest;
-    if (this.isClosing) throw closedError();
-    this.#opening ??= withTimeout(this.#open()).finally(() => {
-      this.#opening = undefined;
-    });
-    return this.#opening;
+  async #open(): Promise<Session> {
+    const session = await this.client.openSession();
+    // An attempt that timed out can still succeed, after a later one has.
+    if (this.#session?.isValid()) session.end('it is not needed');
+    else this.#session = session;
+    return this.#session;
   }
 
-  async close(drainMs: number): Promise<void> {
-    this.isClosing = true;
-    clearTimeout(this.#resumeTimer);
-    for (const hold of [...this.#parked, ...(this.latest?.holds() ?? [])]) {
-      if (hold.isWaiting) hold.fail(closedError());
-    }
-    if (drainMs > 0) await (drainMs === Infinity ? this.activity.idle() : bestEffort(drainMs, this.activity.idle()));
-    this.latest?.tenure.end({ reason: 'its Locks was closed' });
-    await bestEffort(REQUEST_TIMEOUT_MS, Promise.all([...this.#unclosed].map((ledger) => ledger.close())));
-    await bestEffort(REQUEST_TIMEOUT_MS, this.connection.close());
-    this.activity.stop();
-  }
-
-  async #open(): Promise<Ledger> {
-    const id = randomBytes(12).toString('hex');
-    let ledger: Ledger | undefined;
-    let endedEarly: string | undefined;
-    const listener: LeaseListener = {
-      granted: (seq, token) => ledger?.granted(seq, token),
-      lost: (seq, reason) => ledger?.lost(seq, reason),
-      found: (claim) => ledger?.found(claim),
-      ended(reason) {
-        endedEarly = reason;
-        ledger?.ended(reason);
-      },
-    };
-    const asked = now();
-    const lease = await this.connection.open(id, listener);
-    // An attempt that timed out can still succeed, after another has.
-    if (endedEarly !== undefined || this.isClosing || this.latest?.tenure.isValid()) {
-      lease.close().catch(ignore);
-      throw new Error(endedEarly ?? 'the lease is no longer needed');
-    }
-    ledger = new Ledger(this, id, lease, asked, this.connection.batching);
-    this.latest = ledger;
-    this.#unclosed.add(ledger);
-    if (!ledger.tenure.isValid()) throw new Error(`it took most of a lease (${lease.leaseMs} ms) to grant one`);
-    return ledger;
-  }
-
-  /** With no time given, after a pause that grows while the store keeps failing. */
-  #resumeIn(ms: number | undefined): void {
-    if (ms === undefined && this.#resumeAt !== Infinity) return;
-    const delay = ms ?? this.#backoff.next();
+  #scheduleRetry(delayMs: number | undefined): void {
+    if (delayMs === undefined && this.#nextRetry) return;
+    const delay = delayMs ?? this.#backoff.next();
     const at = performance.now() + delay;
-    if (at >= this.#resumeAt) return;
-    clearTimeout(this.#resumeTimer);
-    this.#resumeAt = at;
-    this.#resumeTimer = setTimeout(() => void this.#resume(), delay).unref();
+    if (this.#nextRetry && this.#nextRetry.at <= at) return;
+    clearTimeout(this.#nextRetry?.timer);
+    const retry = (): void => {
+      this.#nextRetry = undefined;
+      if (this.#retryQueue.size > 0) void this.#retrying.run(() => this.#retry());
+    };
+    this.#nextRetry = { at, timer: setTimeout(retry, delay).unref() };
   }
 
-  async #resume(): Promise<void> {
-    this.#resumeAt = -Infinity;
+  async #retry(): Promise<void> {
     try {
-      if (this.#parked.size > 0) await this.ledger();
+      await this.session();
     } catch (error) {
-      this.#resumeAt = Infinity;
-      this.#mayReopenAt = performance.now() + REOPEN_GAP_MS;
-      this.trouble(error);
-      for (const hold of this.#parked) {
-        hold.trouble = error;
-        hold.pending.end();
-        if (error instanceof LockError) hold.fail(error);
-      }
-      this.#resumeIn(undefined);
+      this.#mayReopenAt = performance.now() + MIN_REOPEN_MS;
+      publishStoreError(this.client.kind, error);
+      for (const request of this.#retryQueue) request.failed(error);
+      this.#scheduleRetry(undefined);
       return;
     }
-    this.#resumeAt = Infinity;
-    for (const hold of [...this.#parked].sort((a, b) => a.order - b.order)) {
-      this.unpark(hold);
-      if (hold.isWaiting) this.submit(hold);
+    for (const request of [...this.#retryQueue].sort((a, b) => a.order - b.order)) {
+      if (this.cancel(request)) this.submit(request);
     }
   }
 }

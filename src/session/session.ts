@@ -1,281 +1,287 @@
-import { LockError } from '../errors.js';
-import { mismatchError } from '../lock/request.js';
-import type { StoreHold } from '../lock/store-request.js';
-import type { Batching, ClaimRef, ClaimRequest, Lease, LeaseListener, Mark, Outcome } from '../store/contract.js';
-import { ignore, RESOLVED } from '../util/promises.js';
-import { unavailable } from '../util/retry.js';
+import { randomBytes } from 'node:crypto';
+import { publishStoreError } from '../events.js';
+import { checkedLease, isToken } from '../store/checked-lease.js';
+import type { Batching, ClaimRef, ClaimRequest, Connection, Lease, Mark, Outcome } from '../store/contract.js';
+import { defer, ignore, RESOLVED } from '../util/promises.js';
+import { isFatal } from '../util/retry.js';
 import { withTimeout } from '../util/timeout.js';
-import { Batcher, batched, persistent } from './batcher.js';
-import { type Instant, type Loss, stopMargin, Tenure } from './lease-monitor.js';
-import type { Broker } from './manager.js';
-import { Rechecks } from './waiter-poller.js';
+import { Batcher, batched, retryingBatcher } from './batcher.js';
+import type { ClaimOwner, TrackedClaim } from './claim.js';
+import type { ProcessKeepAlive } from './keep-alive.js';
+import { type Instant, LeaseMonitor, type Loss, now, stopMargin } from './lease-monitor.js';
+import { WaiterPoller } from './waiter-poller.js';
 
-/** A claim, and what this client knows of it. `'leaving'` may still be in the store; `'gone'` is not. */
-export interface Entry extends ClaimRequest {
-  readonly ledger: Ledger;
-  stage: 'unsent' | 'sent' | 'queued' | 'held' | 'leaving' | 'gone';
-  /** Undefined once nobody wants the claim. */
-  hold: StoreHold | undefined;
-  /** The last call about it. */
-  call: Promise<void>;
-  /** From a wake-up that overtook the reply to the add. */
-  earlyToken: number | undefined;
+interface OpenedLease {
+  readonly id: string;
+  readonly lease: Required<Lease>;
+  /** When `open` was called. */
+  readonly requestedAt: Instant;
+  readonly batching: Batching;
 }
 
-/** The claims of one lease. Whatever happens to a call, each claim ends up either in use or out of the store. */
-export class Ledger implements LeaseListener {
+/** One lease and its claims. Whatever happens to a call, each claim ends up either in use or out of the store. */
+export class Session {
   readonly id: string;
-  readonly lease: Lease;
-  readonly tenure: Tenure;
+  readonly lease: Required<Lease>;
   readonly mark: (mark: Mark) => Promise<void>;
   readonly isMarked: (name: string) => Promise<boolean>;
-  readonly #broker: Broker;
-  readonly #entries = new Map<number, Entry>();
-  readonly #adds: Batcher<Entry, Outcome[]>;
-  readonly #removes: Batcher<Entry, void>;
-  readonly #abandons: Batcher<Entry, void>;
-  readonly #rechecks: Rechecks<Entry>;
+  readonly #kind: string;
+  readonly #keepAlive: ProcessKeepAlive;
+  readonly #monitor: LeaseMonitor;
+  readonly #poller: WaiterPoller<TrackedClaim>;
+  readonly #claims = new Map<number, TrackedClaim>();
+  readonly #adds: Batcher<TrackedClaim, Outcome[]>;
+  readonly #removes: Batcher<TrackedClaim, void>;
+  readonly #abandons: Batcher<TrackedClaim, void>;
+  readonly #closed = defer<void>();
+  #isClosing = false;
   #lastSeq = 0;
-  #lastAnswerAt = -Infinity;
-  #lastSeqAtAnswer = 0;
-  #closed: Promise<void> | undefined;
+  /** When an add was last answered, and `#lastSeq` at that time. */
+  #lastReply = { at: 0, seq: 0 };
 
-  constructor(broker: Broker, id: string, lease: Lease, asked: Instant, batching: Batching) {
-    this.#broker = broker;
-    this.id = id;
-    this.lease = lease;
-    const trouble = (error: unknown): void => this.#trouble(error);
-    this.tenure = new Tenure(lease, asked, {
-      expected: () => [...this.#entries.values()].filter(({ stage }) => stage === 'held' || stage === 'queued'),
-      ended: (loss) => this.#retire(loss),
-      trouble,
-    });
-    this.#rechecks = new Rechecks(lease, { answered: (entry, outcome) => this.#settle(entry, outcome), trouble });
-    this.#adds = new Batcher(batching, {
-      send: (entries) => this.#sendAdds(entries),
-      answered: (entries, outcomes) => this.#added(entries, outcomes),
-      failed: (entries, error) => {
-        for (const entry of entries) this.#addFailed(entry, error);
-        trouble(error);
+  static async open(kind: string, connection: Connection, keepAlive: ProcessKeepAlive): Promise<Session> {
+    const id = randomBytes(12).toString('hex');
+    const requestedAt = now();
+    let session: Session | undefined;
+    let earlyEnd: string | undefined;
+    const lease = await connection.open(id, {
+      granted: (seq, token) => session?.onGranted(seq, token),
+      lost: (seq, reason) => session?.onLost(seq, reason),
+      found: (claim) => session?.onFound(claim),
+      ended(reason) {
+        earlyEnd = reason;
+        session?.end(reason);
       },
     });
-    // Removal is tried for as long as the lease lives, since until then nobody else will take these claims away.
-    const removal = { done: (entry: Entry) => this.#removed(entry), isWanted: () => !this.tenure.loss, trouble };
-    this.#removes = persistent(batching, (entries) => lease.remove(entries), removal);
-    this.#abandons = persistent(batching, (entries) => lease.abandon(entries), removal);
+    const opened = { id, lease: checkedLease(kind, lease), requestedAt, batching: connection.batching };
+    session = new Session(kind, opened, keepAlive);
+    if (earlyEnd !== undefined) session.end(earlyEnd);
+    if (session.isValid()) return session;
+    throw new Error(earlyEnd ?? `it took most of a lease (${lease.leaseMs} ms) to grant one`);
+  }
+
+  private constructor(kind: string, { id, lease, requestedAt, batching }: OpenedLease, keepAlive: ProcessKeepAlive) {
+    this.id = id;
+    this.lease = lease;
+    this.#kind = kind;
+    this.#keepAlive = keepAlive;
+    const failed = (error: unknown): void => this.#failed(error);
+    this.#monitor = new LeaseMonitor(lease, requestedAt, {
+      expected: () => requestsOf([...this.#claims.values()].filter(isAcknowledged)),
+      ended: (loss) => this.#ended(loss),
+      failed,
+    });
+    this.#poller = new WaiterPoller(lease, { answered: (claim, outcome) => this.#settle(claim, outcome), failed });
+    this.#adds = new Batcher(batching, {
+      send: (claims) => this.#sendAdds(claims),
+      answered: (claims, outcomes) => this.#addsAnswered(claims, outcomes),
+      failed: (claims, error) => {
+        for (const claim of claims) this.#addFailed(claim, error);
+        failed(error);
+      },
+    });
+    // Nobody else removes the claims of a live lease, so removals are retried until it ends.
+    const removal = { done: (claim: TrackedClaim) => this.#drop(claim), shouldRetry: () => !this.loss, failed };
+    this.#removes = retryingBatcher(batching, (claims) => lease.remove(requestsOf(claims)), removal);
+    this.#abandons = retryingBatcher(batching, (claims) => lease.abandon(requestsOf(claims)), removal);
     this.mark = batched<Mark, void>(batching, (marks) => lease.mark(marks).then(() => []));
     this.isMarked = batched(batching, (names: string[]) => lease.marked(names));
   }
 
-  add(hold: StoreHold): void {
-    const { name, mode, limit, memo } = hold;
-    const entry: Entry = {
-      seq: ++this.#lastSeq,
-      name,
-      mode,
-      limit,
-      memo,
-      mayQueue: hold.queue && !hold.hurried,
-      ledger: this,
-      stage: 'unsent',
-      hold,
-      call: RESOLVED,
-      earlyToken: undefined,
-    };
-    hold.entry = entry;
-    this.#track(entry);
-    const call = this.#adds.push(entry);
-    // The push may have sent the batch, and the batch may have failed already.
-    if (entry.call === RESOLVED) entry.call = call;
+  /** Set once the session has ended. It never starts again. */
+  get loss(): Loss | undefined {
+    return this.#monitor.loss;
   }
 
-  /** Takes a claim back, at any stage. Resolves when the store has answered, or has failed to. */
-  withdraw(entry: Entry): Promise<void> {
-    entry.hold = undefined;
-    if (entry.stage === 'sent') return entry.call.then(() => this.withdraw(entry));
-    if (entry.stage === 'leaving' || entry.stage === 'gone') return entry.call;
-    if (entry.stage === 'unsent' || this.tenure.loss) {
-      this.#forget(entry);
+  /** Resolves when the session has ended and its lease has been closed, or closing it has failed. */
+  get closed(): Promise<void> {
+    return this.#closed.promise;
+  }
+
+  /** Reads the clocks, and ends the session if its deadline has passed. */
+  isValid(): boolean {
+    return this.#monitor.isValid();
+  }
+
+  timeLeft(): number {
+    return this.#monitor.timeLeft();
+  }
+
+  /** Adds a claim with the next batch. */
+  add(
+    { name, mode, limit, memo }: Omit<ClaimRequest, 'seq' | 'mayQueue'>,
+    mayQueue: boolean,
+    owner: ClaimOwner,
+  ): TrackedClaim {
+    const claim = this.#track({ seq: ++this.#lastSeq, name, mode, limit, memo, mayQueue }, 'unsent', owner);
+    claim.lastCall = this.#adds.push(claim);
+    return claim;
+  }
+
+  /** Removes a claim in any state. Resolves when the store has answered or the first try has failed. */
+  remove(claim: TrackedClaim): Promise<void> {
+    claim.owner = undefined;
+    if (claim.state === 'sent') return claim.lastCall.then(() => this.remove(claim));
+    if (claim.state === 'removing' || claim.state === 'removed') return claim.lastCall;
+    if (claim.state === 'unsent' || this.loss) {
+      this.#untrack(claim);
       return RESOLVED;
     }
-    if (entry.stage === 'queued') this.#rechecks.delete(entry);
-    entry.stage = 'leaving';
-    entry.call = this.#removes.push(entry);
-    return entry.call;
+    if (claim.state === 'queued') this.#poller.delete(claim);
+    claim.state = 'removing';
+    claim.lastCall = this.#removes.push(claim);
+    return claim.lastCall;
   }
 
-  /** Resolves when the store has answered the removals made so far, or has failed to. */
-  removals(): Promise<unknown> {
+  /** Resolves when each removal so far has been answered or has failed. */
+  removalsSettled(): Promise<unknown> {
     return this.#removes.settled();
   }
 
-  holds(): StoreHold[] {
-    return [...this.#entries.values()].flatMap(({ hold }) => hold ?? []);
+  /** Whether the claim is merely behind this client's other adds: one has been answered lately, since it was made. */
+  isInBacklog({ request }: TrackedClaim): boolean {
+    return request.seq <= this.#lastReply.seq && performance.now() - this.#lastReply.at < 1000;
   }
 
-  /** Whether other adds are being answered. An answer from before this claim was made says nothing of the store now. */
-  isInBacklog({ seq }: Entry): boolean {
-    return seq <= this.#lastSeqAtAnswer && performance.now() - this.#lastAnswerAt < 1000;
+  failWaiters(error: unknown): void {
+    for (const { owner, state } of [...this.#claims.values()]) if (state !== 'held') owner?.failed(error);
   }
 
-  granted(seq: number, token: number): void {
-    const entry = this.#entries.get(seq);
-    if (entry?.stage === 'sent') entry.earlyToken = token;
-    else if (entry?.stage === 'queued') this.#settle(entry, { state: 'held', token });
+  /** Holders lose their locks, and waiters ask again on another session. */
+  end(reason: string): void {
+    this.#monitor.end({ reason });
   }
 
-  lost(seq: number, reason: string): void {
-    const entry = this.#entries.get(seq);
-    const hold = entry?.hold;
-    if (!entry || !hold) return;
-    if (entry.stage === 'held') hold.lose({ reason });
-    else if (entry.stage !== 'leaving') {
-      void this.withdraw(entry);
-      this.#broker.submit(hold);
-    }
-  }
-
-  /** A number is never used twice, so a claim that is no longer tracked can never be wanted again. */
-  found({ seq, name }: ClaimRef): void {
-    if (seq > this.#lastSeq || this.#entries.has(seq) || this.tenure.loss) return;
-    const entry: Entry = {
-      seq,
-      name,
-      mode: 'exclusive',
-      limit: 0,
-      memo: '',
-      mayQueue: false,
-      ledger: this,
-      stage: 'held',
-      hold: undefined,
-      call: RESOLVED,
-      earlyToken: undefined,
-    };
-    this.#track(entry);
-    void this.withdraw(entry);
-  }
-
-  ended(reason: string): void {
-    this.tenure.end({ reason });
-  }
-
-  /** Ends the lease in the store. If that fails, other clients evict it in time. */
+  /** Closes the lease of a session that has ended. If that fails, other clients evict it once it expires. */
   close(): Promise<void> {
-    this.#closed ??= withTimeout(this.lease.close())
-      .catch(ignore)
-      .then(() => this.#broker.closed(this));
-    return this.#closed;
+    if (!this.#isClosing) {
+      this.#isClosing = true;
+      void withTimeout(this.lease.close()).catch(ignore).then(this.#closed.resolve);
+    }
+    return this.closed;
   }
 
-  #sendAdds(entries: Entry[]): Promise<Outcome[]> {
+  /** Leaves out of the batch any claim that was removed while it waited to be sent. */
+  #sendAdds(batch: TrackedClaim[]): Promise<Outcome[]> {
     let kept = 0;
-    for (const entry of entries) {
-      if (entry.stage !== 'unsent') continue;
-      entry.stage = 'sent';
-      entries[kept++] = entry;
+    for (const claim of batch) {
+      if (claim.state !== 'unsent') continue;
+      claim.state = 'sent';
+      batch[kept++] = claim;
     }
-    entries.length = kept;
-    return kept === 0 ? Promise.resolve([]) : this.lease.add(entries);
+    batch.length = kept;
+    return kept === 0 ? Promise.resolve([]) : this.lease.add(requestsOf(batch));
   }
 
-  #added(entries: Entry[], outcomes: Outcome[]): void {
-    // An answer that arrives past the deadline is no answer: the holds ask again on a new lease.
-    if (!this.tenure.isValid()) return;
-    this.#lastAnswerAt = performance.now();
-    this.#lastSeqAtAnswer = this.#lastSeq;
-    for (const [index, entry] of entries.entries()) {
+  #addsAnswered(claims: TrackedClaim[], outcomes: Outcome[]): void {
+    // A grant that arrives after the lease's deadline must not be used. Its owner asks again on a new session.
+    if (!this.isValid()) return;
+    this.#lastReply = { at: performance.now(), seq: this.#lastSeq };
+    for (const [index, claim] of claims.entries()) {
       const outcome = outcomes[index] as Outcome;
-      const token = outcome.state === 'queued' ? entry.earlyToken : undefined;
-      this.#settle(entry, token === undefined ? outcome : { state: 'held', token });
+      const token = outcome.state === 'queued' ? claim.earlyToken : undefined;
+      this.#settle(claim, token === undefined ? outcome : { state: 'held', token });
     }
   }
 
-  #settle(entry: Entry, outcome: Outcome): void {
-    if (entry.stage !== 'sent' && entry.stage !== 'queued') return;
-    if (entry.stage === 'queued') this.#rechecks.delete(entry);
-    const { hold } = entry;
-    if (outcome.state === 'held') {
-      entry.stage = 'held';
-      entry.call = RESOLVED;
-      hold?.granted(outcome.token);
-    } else if (outcome.state === 'queued') {
-      entry.stage = 'queued';
-      this.#rechecks.add(entry, outcome.recheckMs);
-      if (hold?.hurried) hold.refused();
-      else hold?.pending.end();
-    } else {
-      this.#forget(entry);
-      if (hold) this.#turnedAway(hold, outcome);
+  #addFailed(claim: TrackedClaim, error: unknown): void {
+    const wasSent = claim.state === 'sent';
+    // The add may still take effect. Its owner asks again only once it is undone, or it could queue behind itself.
+    if (wasSent) {
+      claim.state = 'removing';
+      claim.lastCall = this.#abandons.push(claim);
     }
+    claim.owner?.failed(error);
+    if (!wasSent) this.#drop(claim);
   }
 
-  #turnedAway(hold: StoreHold, outcome: Exclude<Outcome, { state: 'held' | 'queued' }>): void {
-    if (outcome.state === 'busy') hold.refused();
-    else if (outcome.state === 'mismatch') hold.fail(mismatchError(hold.name, hold.limit, outcome.limit));
-    else if (outcome.state === 'retry') this.#broker.submit(hold);
-    else if (hold.hurried) hold.fail(unavailable(this.#broker.kind, outcome.reason));
+  /** Applies the store's answer to a claim that was waiting for one. */
+  #settle(claim: TrackedClaim, outcome: Outcome): void {
+    if (claim.state !== 'sent' && claim.state !== 'queued') return;
+    if (claim.state === 'queued') this.#poller.delete(claim);
+    const { owner } = claim;
+    if (outcome.state === 'held' || outcome.state === 'queued') {
+      claim.state = outcome.state;
+      claim.lastCall = RESOLVED;
+      if (outcome.state === 'queued') this.#poller.add(claim, outcome.recheckMs);
+    } else this.#untrack(claim);
+    owner?.answered(outcome);
+  }
+
+  private onGranted(seq: number, token: number): void {
+    const claim = isToken(token) ? this.#claims.get(seq) : undefined;
+    if (claim?.state === 'sent') claim.earlyToken = token;
+    else if (claim?.state === 'queued') this.#settle(claim, { state: 'held', token });
+  }
+
+  private onLost(seq: number, reason: string): void {
+    const claim = this.#claims.get(seq);
+    if (!claim?.owner || claim.state === 'removing') return;
+    const { owner } = claim;
+    if (claim.state === 'held') owner.lost({ reason });
     else {
-      hold.pending.end();
-      this.#broker.park(hold, outcome.reason, outcome.retryMs);
+      void this.remove(claim);
+      owner.answered({ state: 'retry' });
     }
   }
 
-  #addFailed(entry: Entry, error: unknown): void {
-    const { hold, stage } = entry;
-    hold?.pending.end();
-    if (stage === 'unsent') {
-      this.#forget(entry);
-      if (hold) this.#broker.park(hold, error);
-    } else if (stage === 'sent') {
-      // The hold asks again only after this, or it might find the lock busy with its own lost claim.
-      entry.stage = 'leaving';
-      entry.call = this.#abandons.push(entry);
-      if (hold) hold.trouble = error;
-    }
-    if (error instanceof LockError) hold?.fail(error);
+  /** A `seq` is never reused, so a claim that is no longer tracked can never be wanted again. */
+  private onFound({ seq, name }: ClaimRef): void {
+    if (!(seq <= this.#lastSeq) || this.#claims.has(seq) || this.loss) return;
+    void this.remove(this.#track({ seq, name, mode: 'exclusive', limit: 0, memo: '', mayQueue: false }, 'held'));
   }
 
-  #removed(entry: Entry): void {
-    const { hold } = entry;
-    this.#forget(entry);
-    if (hold) this.#broker.park(hold, hold.trouble);
+  #failed(error: unknown): void {
+    if (this.loss) return;
+    publishStoreError(this.#kind, error);
+    // Every waiter would meet a fatal error, such as refused credentials. Holders keep their locks until the deadline.
+    if (isFatal(error)) this.failWaiters(error);
   }
 
-  #trouble(error: unknown): void {
-    if (this.tenure.loss) return;
-    this.#broker.trouble(error);
-    // A final error, such as refused credentials, would meet every waiter in turn. Holders keep their lease's time.
-    if (error instanceof LockError) for (const hold of this.holds()) hold.fail(error);
-  }
-
-  #track(entry: Entry): void {
-    if (this.#entries.size === 0) this.#broker.activity.begin();
-    this.#entries.set(entry.seq, entry);
-  }
-
-  #forget(entry: Entry): void {
-    entry.stage = 'gone';
-    entry.hold = undefined;
-    entry.call = RESOLVED;
-    if (!this.#entries.delete(entry.seq) || this.#entries.size > 0) return;
-    if (this.tenure.loss) void this.close();
-    else this.#broker.activity.end();
-  }
-
-  #retire(loss: Loss): void {
-    const wasActive = this.#entries.size > 0;
-    for (const entry of this.#entries.values()) {
-      const { hold, stage } = entry;
-      if (stage === 'held' && hold) continue;
-      if (stage === 'queued') this.#rechecks.delete(entry);
-      this.#forget(entry);
-      if (hold) this.#broker.park(hold, loss.cause ?? loss.reason, 0);
+  #ended(loss: Loss): void {
+    const hadClaims = this.#claims.size > 0;
+    for (const claim of this.#claims.values()) {
+      if (claim.state === 'held' && claim.owner) continue;
+      if (claim.state === 'queued') this.#poller.delete(claim);
+      claim.owner?.failed(isFatal(loss.cause) ? loss.reason : (loss.cause ?? loss.reason));
+      this.#drop(claim, 0);
     }
     for (const batcher of [this.#adds, this.#removes, this.#abandons]) batcher.abort(loss.reason);
-    for (const hold of this.holds()) hold.lose(loss);
-    // Closing lets the next holders in, so ours first get their time to stop.
-    if (this.#entries.size === 0) void this.close();
+    for (const { owner } of [...this.#claims.values()]) owner?.lost(loss);
+    // Closing the lease lets the next holders in, so ours first get their time to stop.
+    if (this.#claims.size === 0) void this.close();
     else setTimeout(() => void this.close(), stopMargin(this.lease.leaseMs)).unref();
-    if (wasActive) this.#broker.activity.end();
+    if (hadClaims) this.#keepAlive.unref();
   }
+
+  #track(request: ClaimRequest, state: TrackedClaim['state'], owner?: ClaimOwner): TrackedClaim {
+    const claim: TrackedClaim = { request, state, owner, lastCall: RESOLVED, earlyToken: undefined };
+    if (this.#claims.size === 0) this.#keepAlive.ref();
+    this.#claims.set(request.seq, claim);
+    return claim;
+  }
+
+  #untrack(claim: TrackedClaim): void {
+    claim.state = 'removed';
+    claim.owner = undefined;
+    claim.lastCall = RESOLVED;
+    if (!this.#claims.delete(claim.request.seq) || this.#claims.size > 0) return;
+    if (this.loss) void this.close();
+    else this.#keepAlive.unref();
+  }
+
+  /** Untracks a claim that is out of the store, and lets its owner, if it still has one, ask again. */
+  #drop(claim: TrackedClaim, retryMs?: number): void {
+    const { owner } = claim;
+    this.#untrack(claim);
+    owner?.dropped(retryMs);
+  }
+}
+
+function requestsOf(claims: readonly TrackedClaim[]): ClaimRequest[] {
+  return claims.map(({ request }) => request);
+}
+
+function isAcknowledged({ state }: TrackedClaim): boolean {
+  return state === 'held' || state === 'queued';
 }

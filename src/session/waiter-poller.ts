@@ -3,117 +3,117 @@ import { LinkedSet } from '../util/linked-set.js';
 import { Backoff } from '../util/retry.js';
 import { Batcher } from './batcher.js';
 
-/** This client's waiters on one name. */
-interface Line<Claim> {
-  readonly waiters: LinkedSet<Claim>;
-  /** How many at the front to check. Holders are a prefix of the queue, so the rest cannot be ahead of them. */
+/** One session's waiters on one name. */
+interface NameWaiters<Claim> {
+  readonly claims: LinkedSet<Claim>;
+  /** How many of them to check. Grants are FIFO, so if these still wait, so do the rest. */
   window: number;
   /** Those being checked now. */
-  asked: Claim[] | undefined;
-  dueAt: number;
+  checking: Claim[] | undefined;
+  /** When the next check is due, if one is scheduled. */
+  dueAt: number | undefined;
 }
 
-interface RecheckListener<Claim> {
+interface PollerListener<Claim> {
   /** The claim no longer waits. */
   answered(claim: Claim, outcome: Outcome): void;
-  trouble(error: unknown): void;
+  failed(error: unknown): void;
 }
 
-/** Two, so that when the first is granted the second says when to check next. */
-const LEAST_WINDOW = 2;
-const MOST_WINDOW = 256;
+/** Two, so that when the first is granted, the second's outcome says when to check next. */
+const MIN_WINDOW = 2;
+const MAX_WINDOW = 256;
 
-/** Reads waiting claims again, because a wake-up can be lost, some stores send none, and a dead holder sends none. */
-export class Rechecks<Claim extends ClaimRequest> {
-  readonly #lines = new Map<string, Line<Claim>>();
-  readonly #due = new Map<number, Set<Line<Claim>>>();
-  readonly #batcher: Batcher<Line<Claim>, Outcome[]>;
-  readonly #listener: RecheckListener<Claim>;
+/** Polls queued claims, because the notice of a grant can be lost, and some stores and all dead holders send none. */
+export class WaiterPoller<Claim extends { readonly request: ClaimRequest }> {
+  readonly #byName = new Map<string, NameWaiters<Claim>>();
+  readonly #byDueTime = new Map<number | undefined, Set<NameWaiters<Claim>>>();
+  readonly #batcher: Batcher<NameWaiters<Claim>, Outcome[]>;
+  readonly #listener: PollerListener<Claim>;
 
-  constructor(lease: Lease, listener: RecheckListener<Claim>) {
+  constructor(lease: Lease, listener: PollerListener<Claim>) {
     const backoff = new Backoff();
     this.#listener = listener;
     this.#batcher = new Batcher(
       { size: 1000, maxInFlight: 2 },
       {
-        send: async (lines) => {
-          for (const line of lines) line.asked = line.waiters.front(line.window);
-          const claims = lines.flatMap((line) => line.asked ?? []);
-          return claims.length === 0 ? [] : lease.check(claims);
+        send: async (batch) => {
+          for (const waiters of batch) waiters.checking = waiters.claims.front(waiters.window);
+          const requests = batch.flatMap(({ checking = [] }) => checking.map(({ request }) => request));
+          return requests.length === 0 ? [] : lease.check(requests);
         },
-        answered: (lines, outcomes) => {
+        answered: (batch, outcomes) => {
           let next = 0;
-          for (const line of lines) {
+          for (const waiters of batch) {
             const start = next;
-            next += line.asked?.length ?? 0;
-            this.#answered(line, outcomes.slice(start, next));
+            next += waiters.checking?.length ?? 0;
+            this.#answered(waiters, outcomes.slice(start, next));
           }
         },
-        failed: (lines, error) => {
-          const pause = backoff.next();
-          for (const line of lines) this.#checkAgain(line, pause);
-          listener.trouble(error);
+        failed: (batch, error) => {
+          const delay = backoff.next();
+          for (const waiters of batch) this.#reschedule(waiters, delay);
+          listener.failed(error);
         },
       },
     );
   }
 
   add(claim: Claim, recheckMs: number): void {
-    let line = this.#lines.get(claim.name);
-    if (line === undefined) {
-      line = { waiters: new LinkedSet(), window: LEAST_WINDOW, asked: undefined, dueAt: Infinity };
-      this.#lines.set(claim.name, line);
+    const { name, seq } = claim.request;
+    let waiters = this.#byName.get(name);
+    if (waiters === undefined) {
+      waiters = { claims: new LinkedSet(), window: MIN_WINDOW, checking: undefined, dueAt: undefined };
+      this.#byName.set(name, waiters);
     }
-    line.waiters.add(claim, (other) => claim.seq < other.seq);
-    if (line.asked === undefined) this.#schedule(line, recheckMs);
+    waiters.claims.add(claim, (other) => seq < other.request.seq);
+    if (waiters.checking === undefined) this.#schedule(waiters, recheckMs);
   }
 
   delete(claim: Claim): void {
-    const line = this.#lines.get(claim.name);
-    if (!line?.waiters.delete(claim) || line.waiters.size > 0) return;
-    this.#lines.delete(claim.name);
-    this.#due.get(line.dueAt)?.delete(line);
+    const { name } = claim.request;
+    const waiters = this.#byName.get(name);
+    if (!waiters?.claims.delete(claim) || waiters.claims.size > 0) return;
+    this.#byName.delete(name);
+    this.#byDueTime.get(waiters.dueAt)?.delete(waiters);
   }
 
-  #answered(line: Line<Claim>, outcomes: Outcome[]): void {
-    let soonest = Infinity;
+  #answered(waiters: NameWaiters<Claim>, outcomes: Outcome[]): void {
+    const delays: number[] = [];
     for (const [index, outcome] of outcomes.entries()) {
-      if (outcome.state === 'queued') soonest = Math.min(soonest, outcome.recheckMs);
-      else this.#listener.answered(line.asked?.[index] as Claim, outcome);
+      if (outcome.state === 'queued') delays.push(outcome.recheckMs);
+      else this.#listener.answered(waiters.checking?.[index] as Claim, outcome);
     }
-    // If none of them still waits, the next ones may not either.
-    line.window = soonest === Infinity ? Math.min(line.window * 4, MOST_WINDOW) : LEAST_WINDOW;
-    this.#checkAgain(line, soonest === Infinity ? 0 : soonest);
+    // If none of them still waits, the next ones may not either, so check more of them at once.
+    waiters.window = delays.length === 0 ? Math.min(waiters.window * 4, MAX_WINDOW) : MIN_WINDOW;
+    this.#reschedule(waiters, delays.length === 0 ? 0 : Math.min(...delays));
   }
 
-  #checkAgain(line: Line<Claim>, afterMs: number): void {
-    line.asked = undefined;
-    line.dueAt = Infinity;
-    if (line.waiters.size > 0) this.#schedule(line, afterMs);
+  #reschedule(waiters: NameWaiters<Claim>, afterMs: number): void {
+    waiters.checking = undefined;
+    waiters.dueAt = undefined;
+    if (waiters.claims.size > 0) this.#schedule(waiters, afterMs);
   }
 
-  #schedule(line: Line<Claim>, afterMs: number): void {
-    // Rounding to a grid brings any number of names together in one call.
+  #schedule(waiters: NameWaiters<Claim>, afterMs: number): void {
+    // Rounding to a power of two lets any number of names share one timer and one call.
     const now = performance.now();
-    const grid = 2 ** Math.floor(Math.log2(Math.max(1, afterMs)));
-    const dueAt = Math.round((now + afterMs) / grid) * grid;
-    if (dueAt >= line.dueAt) return;
-    this.#due.get(line.dueAt)?.delete(line);
-    line.dueAt = dueAt;
-    const lines = this.#due.get(dueAt);
-    if (lines) lines.add(line);
-    else {
-      this.#due.set(dueAt, new Set([line]));
-      setTimeout(() => this.#check(dueAt), Math.max(0, dueAt - now)).unref();
-    }
+    const step = 2 ** Math.floor(Math.log2(Math.max(1, afterMs)));
+    const dueAt = Math.round((now + afterMs) / step) * step;
+    if (waiters.dueAt !== undefined && waiters.dueAt <= dueAt) return;
+    this.#byDueTime.get(waiters.dueAt)?.delete(waiters);
+    waiters.dueAt = dueAt;
+    if (this.#byDueTime.get(dueAt)?.add(waiters)) return;
+    this.#byDueTime.set(dueAt, new Set([waiters]));
+    setTimeout(() => this.#check(dueAt), Math.max(0, dueAt - now)).unref();
   }
 
   #check(dueAt: number): void {
-    const lines = this.#due.get(dueAt) ?? [];
-    this.#due.delete(dueAt);
-    for (const line of lines) {
-      line.asked = [];
-      void this.#batcher.push(line);
+    const due = this.#byDueTime.get(dueAt) ?? [];
+    this.#byDueTime.delete(dueAt);
+    for (const waiters of due) {
+      waiters.checking = [];
+      void this.#batcher.push(waiters);
     }
   }
 }

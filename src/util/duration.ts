@@ -22,15 +22,15 @@ const UNITS: readonly (readonly [RegExp, number])[] = [
 const PART = /(\d+(?:\.\d+)?|\.\d+)\s*([a-z]+)\s*/giy;
 
 /** Whole milliseconds, rounded up so that a short duration never becomes none. `what` names the option. */
-export function parseDuration(value: unknown, what: string, leastMs = 0, mostMs = 36_525 * DAY_MS): number {
+export function parseDuration(value: unknown, what: string, minMs = 0, maxMs = 36_525 * DAY_MS): number {
   const ms = typeof value === 'string' ? parseText(value.trim()) : value;
   if (typeof ms !== 'number' || !(ms >= 0)) {
     throw new LockUsageError(
       `${what} must be a duration, such as "500ms", "1.5s", "2 min", "1h" or "7d", not ${show(value)}.`,
     );
   }
-  if (ms < leastMs) throw new LockUsageError(`${what} must be at least ${leastMs} ms, not ${ms} ms.`);
-  if (ms > mostMs) throw new LockUsageError(`${what} must be at most ${mostMs / DAY_MS}d, not ${show(value)}.`);
+  if (ms < minMs) throw new LockUsageError(`${what} must be at least ${minMs} ms, not ${ms} ms.`);
+  if (ms > maxMs) throw new LockUsageError(`${what} must be at most ${maxMs / DAY_MS}d, not ${show(value)}.`);
   return Math.ceil(ms);
 }
 

@@ -4,12 +4,12 @@ import { show, sortByBytes } from './text.js';
 export const MAX_NAME_BYTES = 512;
 const MAX_NAMES = 1000;
 
-export function checkText(value: unknown, what: string, leastBytes: 0 | 1, mostBytes: number): string {
+export function checkText(value: unknown, what: string, minBytes: 0 | 1, maxBytes: number): string {
   if (typeof value !== 'string') throw new LockUsageError(`${what} must be a string, not ${show(value)}.`);
-  if (value.length < leastBytes) throw new LockUsageError(`${what} must not be empty.`);
+  if (value.length < minBytes) throw new LockUsageError(`${what} must not be empty.`);
   // A UTF-16 unit is at most three bytes, so short text needs no count.
-  if (value.length * 3 > mostBytes && Buffer.byteLength(value) > mostBytes) {
-    throw new LockUsageError(`${what} may have ${mostBytes} bytes of UTF-8, but has ${Buffer.byteLength(value)}.`);
+  if (value.length * 3 > maxBytes && Buffer.byteLength(value) > maxBytes) {
+    throw new LockUsageError(`${what} may have ${maxBytes} bytes of UTF-8, but has ${Buffer.byteLength(value)}.`);
   }
   if (!value.isWellFormed()) throw new LockUsageError(`${what} has half of a surrogate pair: ${show(value)}.`);
   return value;
@@ -31,9 +31,9 @@ export function checkNames(names: readonly unknown[]): string[] {
   return sortByBytes(new Set(Array.from(names, checkName)), (name) => name);
 }
 
-export function checkInteger(value: unknown, what: string, least: number, most: number): number {
-  if (typeof value === 'number' && Number.isInteger(value) && value >= least && value <= most) return value;
-  throw new LockUsageError(`${what} must be a whole number from ${least} to ${most}, not ${show(value)}.`);
+export function checkInteger(value: unknown, what: string, min: number, max: number): number {
+  if (typeof value === 'number' && Number.isInteger(value) && value >= min && value <= max) return value;
+  throw new LockUsageError(`${what} must be a whole number from ${min} to ${max}, not ${show(value)}.`);
 }
 
 /** One of a few words, in any letter case. */

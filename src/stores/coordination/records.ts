@@ -1,6 +1,5 @@
 // What ZooKeeper and etcd store alike, and how it is shown.
 
-import { LockUsageError } from '../../errors.js';
 import { countHolders } from '../../store/admission.js';
 import { type ClaimRequest, claimId, type StoredClaim } from '../../store/contract.js';
 import { unknownFormat } from '../../store/format.js';
@@ -78,20 +77,4 @@ export function describeQueue(name: string, queue: readonly FullEntry[]): Stored
       token: index < holders ? token : undefined,
     };
   });
-}
-
-/** Whom to ask to give up the lock, if a holder has the token. */
-export function holderToRevoke<E extends FullEntry>(
-  name: string,
-  queue: readonly E[],
-  token: number,
-): { entry: E; leaseId: string; seq: number } | undefined {
-  const entry = queue.slice(0, countHolders(queue)).find((holder) => holder.token === token);
-  if (!entry) return undefined;
-  const tag = parseTag(entry.key);
-  if (tag && entry.value === '') return undefined;
-  if (tag) return { entry, leaseId: tag.leaseId, seq: numberIn(fieldsOf(entry.value).seq) };
-  throw new LockUsageError(
-    `The lock ${quote(name)} is held by another library, which reads no request to give it up. Stop that program instead.`,
-  );
 }

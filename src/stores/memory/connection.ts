@@ -29,10 +29,10 @@ export function memoryConnection(reach: Reach, settings: StoreSettings): Connect
         await nextTurn();
       }
     },
-    async revoke(name, token) {
+    async revoke({ name, leaseId, seq }) {
       const holder = reach()
         .holders(name)
-        .find((claim) => claim.token === token);
+        .find((claim) => claim.owner.id === leaseId && claim.seq === seq);
       holder?.owner.listener.lost(holder.seq, REVOKED);
       return holder !== undefined;
     },

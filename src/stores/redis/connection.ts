@@ -1,5 +1,5 @@
 import type { OpenLink } from '../../clients/redis/link.js';
-import type { Batching, Connection, StoreSettings } from '../../store/contract.js';
+import { type Batching, type Connection, claimId, type StoreSettings } from '../../store/contract.js';
 import { LeaseMemory } from './grace.js';
 import { RedisLease } from './lease.js';
 import { RedisServer } from './server.js';
@@ -19,7 +19,7 @@ export async function redisConnection(openLink: OpenLink, settings: StoreSetting
     isUsed: () => server.isUsed(),
     read: (name, limit) => server.read(name, limit),
     list: (prefix) => server.list(prefix),
-    revoke: (name, token) => server.revoke(name, (claim) => claim.token === token),
+    revoke: ({ name, leaseId, seq }) => server.revoke(name, claimId(leaseId, seq)),
     diagnose: () => server.diagnose(),
     close: async () => server.link.close(),
   };

@@ -90,10 +90,8 @@ export class RedisServer implements Node {
     } while (cursor !== '0');
   }
 
-  async revoke(name: string, isMeant: (claim: ServerClaim) => boolean): Promise<boolean> {
-    const claim = (await this.read(name, Infinity)).find(isMeant);
-    if (!claim) return false;
-    const args = [LOCK_PREFIX + name, claim.storedId];
+  async revoke(name: string, storedId: string): Promise<boolean> {
+    const args = [LOCK_PREFIX + name, storedId];
     return (await query<{ isRevoked?: true }>(this.link, REVOKE, args)).isRevoked ?? false;
   }
 

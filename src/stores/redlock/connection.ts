@@ -1,5 +1,6 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import type { Batching, Connection, Diagnosis, Lease, LeaseListener, StoredClaim } from '../../store/contract.js';
+import { claimId, type Holder } from '../../store/contract.js';
 import { pagesOf } from '../../util/collections.js';
 import { ignore } from '../../util/promises.js';
 import { Backoff } from '../../util/retry.js';
@@ -96,15 +97,14 @@ export class RedlockConnection implements Connection {
    * The holder's next renewal reads a quorum, so it finds a request that a quorum has. Only a node with the claim can
    * record one, so this retries until the claim has spread to enough of the nodes that answer, or has gone.
    */
-  async revoke(name: string, token: number): Promise<boolean> {
-    const holder = (await this.read(name, Infinity)).find((claim) => claim.token === token);
-    if (!holder) return false;
-    const isHolder = ({ id }: StoredClaim): boolean => id === holder.id;
+  async revoke({ name, leaseId, seq }: Holder): Promise<boolean> {
+    const isHolder = ({ id }: StoredClaim): boolean => id === claimId(leaseId, seq);
     const recorded = new Set<RedisServer>();
     const deadline = performance.now() + REVOKE_TIMEOUT_MS;
     for (const backoff = new Backoff(); performance.now() < deadline; await sleep(backoff.next(), 0, { ref: false })) {
       const calls = this.#servers.map(async (server) => {
-        if (await server.revoke(name, isHolder)) recorded.add(server);
+        const claim = (await server.read(name, Infinity)).find(isHolder);
+        if (claim && (await server.revoke(name, claim.storedId))) recorded.add(server);
       });
       await mostOf(this.#quorum, calls, READ_PATIENCE_MS);
       if (recorded.size >= this.#quorum || !(await this.read(name, Infinity)).some(isHolder)) return true;

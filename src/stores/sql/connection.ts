@@ -4,6 +4,7 @@ import {
   type Connection,
   claimId,
   type Diagnosis,
+  type Holder,
   type Lease,
   type LeaseListener,
   type StoredClaim,
@@ -71,14 +72,11 @@ export class SqlConnection implements Connection {
     }
   }
 
-  async revoke(name: string, token: number): Promise<boolean> {
-    const queue = await this.#queue(name, Infinity);
-    const holder = queue.slice(0, countHolders(queue)).find((claim) => claim.token === token);
-    if (holder === undefined) return false;
+  async revoke({ leaseId, seq }: Holder): Promise<boolean> {
     const { syntax, tables } = this.#database;
     await this.#database.run(
       'claims',
-      `UPDATE ${tables.leases} SET revoked = ${syntax.concat('revoked', `' ${holder.seq}'`)} WHERE id = '${holder.lease}'`,
+      `UPDATE ${tables.leases} SET revoked = ${syntax.concat('revoked', `' ${seq}'`)} WHERE id = '${leaseId}'`,
     );
     return true;
   }

@@ -189,14 +189,14 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
       for await (const page of connection.list('')) claims.push(...page);
       return claims;
     };
-    const reads = [() => connection.read('x', 1), list, () => connection.revoke('x', 1)];
-    expect(await Promise.all(reads.map((read) => read()))).toEqual([[], [], false]);
-    const unused = await connection.isUsed?.();
+    const reads = [() => connection.read('x', 1), list];
+    expect(await Promise.all(reads.map((read) => read()))).toEqual([[], []]);
+    const unused = await connection.isUsed();
     expect(await store().size(namespace)).toBe(0);
 
     const { token } = await (await client(store().url(), { namespace })).acquire('x');
     expect(await list()).toMatchObject([{ token }]);
-    const used = await connection.isUsed?.();
+    const used = await connection.isUsed();
     await server.setFormat(`/${namespace}`, '2');
     for (const read of reads) await expect(read()).rejects.toThrow('format "2"');
     expect([unused, used]).toEqual([false, true]);

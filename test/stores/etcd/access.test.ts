@@ -32,7 +32,7 @@ describeNeeding('access to etcd', ['etcd', 'openssl'], () => {
     const login = { username: 'viewer', password: 'hunter2' };
     const viewer = await reader(etcdStore({ hosts: `127.0.0.1:${store.ports[0]}`, ...login }), 'locks');
     expect(await viewer.read('x', Infinity)).toHaveLength(2);
-    expect([await viewer.isUsed!(), await viewer.revoke('free', 1)]).toEqual([true, false]);
+    expect(await viewer.isUsed()).toBe(true);
     await store.servers[0]!.restart();
     expect(await early.revoke('x', { token: lock.token })).toBe(true);
     await lock.release();

@@ -164,7 +164,7 @@ describeNeeding("Redis's sweep", ['redis-server'], () => {
     let entered = 0;
     await until(async () => {
       await holder.renew([]);
-      const verdicts = await rival.add(bids(seq, { queue: false }));
+      const verdicts = await rival.add(bids(seq, { mayQueue: false }));
       seq += names.length;
       entered += verdicts.filter(({ state }) => state === 'held').length;
       const claims = (await server.call('hkeys', KEY)).filter((field: string) => field.startsWith('claim:'));

@@ -24,7 +24,7 @@ async function stageReader(context: TestContext, scheme: string) {
     const listed: string[] = [];
     for await (const page of reader.list('')) listed.push(...page.map(({ id }) => id));
     const read = (await reader.read('job', Infinity)).map(({ id }) => id);
-    return { read, listed, isRevoked: await reader.revoke('job', 1) };
+    return { read, listed };
   }
   return {
     ...tools,
@@ -38,10 +38,10 @@ async function stageReader(context: TestContext, scheme: string) {
 describeNeeding('reading with no right to write', ['redis-server'], () => {
   test.concurrent.for(['redis', 'redlock'])('%s says whether a namespace is used', async (scheme, context) => {
     const { reader, look, writer, expect } = await stageReader(context, scheme);
-    expect(await look()).toEqual({ read: [], listed: [], isRevoked: false });
-    expect(await reader.isUsed?.()).toBe(false);
+    expect(await look()).toEqual({ read: [], listed: [] });
+    expect(await reader.isUsed()).toBe(false);
     await (await writer()).close();
-    expect(await reader.isUsed?.()).toBe(true);
+    expect(await reader.isUsed()).toBe(true);
   });
 
   test.concurrent.for(['redis', 'redlock'])('%s is read after its replication id changes', async (scheme, context) => {
@@ -49,6 +49,6 @@ describeNeeding('reading with no right to write', ['redis-server'], () => {
     const { id } = await (await writer()).acquire('job');
     await untilOn(nodes, 'job');
     await Promise.all(nodes.map(replica));
-    expect(await look()).toEqual({ read: [id], listed: [id], isRevoked: false });
+    expect(await look()).toEqual({ read: [id], listed: [id] });
   });
 });

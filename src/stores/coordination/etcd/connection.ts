@@ -5,6 +5,7 @@ import { BATCH_SIZE, createdAt, get, type KeyValue, put, txn, under } from '../.
 import type {
   Connection,
   Diagnosis,
+  Holder,
   Lease,
   LeaseListener,
   StoredClaim,
@@ -13,7 +14,7 @@ import type {
 import { groupBy } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
 import { entryOf } from '../queues.js';
-import { checkFormat, decodeName, describeQueue, type FullEntry, holderToRevoke } from '../records.js';
+import { checkFormat, decodeName, describeQueue, type FullEntry } from '../records.js';
 import { diagnose } from './diagnose.js';
 import { encodeName, inQueueOrder, Layout, newLeaseNumber } from './layout.js';
 import { EtcdLease } from './lease.js';
@@ -79,10 +80,10 @@ export class EtcdConnection implements Connection {
     }
   }
 
-  async revoke(name: string, token: number): Promise<boolean> {
-    const holder = holderToRevoke(name, await this.#readFull(name), token);
-    if (!holder) return false;
-    const { entry, leaseId, seq } = holder;
+  async revoke({ name, token, leaseId, seq }: Holder): Promise<boolean> {
+    // The revocation goes on the claim's own etcd lease, so that it cannot outlive the holder.
+    const entry = (await this.#readFull(name)).find(({ created }) => created === token);
+    if (!entry) return false;
     const request = put(`${this.#layout.lease(leaseId)}/${seq}`, '', entry.lease);
     return (await this.#client.call(txn([request], createdAt(this.#layout.lock(name) + entry.key, token)))).succeeded;
   }

@@ -5,6 +5,7 @@ import { READS_AT_ONCE, Session } from '../../../clients/zookeeper/session.js';
 import type {
   Connection,
   Diagnosis,
+  Holder,
   Lease,
   LeaseListener,
   StoredClaim,
@@ -13,7 +14,7 @@ import type {
 import { pagesOf } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
 import type { Entry } from '../queues.js';
-import { decodeName, describeQueue, type FullEntry, holderToRevoke } from '../records.js';
+import { decodeName, describeQueue, type FullEntry } from '../records.js';
 import { diagnose } from './diagnose.js';
 import { encodeName, entriesOf, Layout, readQueue } from './layout.js';
 import { BATCH_SIZE, ZookeeperLease } from './lease.js';
@@ -74,15 +75,13 @@ export class ZookeeperConnection implements Connection {
     }
   }
 
-  async revoke(name: string, token: number): Promise<boolean> {
+  async revoke({ leaseId, seq }: Holder): Promise<boolean> {
     const session = await this.#caughtUp();
-    const holder = holderToRevoke(name, await this.#readFull(session, name, Infinity), token);
-    if (!holder) return false;
-    const path = this.#layout.lease(holder.leaseId);
+    const path = this.#layout.lease(leaseId);
     for (;;) {
       const inbox = await session.call(getData(path), Code.noNode);
       if (!inbox) return false;
-      const request = setData(path, `${inbox.data} ${holder.seq}`.trim(), inbox.version);
+      const request = setData(path, `${inbox.data} ${seq}`.trim(), inbox.version);
       if (await session.call(request, Code.badVersion, Code.noNode)) return true;
     }
   }

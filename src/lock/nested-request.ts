@@ -1,0 +1,58 @@
+import type { StoreClient } from '../session/client.js';
+import type { Loss } from '../session/lease-monitor.js';
+import type { Session } from '../session/session.js';
+import type { ModeAndLimit } from '../store/admission.js';
+import type { ClaimQueue } from '../store/claim-queue.js';
+import { RESOLVED } from '../util/promises.js';
+import { LockRequest, mismatchError } from './request.js';
+
+/** A re-entrant call's request. It needs no I/O: the calls inside one holder queue in memory, by the admission rule. */
+export class NestedRequest extends LockRequest {
+  readonly parent: LockRequest;
+  readonly root: LockRequest;
+  readonly #queue: ClaimQueue<LockRequest>;
+
+  constructor(parent: LockRequest, wanted: ModeAndLimit) {
+    // Calls inside a semaphore share its one permit, so they take turns.
+    super(parent.name, parent.mode === 'semaphore' ? { mode: 'semaphore', limit: 1 } : wanted);
+    this.parent = parent;
+    this.root = parent.root;
+    this.#queue = parent.pin();
+  }
+
+  get id(): string {
+    return this.root.id;
+  }
+
+  get client(): StoreClient {
+    return this.root.client;
+  }
+
+  get session(): Session {
+    return this.root.session;
+  }
+
+  timeoutError(): undefined {
+    return undefined;
+  }
+
+  protected enqueue(): void {
+    this.checkBacking();
+    if (!this.isWaiting) return;
+    const otherLimit = this.#queue.mismatch(this);
+    if (otherLimit !== undefined) this.fail(mismatchError(this.name, this.limit, otherLimit));
+    else if (this.#queue.add(this)) this.grant(this.parent.token);
+    else if (this.policy === 'queue') this.state = 'queued';
+    else void this.release();
+  }
+
+  protected dequeue(): Promise<void> {
+    for (const next of this.#queue.remove(this)) next.grant(this.parent.token);
+    this.parent.unpin();
+    return RESOLVED;
+  }
+
+  protected checkBacking(): void {
+    if (!this.parent.isHeld()) this.lose(this.root.loss as Loss);
+  }
+}

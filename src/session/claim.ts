@@ -1,0 +1,28 @@
+import type { ClaimRequest, Outcome } from '../store/contract.js';
+import type { Loss } from './lease-monitor.js';
+
+/** Whoever a session added a claim for. It hears nothing more once it has called `Session.remove`. */
+export interface ClaimOwner {
+  /** The store's answer. More can follow `queued`. */
+  answered(outcome: Outcome): void;
+  /** A call to the store failed. */
+  failed(error: unknown): void;
+  /** The claim is gone and was never granted, so ask again. With no delay given, use the backoff. */
+  dropped(delayMs?: number): void;
+  /** The claim held the lock, and no longer does. */
+  lost(loss: Loss): void;
+}
+
+/** A claim, and what its session knows of it. docs/architecture.md shows how the state changes. */
+export interface TrackedClaim {
+  /** All that the store is given. */
+  readonly request: ClaimRequest;
+  /** A claim that is `'removing'` may still be in the store. */
+  state: 'unsent' | 'sent' | 'queued' | 'held' | 'removing' | 'removed';
+  /** Undefined once nobody wants the claim. */
+  owner: ClaimOwner | undefined;
+  /** Resolves when the latest add or removal of the claim has been answered or has failed. */
+  lastCall: Promise<void>;
+  /** From a notice of its grant that arrived before the reply to its add. */
+  earlyToken: number | undefined;
+}

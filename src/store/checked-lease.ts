@@ -1,0 +1,55 @@
+import { StoreUnavailableError } from '../errors.js';
+import type { Lease, Outcome } from './contract.js';
+
+export function isToken(value: unknown): boolean {
+  return Number.isSafeInteger(value) && (value as number) >= 0;
+}
+
+function isOutcome(outcome: Outcome | undefined): boolean {
+  switch (outcome?.state) {
+    case 'held':
+      return isToken(outcome.token);
+    case 'queued':
+      return Number.isFinite(outcome.recheckMs);
+    case 'paused':
+      return Number.isFinite(outcome.retryMs);
+    case 'mismatch':
+      return outcome.limit > 0;
+    default:
+      return outcome?.state === 'busy' || outcome?.state === 'retry';
+  }
+}
+
+function isBoolean(value: unknown): boolean {
+  return typeof value === 'boolean';
+}
+
+/** Wraps a store's lease so that each method only ever rejects or gives a reply that meets the contract. */
+export function checkedLease(kind: string, lease: Lease): Required<Lease> {
+  const malformed = (method: string): never => {
+    throw new StoreUnavailableError(`The ${kind} store gave a malformed reply to ${method}.`);
+  };
+  const oneEach = <T>(method: string, items: readonly unknown[], reply: T[], isValid: (item?: T) => boolean): T[] =>
+    Array.isArray(reply) && reply.length === items.length && items.every((_, index) => isValid(reply[index]))
+      ? reply
+      : malformed(method);
+
+  return {
+    leaseMs: Number.isFinite(lease?.leaseMs) && lease.leaseMs > 0 ? lease.leaseMs : malformed('open'),
+    add: async (claims) => oneEach('add', claims, await lease.add(claims), isOutcome),
+    check: async (claims) => oneEach('check', claims, await lease.check(claims), isOutcome),
+    remove: async (claims) => await lease.remove(claims),
+    abandon: async (claims) => await lease.abandon(claims),
+    async renew(expected) {
+      const isRenewed = await lease.renew(expected);
+      return isBoolean(isRenewed) ? isRenewed : malformed('renew');
+    },
+    mark: async (marks) => lease.mark(marks),
+    marked: async (names) => oneEach('marked', names, await lease.marked(names), isBoolean),
+    async graceLeft() {
+      const leftMs = lease.graceLeft ? await lease.graceLeft() : 0;
+      return Number.isFinite(leftMs) ? leftMs : malformed('graceLeft');
+    },
+    close: async () => lease.close(),
+  };
+}
