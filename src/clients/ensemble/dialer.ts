@@ -45,7 +45,7 @@ export class Dialer {
         this.#hurryUntil = undefined;
         return opened;
       } catch (error) {
-        if (error instanceof LockError || error instanceof Ended) throw error;
+        if (error instanceof LockError || error instanceof ClosedError) throw error;
         if (error instanceof Silence) slow.add(address);
         reasons.set(address, `${address.host}:${address.port}: ${reasonOf(error)}`);
       }
@@ -55,7 +55,7 @@ export class Dialer {
 }
 
 /** No other server would do better: the session is over, or the client is closed. */
-export class Ended extends Error {}
+export class ClosedError extends Error {}
 
 class Silence extends Error {
   override readonly message = 'the server does not answer';

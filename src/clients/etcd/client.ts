@@ -1,8 +1,8 @@
 import type { OutgoingHttpHeaders } from 'node:http2';
 import { StoreUnavailableError } from '../../errors.js';
-import { Dialer, Ended } from '../ensemble/dialer.js';
+import { ClosedError, Dialer } from '../ensemble/dialer.js';
 import type { Ensemble } from '../ensemble/options.js';
-import { Link, Refusal, type Stream } from './link.js';
+import { GrpcConnection, GrpcError, type Stream } from './grpc.js';
 import type { Message } from './protobuf.js';
 import { authenticate, type Request } from './requests.js';
 
@@ -12,18 +12,18 @@ const STALE_TOKEN = /invalid auth token|revision of auth store is old|user name 
 
 /** Whether etcd refused a write because its database has reached the quota. */
 export function isOutOfSpace(error: unknown): boolean {
-  return error instanceof Refusal && error.message.includes('database space exceeded');
+  return error instanceof GrpcError && error.message.includes('database space exceeded');
 }
 
 /** Calls an etcd cluster through one member, and moves to another when that one fails or has no leader. */
-export class Client {
+export class EtcdClient {
   readonly #ensemble: Ensemble;
   readonly #leaseMs: number;
   readonly #dialer: Dialer;
-  #link: Link | undefined;
-  #dialling: Promise<Link> | undefined;
+  #link: GrpcConnection | undefined;
+  #dialling: Promise<GrpcConnection> | undefined;
   #token: Promise<string> | undefined;
-  #ended: Ended | undefined;
+  #ended: ClosedError | undefined;
 
   constructor(ensemble: Ensemble, leaseMs: number) {
     this.#ensemble = ensemble;
@@ -37,7 +37,7 @@ export class Client {
     try {
       return await this.#send(request, token && (await token));
     } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
+      if (!(error instanceof GrpcError)) throw error;
       if (token && !isRetry && STALE_TOKEN.test(error.message)) {
         if (this.#token === token) this.#token = undefined;
         return this.call(request, true);
@@ -53,7 +53,7 @@ export class Client {
   }
 
   close(): void {
-    this.#ended = new Ended('the connection is closed');
+    this.#ended = new ClosedError('the connection is closed');
     this.#link?.close(this.#ended);
   }
 
@@ -63,7 +63,7 @@ export class Client {
       // An election can swallow a request, and etcd would by itself wait seven seconds for it.
       return read(await link.call({ ...headersFor(method, token), 'grpc-timeout': '4S' }, body));
     } catch (error) {
-      if (error instanceof Refusal && error.status === UNAVAILABLE) link.close(error);
+      if (error instanceof GrpcError && error.status === UNAVAILABLE) link.close(error);
       throw error;
     }
   }
@@ -79,12 +79,12 @@ export class Client {
     return this.#token;
   }
 
-  #connected(): Link | Promise<Link> {
+  #connected(): GrpcConnection | Promise<GrpcConnection> {
     if (this.#link && !this.#link.error && !this.#dialling) return this.#link;
     this.#dialling ??= this.#dialer
       .dial(this.#leaseMs, async (address, limitMs) => {
         if (this.#ended) throw this.#ended;
-        const link = new Link(address, this.#ensemble.tls, limitMs);
+        const link = new GrpcConnection(address, this.#ensemble.tls, limitMs);
         this.#link = link;
         await link.ready;
         if (link.error) throw link.error;

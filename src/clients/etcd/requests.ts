@@ -234,14 +234,14 @@ export function cancelWatch(id: number): Bytes {
   return sized(2, int(1, id));
 }
 
-export interface WatchNews {
+export interface WatchResponse {
   readonly id: number;
   readonly isStarted: boolean;
   readonly isCancelled: boolean;
   readonly deletions: { readonly revision: number; readonly value: string }[];
 }
 
-export function readWatchNews(reply: Message): WatchNews {
+export function readWatchResponse(reply: Message): WatchResponse {
   return {
     id: reply.int(2),
     isStarted: reply.int(3) === 1,

@@ -1,7 +1,7 @@
 import { type Deferred, defer, ignore } from '../../util/promises.js';
-import type { Client } from './client.js';
-import type { Stream } from './link.js';
-import { cancelWatch, get, readWatchNews, startWatch, txn, type WatchNews } from './requests.js';
+import type { EtcdClient } from './client.js';
+import type { Stream } from './grpc.js';
+import { cancelWatch, get, readWatchResponse, startWatch, txn, type WatchResponse } from './requests.js';
 
 interface Watched {
   readonly key: string;
@@ -11,12 +11,12 @@ interface Watched {
 
 /** Waits for keys to be deleted, all on one stream. */
 export class Watches {
-  readonly #client: Client;
+  readonly #client: EtcdClient;
   readonly #watched = new Map<number, Watched>();
   #stream: Promise<Stream> | undefined;
   #lastId = 0;
 
-  constructor(client: Client) {
+  constructor(client: EtcdClient) {
     this.#client = client;
   }
 
@@ -39,7 +39,7 @@ export class Watches {
 
   #open(): Promise<Stream> {
     const opening = this.#client.stream('Watch/Watch', (message) => {
-      if (this.#stream === opening) this.#receive(readWatchNews(message));
+      if (this.#stream === opening) this.#receive(readWatchResponse(message));
     });
     void opening
       .then((stream) => stream.ended)
@@ -52,7 +52,7 @@ export class Watches {
     if (this.#watched.delete(id)) this.#stream?.then((stream) => stream.send(cancelWatch(id)), ignore);
   }
 
-  #receive({ id, isStarted, isCancelled, deletions }: WatchNews): void {
+  #receive({ id, isStarted, isCancelled, deletions }: WatchResponse): void {
     const watched = this.#watched.get(id);
     // The server has compacted what a watch had yet to send, or will not start one, as when the stream's token is old.
     if (isCancelled && (watched || isStarted)) this.close();

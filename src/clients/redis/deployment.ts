@@ -10,7 +10,7 @@ import { LockUsageError } from '../../errors.js';
 import type { Address } from '../url.js';
 
 /** One connection, which never reconnects and does not keep the process alive. */
-export interface Wire {
+export interface DriverConnection {
   /** Resolves once the connection is authenticated and has its database. */
   connect(): Promise<unknown>;
   send(name: string, args: readonly string[]): Promise<unknown>;
@@ -20,10 +20,10 @@ export interface Wire {
 }
 
 /** Makes a wire to `at`, or else to the driver's own address. `onBroken` may be called more than once. */
-export type Dial = (at: Address | undefined, onBroken: (error: unknown) => void) => Wire;
+export type Dial = (at: Address | undefined, onBroken: (error: unknown) => void) => DriverConnection;
 
 /** Knows which of several servers is the primary for one key. */
-export interface Finder {
+export interface PrimaryResolver {
   /** Whether a deposed primary goes on taking writes, so that only asking again tells of a failover. */
   readonly mustWatch: boolean;
   find(): Promise<Address>;
@@ -37,7 +37,7 @@ export interface Deployment {
   /** What the client puts before `key`. Asked before each attempt to connect, until it has answered. */
   keyPrefix(key: string): Promise<string> | string;
   /** Absent for a single server. */
-  finder?(key: string, leaseMs: number): Finder;
+  finder?(key: string, leaseMs: number): PrimaryResolver;
 }
 
 /** Turns the address that a server announces into the one at which this client reaches it. */
@@ -60,4 +60,4 @@ export function unreadable(driver: string, setting: string): LockUsageError {
 }
 
 /** How long opening a connection may take, and the longest silence that an open one is allowed. */
-export const CONNECT_MS = 2400;
+export const CONNECT_TIMEOUT_MS = 2400;

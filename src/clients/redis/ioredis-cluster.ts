@@ -4,8 +4,8 @@ import { promisify } from 'node:util';
 import { LockUsageError } from '../../errors.js';
 import type { Address } from '../url.js';
 import { type Deployment, type Dial, showAddress, unreadable } from './deployment.js';
-import { clusterFinder, type Seed } from './finders.js';
 import { directTo, type Ioredis, type IoredisOptions, loadIoredis, wireLike } from './ioredis.js';
+import { clusterFinder, type Seed } from './resolvers.js';
 
 type StartupNode = string | number | object;
 type Lookup<T> = (hostname: string, callback: (error: Error | null, result: T) => void) => void;

@@ -1,7 +1,14 @@
 import { missingDriver } from '../driver.js';
 import type { Address } from '../url.js';
-import { type AddressMap, type Deployment, type Dial, showAddress, unreadable, type Wire } from './deployment.js';
-import { sentinelFinder } from './finders.js';
+import {
+  type AddressMap,
+  type Deployment,
+  type Dial,
+  type DriverConnection,
+  showAddress,
+  unreadable,
+} from './deployment.js';
+import { sentinelFinder } from './resolvers.js';
 
 /** The options of ioredis that are read here. Others pass through to each connection. */
 export interface IoredisOptions extends Partial<Address> {
@@ -131,7 +138,7 @@ function databaseOf({ status, options, condition, prevCondition }: Ioredis): num
 }
 
 /** A connection with all the settings that `model` has now, except for `PLAIN` and `overrides`. */
-export function wireLike(model: Ioredis, overrides: object, onBroken: (error: unknown) => void): Wire {
+export function wireLike(model: Ioredis, overrides: object, onBroken: (error: unknown) => void): DriverConnection {
   const client = model.duplicate({ ...PLAIN, ...overrides });
   const listeners = new Map<string, (message: string) => void>();
   // Any error ends the connection: after a failed SELECT, ioredis would go on in database 0.

@@ -2,14 +2,14 @@ import { LockUsageError } from '../../errors.js';
 import type { Address } from '../url.js';
 import {
   type AddressMap,
-  CONNECT_MS,
+  CONNECT_TIMEOUT_MS,
   type Deployment,
   type Dial,
   mapAddress,
   showAddress,
   unreadable,
 } from './deployment.js';
-import { clusterFinder } from './finders.js';
+import { clusterFinder } from './resolvers.js';
 
 interface Common {
   readonly isOpen: boolean;
@@ -131,7 +131,7 @@ function checked(option: Options['keyPrefix'], ask: Deployment['keyPrefix']): De
 /** A plain client may be busy, or not connected. */
 async function askOnCopy(model: Single, key: string): Promise<string> {
   const life = new AbortController();
-  const timer = setTimeout(() => life.abort(), CONNECT_MS).unref();
+  const timer = setTimeout(() => life.abort(), CONNECT_TIMEOUT_MS).unref();
   try {
     const client = copyOf(model, {}, undefined, life.signal);
     client.on('error', () => {});
@@ -210,7 +210,7 @@ function dialLike(model: Single): Dial {
 
 /** A client with all the settings that `model` has now, except for `PLAIN` and `overrides`. It ends with `signal`. */
 function copyOf(model: Single, overrides: object, at: Address | undefined, signal: AbortSignal): Single {
-  const limits = { reconnectStrategy: false, connectTimeout: CONNECT_MS, socketTimeout: undefined };
+  const limits = { reconnectStrategy: false, connectTimeout: CONNECT_TIMEOUT_MS, socketTimeout: undefined };
   // The driver's `destroy` misses a socket that is still connecting, and version 5 then leaves it open for good.
   const socket = { ...model.options?.socket, ...at, ...limits, signal };
   const credentialsProvider = boundTo(signal, model.options?.credentialsProvider);

@@ -1,5 +1,5 @@
-import type { Wire } from './deployment.js';
-import { Line, type LineOptions } from './line.js';
+import { type ConnectionOptions, ReconnectingConnection } from './connection.js';
+import type { DriverConnection } from './deployment.js';
 
 interface Listener {
   onMessage(message: string): void;
@@ -10,15 +10,15 @@ const LEAST_PING_GAP_MS = 1000;
 
 /** Subscriptions, one for each channel, on a connection of their own that opens with the first. */
 export class Subscriber {
-  readonly #line: Line;
+  readonly #line: ReconnectingConnection;
   readonly #key: () => string;
   readonly #listeners = new Map<string, Listener>();
   readonly #pinger: NodeJS.Timeout;
 
   /** Each channel is named by the key and a suffix. */
-  constructor(options: LineOptions, key: () => string) {
+  constructor(options: ConnectionOptions, key: () => string) {
     this.#key = key;
-    this.#line = new Line({
+    this.#line = new ReconnectingConnection({
       ...options,
       onConnect: (wire) => {
         for (const suffix of this.#listeners.keys()) this.#join(wire, suffix);
@@ -50,7 +50,7 @@ export class Subscriber {
     this.#line.close();
   }
 
-  #join(wire: Wire, suffix: string): void {
+  #join(wire: DriverConnection, suffix: string): void {
     wire
       .subscribe(this.#key() + suffix, (message) => this.#listeners.get(suffix)?.onMessage(message))
       .then(

@@ -1,15 +1,15 @@
 // The few ZooKeeper operations that locks need.
 
-import type { Reader, Writer } from './wire.js';
+import type { Reader, Writer } from './jute.js';
 
 export interface Request<T> {
   readonly op: number;
   write(out: Writer): void;
-  read(reply: Reader): T | Refusal;
+  read(reply: Reader): T | ErrorReply;
 }
 
 /** The server drops a connection that sends 1 MiB at once. A UTF-16 unit is at most three bytes. */
-export const MOST_REQUEST_UNITS = 300_000;
+export const MAX_REQUEST_UNITS = 300_000;
 /** More than an operation on a claim needs, besides its lock's path and its data. */
 export const UNITS_PER_NODE = 100;
 
@@ -29,7 +29,7 @@ export const Code = {
 } as const;
 
 /** An error code in a reply. Most are expected, so this is no Error and costs no stack trace. */
-export class Refusal {
+export class ErrorReply {
   readonly code: number;
 
   constructor(code: number) {
@@ -157,8 +157,8 @@ export function multiRead<T>(requests: readonly Request<T>[]): Request<(T | unde
     read(reply) {
       const results: (T | undefined)[] = [];
       for (const { read } of requests) {
-        const result = readHeader(reply) === FAILED ? new Refusal(reply.int()) : read(reply);
-        if (!(result instanceof Refusal)) results.push(result);
+        const result = readHeader(reply) === FAILED ? new ErrorReply(reply.int()) : read(reply);
+        if (!(result instanceof ErrorReply)) results.push(result);
         else if (result.code === Code.noNode) results.push(undefined);
         else return result;
       }
@@ -180,7 +180,7 @@ export function multi(requests: readonly Request<unknown>[]): Request<Partial<Cr
         else if (op === CREATE_WITH_STAT || op === CREATE_CONTAINER) created.push(readCreated(reply));
         else if (op === FAILED) {
           const code = reply.int();
-          if (code !== 0 && code !== NOT_TRIED) return new Refusal(code);
+          if (code !== 0 && code !== NOT_TRIED) return new ErrorReply(code);
         }
       }
       return created;

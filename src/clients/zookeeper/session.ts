@@ -2,30 +2,30 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { LockError, StoreUnavailableError } from '../../errors.js';
 import { pagesOf } from '../../util/collections.js';
 import { type Deferred, defer, ignore } from '../../util/promises.js';
-import { Dialer, Ended } from '../ensemble/dialer.js';
+import { ClosedError, Dialer } from '../ensemble/dialer.js';
 import type { Ensemble } from '../ensemble/options.js';
 import type { Address } from '../url.js';
-import { Link, type Ticket } from './link.js';
-import { Code, closeSession, getData, multiRead, Refusal, type Request, removeWatch } from './requests.js';
+import { ServerConnection, type SessionInfo } from './connection.js';
+import { Code, closeSession, ErrorReply, getData, multiRead, type Request, removeWatch } from './requests.js';
 
-export const READS_AT_ONCE = 256;
+export const READ_BATCH_SIZE = 256;
 const RETRY_MS = 40;
 const DENIALS: readonly number[] = [Code.noAuth, Code.invalidAcl, Code.authFailed, Code.closedForSasl];
 
 /** A ZooKeeper session, which moves to another server when its connection fails. The first call opens it. */
-export class Session {
+export class ZookeeperSession {
   /** When it began to join its present server, on the monotonic clock. */
-  joinedAt = 0;
+  connectedAt = 0;
   readonly #ensemble: Ensemble;
   readonly #dialer: Dialer;
   readonly #onEnd: (reason: string) => void;
   readonly #watches = new Map<string, Deferred<void>>();
-  #ticket: Ticket;
+  #ticket: SessionInfo;
   /** The latest link, which takes requests only while `#isJoined`. */
-  #link: Link | undefined;
+  #link: ServerConnection | undefined;
   #isJoined = false;
-  #joining: Promise<Link> | undefined;
-  #ended: Ended | undefined;
+  #joining: Promise<ServerConnection> | undefined;
+  #ended: ClosedError | undefined;
 
   constructor(ensemble: Ensemble, timeoutMs: number, onEnd: (reason: string) => void) {
     this.#ensemble = ensemble;
@@ -48,9 +48,9 @@ export class Session {
   /** Gives undefined if the server answers with one of the `expected` codes. */
   call<T>(request: Request<T>, ...expected: number[]): Promise<T | undefined>;
   async call<T>(request: Request<T>, ...expected: number[]): Promise<T | undefined> {
-    const link = this.#isJoined && !this.#joining ? (this.#link as Link) : await this.#join();
+    const link = this.#isJoined && !this.#joining ? (this.#link as ServerConnection) : await this.#join();
     const reply = await link.call(request);
-    if (!(reply instanceof Refusal)) return reply;
+    if (!(reply instanceof ErrorReply)) return reply;
     if (expected.includes(reply.code)) return undefined;
     throw this.#errorFor(reply.code, link);
   }
@@ -58,12 +58,12 @@ export class Session {
   /** Many reads, in few requests. One is sent at a time, so that no renewal has to wait behind the rest. */
   async readAll<T>(requests: readonly Request<T>[]): Promise<(T | undefined)[]> {
     const results: (T | undefined)[] = [];
-    for (const page of pagesOf(requests, READS_AT_ONCE)) results.push(...(await this.call(multiRead(page))));
+    for (const page of pagesOf(requests, READ_BATCH_SIZE)) results.push(...(await this.call(multiRead(page))));
     return results;
   }
 
   /** Repeats harmless calls until they are answered or the session ends. */
-  async insist<T>(calls: () => Promise<T>): Promise<T> {
+  async retry<T>(calls: () => Promise<T>): Promise<T> {
     for (;;) {
       try {
         return await calls();
@@ -96,16 +96,16 @@ export class Session {
   }
 
   /** Ends it here only. The server lets it expire. */
-  end(reason: string): Ended {
+  end(reason: string): ClosedError {
     if (!this.#ended) {
-      this.#ended = new Ended(reason);
+      this.#ended = new ClosedError(reason);
       this.#link?.close(this.#ended);
       this.#onEnd(reason);
     }
     return this.#ended;
   }
 
-  #join(): Promise<Link> {
+  #join(): Promise<ServerConnection> {
     this.#joining ??= this.#dialer
       .dial(this.timeoutMs, (address, limitMs) => this.#joinAt(address, limitMs))
       .finally(() => {
@@ -114,12 +114,12 @@ export class Session {
     return this.#joining;
   }
 
-  async #joinAt(address: Address, limitMs: number): Promise<Link> {
+  async #joinAt(address: Address, limitMs: number): Promise<ServerConnection> {
     if (this.#ended) throw this.#ended;
     const { tls, login } = this.#ensemble;
     const began = performance.now();
     const zxid = this.#link?.zxid ?? 0n;
-    const link = new Link(address, tls, limitMs, {
+    const link = new ServerConnection(address, tls, limitMs, {
       changed: (path, isDeleted) => {
         if (isDeleted) this.#watches.get(path)?.resolve();
         else this.#watches.get(path)?.reject(new Error('the watched node was written'));
@@ -137,14 +137,14 @@ export class Session {
     }
     if (link.error) throw link.error;
     this.#ticket = ticket;
-    this.joinedAt = began;
+    this.connectedAt = began;
     this.#isJoined = true;
     link.watchdog.allow(this.#dialer.patienceMs(ticket.timeoutMs));
     if (login) link.signIn(`${login.username}:${login.password}`);
     return link;
   }
 
-  #errorFor(code: number, link: Link): Error {
+  #errorFor(code: number, link: ServerConnection): Error {
     if (code === Code.sessionExpired) return this.end('its ZooKeeper session expired');
     if (DENIALS.includes(code)) {
       return new StoreUnavailableError('ZooKeeper refused access. Check the user name, the password and the ACLs.');

@@ -1,4 +1,4 @@
-import type { OpenLink } from '../../clients/redis/link.js';
+import type { OpenPrimary } from '../../clients/redis/primary.js';
 import { type Batching, type Connection, claimId, type StoreSettings } from '../../store/contract.js';
 import { LeaseMemory } from './grace.js';
 import { RedisLease } from './lease.js';
@@ -7,7 +7,7 @@ import { RedisServer } from './server.js';
 /** Small enough that client and server work at the same time, and that a renewal never waits behind much. */
 const BATCHING: Batching = { size: 64, maxInFlight: 8 };
 
-export async function redisConnection(openLink: OpenLink, settings: StoreSettings): Promise<Connection> {
+export async function redisConnection(openLink: OpenPrimary, settings: StoreSettings): Promise<Connection> {
   const server = await RedisServer.open(openLink, settings, new LeaseMemory());
   return {
     batching: BATCHING,

@@ -1,4 +1,4 @@
-import type { Link } from '../../clients/redis/link.js';
+import type { PrimaryClient } from '../../clients/redis/primary.js';
 import { clockDifference } from '../../store/clock.js';
 import type { Diagnosis, Finding, StoreSettings } from '../../store/contract.js';
 import { LEAST_GRACE_MS } from './lua/leases.js';
@@ -11,7 +11,7 @@ interface Description {
   readonly canPublish: boolean;
 }
 
-export async function diagnose(link: Link, { graceMs }: StoreSettings): Promise<Diagnosis> {
+export async function diagnose(link: PrimaryClient, { graceMs }: StoreSettings): Promise<Diagnosis> {
   const sentAt = Date.now();
   const { nowMs, longestLeaseMs, canPublish } = await query<Description>(link, DESCRIBE);
   const clockAheadMs = clockDifference(nowMs, sentAt);

@@ -1,6 +1,6 @@
 import { driverOf, type RedisClient } from '../../clients/redis/client.js';
-import type { OpenLink } from '../../clients/redis/link.js';
-import { linkOpener } from '../../clients/redis/primary-link.js';
+import type { OpenPrimary } from '../../clients/redis/primary.js';
+import { primaryOpener } from '../../clients/redis/primary.js';
 import { deploymentsOf } from '../../clients/redis/url.js';
 import type { StoreUrl } from '../../clients/url.js';
 import type { Store } from '../../store/contract.js';
@@ -11,13 +11,13 @@ import { redisConnection } from './connection.js';
  * client's settings, so the application's commands cannot delay a renewal. It never closes or changes the client.
  */
 export function redisStore(client: RedisClient): Store {
-  return createStore(linkOpener(driverOf(client, 'redisStore').deploy));
+  return createStore(primaryOpener(driverOf(client, 'redisStore').deploy));
 }
 
 export function fromUrl(url: StoreUrl): Store {
-  return createStore(deploymentsOf(url).map(linkOpener)[0] as OpenLink);
+  return createStore(deploymentsOf(url).map(primaryOpener)[0] as OpenPrimary);
 }
 
-function createStore(openLink: OpenLink): Store {
+function createStore(openLink: OpenPrimary): Store {
   return { kind: 'redis', connect: (settings) => redisConnection(openLink, settings) };
 }

@@ -1,6 +1,7 @@
 // What passes between the client and the scripts. Tokens travel as text, since Lua's JSON would round them.
 
-import type { Link, Script } from '../../clients/redis/link.js';
+import type { PrimaryClient } from '../../clients/redis/primary.js';
+import type { Script } from '../../clients/redis/scripts.js';
 import { LockUsageError } from '../../errors.js';
 import type { Heartbeat } from '../../store/failure-detector.js';
 import { unknownFormat } from '../../store/format.js';
@@ -60,7 +61,7 @@ export interface Reply {
 }
 
 /** Runs a script for no lease. */
-export async function query<T>(link: Link, script: Script, args: readonly unknown[] = []): Promise<T> {
+export async function query<T>(link: PrimaryClient, script: Script, args: readonly unknown[] = []): Promise<T> {
   try {
     return JSON.parse((await link.run(script, [JSON.stringify(['', '', '0', args])])) as string) as T;
   } catch (error) {
@@ -99,7 +100,7 @@ export const encodeRefs = remembering<Ref>(
   (claims) => `${JSON.stringify(fieldsOf(claims))},["${claims.map(({ seq }) => seq).join(' ","')} "]`,
 );
 
-export function explain({ address }: Link, error: unknown): unknown {
+export function explain({ address }: PrimaryClient, error: unknown): unknown {
   const reason = reasonOf(error);
   if (reason.startsWith('FORMAT ')) {
     return unknownFormat(

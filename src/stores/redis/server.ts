@@ -1,4 +1,4 @@
-import type { Link, OpenLink } from '../../clients/redis/link.js';
+import type { OpenPrimary, PrimaryClient } from '../../clients/redis/primary.js';
 import { claimId, type Diagnosis, type StoredClaim, type StoreSettings } from '../../store/contract.js';
 import { diagnose } from './diagnose.js';
 import { Grace, type LeaseMemory } from './grace.js';
@@ -36,16 +36,16 @@ const PAGE_SIZE = 500;
 
 /** A namespace on one primary. */
 export class RedisServer implements Node {
-  readonly link: Link;
+  readonly link: PrimaryClient;
   readonly #settings: StoreSettings;
   readonly #grace: Grace;
 
-  static async open(openLink: OpenLink, settings: StoreSettings, memory: LeaseMemory): Promise<RedisServer> {
+  static async open(openLink: OpenPrimary, settings: StoreSettings, memory: LeaseMemory): Promise<RedisServer> {
     const link = await openLink({ key: keyOf(settings.namespace), leaseMs: settings.leaseMs });
     return new RedisServer(link, settings, memory);
   }
 
-  private constructor(link: Link, settings: StoreSettings, memory: LeaseMemory) {
+  private constructor(link: PrimaryClient, settings: StoreSettings, memory: LeaseMemory) {
     this.link = link;
     this.#settings = settings;
     this.#grace = new Grace(settings, memory);

@@ -1,4 +1,5 @@
-import type { Link, Script } from '../../clients/redis/link.js';
+import type { PrimaryClient } from '../../clients/redis/primary.js';
+import type { Script } from '../../clients/redis/scripts.js';
 import { LockUsageError } from '../../errors.js';
 import type { Mark, StoreSettings } from '../../store/contract.js';
 import { FailureDetector } from '../../store/failure-detector.js';
@@ -34,7 +35,7 @@ export class RedisSession implements Session {
   serverId = '';
   clockMicros = 0;
   counter = 0;
-  readonly #link: Link;
+  readonly #link: PrimaryClient;
   readonly #settings: StoreSettings;
   readonly #grace: Grace;
   readonly #id: string;
@@ -48,7 +49,7 @@ export class RedisSession implements Session {
   #isSweeping = false;
   #isClosed = false;
 
-  constructor(link: Link, settings: StoreSettings, grace: Grace, id: string, listener: SessionListener) {
+  constructor(link: PrimaryClient, settings: StoreSettings, grace: Grace, id: string, listener: SessionListener) {
     this.#link = link;
     this.#settings = settings;
     this.#grace = grace;

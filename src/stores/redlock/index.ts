@@ -1,6 +1,6 @@
 import { driverOf, type RedisClient } from '../../clients/redis/client.js';
-import type { OpenLink } from '../../clients/redis/link.js';
-import { linkOpener } from '../../clients/redis/primary-link.js';
+import type { OpenPrimary } from '../../clients/redis/primary.js';
+import { primaryOpener } from '../../clients/redis/primary.js';
 import { deploymentsOf } from '../../clients/redis/url.js';
 import type { StoreUrl } from '../../clients/url.js';
 import { LockUsageError } from '../../errors.js';
@@ -13,14 +13,14 @@ import { MOST_NODES } from './majority.js';
 /** Keeps locks on a majority of three or more independent Redis servers. Each client is used as by `redisStore`. */
 export function redlockStore(clients: readonly RedisClient[]): Store {
   if (!Array.isArray(clients)) throw new LockUsageError('redlockStore needs an array of clients, one for each server.');
-  return createStore(clients.map((client) => linkOpener(driverOf(client, 'redlockStore').deploy)));
+  return createStore(clients.map((client) => primaryOpener(driverOf(client, 'redlockStore').deploy)));
 }
 
 export function fromUrl(url: StoreUrl): Store {
-  return createStore(deploymentsOf(url).map(linkOpener));
+  return createStore(deploymentsOf(url).map(primaryOpener));
 }
 
-function createStore(openLinks: readonly OpenLink[]): Store {
+function createStore(openLinks: readonly OpenPrimary[]): Store {
   if (openLinks.length < 3 || openLinks.length > MOST_NODES) {
     throw new LockUsageError(
       `Redlock needs 3 to ${MOST_NODES} independent servers, not ${openLinks.length}. For one server, use redis:// or redisStore.`,

@@ -1,6 +1,6 @@
 import { inspect } from 'node:util';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { Link, Refusal } from '../../../src/clients/etcd/link.js';
+import { GrpcConnection, GrpcError } from '../../../src/clients/etcd/grpc.js';
 import { etcdStore } from '../../../src/entries/etcd.js';
 import { connect } from '../../../src/index.js';
 import { describeNeeding } from '../../needs.js';
@@ -53,9 +53,13 @@ describeNeeding('access to etcd', ['etcd', 'openssl'], () => {
 
   test('diagnose does not call a member dead for keeping its status to root, as etcd 3.6 does', async () => {
     const locks = await client((await own(startEtcd())).url());
-    const { call } = Link.prototype;
-    const spy = vi.spyOn(Link.prototype, 'call').mockImplementation(async function (this: Link, headers, message) {
-      if (/Status|MemberList/.test(String(headers[':path']))) throw new Refusal(7, 'etcdserver: permission denied');
+    const { call } = GrpcConnection.prototype;
+    const spy = vi.spyOn(GrpcConnection.prototype, 'call').mockImplementation(async function (
+      this: GrpcConnection,
+      headers,
+      message,
+    ) {
+      if (/Status|MemberList/.test(String(headers[':path']))) throw new GrpcError(7, 'etcdserver: permission denied');
       return call.call(this, headers, message);
     });
     onTestFinished(() => spy.mockRestore());

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { ensembleFromOptions } from '../../../src/clients/ensemble/options.js';
-import { Client } from '../../../src/clients/etcd/client.js';
+import { EtcdClient } from '../../../src/clients/etcd/client.js';
 import { get, keepAlive, txn } from '../../../src/clients/etcd/requests.js';
 import { Watches } from '../../../src/clients/etcd/watches.js';
 import { describeNeeding } from '../../needs.js';
@@ -18,7 +18,7 @@ describeNeeding('three etcd members', ['etcd'], () => {
     const follower = ((await store().leader()) + 1) % 3;
     const heal = store().isolate(follower);
     await until(async () => (await store().metric('etcd_server_has_leader', follower)) === 0);
-    const client = new Client(ensembleFromOptions({ hosts: `127.0.0.1:${store().ports[follower]}` }, 0), 30_000);
+    const client = new EtcdClient(ensembleFromOptions({ hosts: `127.0.0.1:${store().ports[follower]}` }, 0), 30_000);
     const watches = new Watches(client);
     const calls = [
       () => watches.watch('a', 1).gone,

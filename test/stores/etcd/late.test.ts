@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { ensembleFromOptions } from '../../../src/clients/ensemble/options.js';
-import { Client } from '../../../src/clients/etcd/client.js';
+import { EtcdClient } from '../../../src/clients/etcd/client.js';
 import type { Request } from '../../../src/clients/etcd/requests.js';
 import type { ClaimRequest } from '../../../src/store/contract.js';
 import { Layout, newLeaseNumber } from '../../../src/stores/coordination/etcd/layout.js';
@@ -11,7 +11,7 @@ import { until } from '../../support/until.js';
 import { client, freshNamespace, share } from '../coordination/stage.js';
 
 /** Lets a test choose when each call reaches the server, and when its reply comes back. */
-class SteeredClient extends Client {
+class SteeredClient extends EtcdClient {
   steer = (_request: Request<unknown>, send: () => Promise<any>) => send();
   streams = 0;
 
@@ -19,7 +19,7 @@ class SteeredClient extends Client {
     return this.steer(request, () => super.call(request));
   }
 
-  override stream(...args: Parameters<Client['stream']>) {
+  override stream(...args: Parameters<EtcdClient['stream']>) {
     this.streams++;
     return super.stream(...args);
   }

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { int, Message, sized, utf8 } from '../../../src/clients/etcd/protobuf.js';
-import { readWatchNews, txn } from '../../../src/clients/etcd/requests.js';
+import { readWatchResponse, txn } from '../../../src/clients/etcd/requests.js';
 import { seeded } from '../../support/scale.js';
 
 test('numbers and text come back as they were written', () => {
@@ -15,7 +15,7 @@ test('numbers and text come back as they were written', () => {
 test('any bytes as a reply give a result or a clean error', () => {
   const byte = fc.oneof(fc.constantFrom(0, 1, 2, 4, 10, 16, 18, 26, 34, 90, 255), fc.nat(255));
   const property = fc.property(fc.array(byte, { maxLength: 30 }), (bytes) => {
-    for (const read of [txn([]).read, readWatchNews]) {
+    for (const read of [txn([]).read, readWatchResponse]) {
       try {
         expect(read(new Message(Buffer.from(bytes)))).toBeTypeOf('object');
       } catch (error) {

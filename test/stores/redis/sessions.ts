@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { PrimaryLink } from '../../../src/clients/redis/primary-link.js';
+import { PrimaryClient } from '../../../src/clients/redis/primary.js';
 import { deploymentsOf } from '../../../src/clients/redis/url.js';
 import { parseStoreUrl } from '../../../src/clients/url.js';
 import type { StoreSettings } from '../../../src/store/contract.js';
@@ -17,7 +17,7 @@ export function bid(seq: number, name: string, rest: Partial<Bid> = {}): Bid {
 export async function reach(url: string, settings: Partial<StoreSettings> = {}, memory = new LeaseMemory()) {
   const [deploy] = deploymentsOf(parseStoreUrl(url));
   const all = { namespace: 'fencepost', label: 'test', leaseMs: 60_000, graceMs: 0, ...settings };
-  const server = await RedisServer.open(async (link) => new PrimaryLink(await deploy(), link), all, memory);
+  const server = await RedisServer.open(async (link) => new PrimaryClient(await deploy(), link), all, memory);
   return {
     server,
     async open(listener: Partial<SessionListener> = {}, id = randomId()) {

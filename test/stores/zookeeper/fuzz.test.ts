@@ -2,11 +2,11 @@ import { once } from 'node:events';
 import { type AddressInfo, connect, createServer } from 'node:net';
 import fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
-import { Frames, MOST_REPLY_BYTES } from '../../../src/clients/ensemble/frames.js';
+import { FrameDecoder, MAX_REPLY_BYTES } from '../../../src/clients/ensemble/frames.js';
 import { ensembleFromOptions } from '../../../src/clients/ensemble/options.js';
+import { MalformedReply, Reader, Writer } from '../../../src/clients/zookeeper/jute.js';
 import { create, getChildren, getData, multi, multiRead } from '../../../src/clients/zookeeper/requests.js';
-import { Session } from '../../../src/clients/zookeeper/session.js';
-import { MalformedReply, Reader, Writer } from '../../../src/clients/zookeeper/wire.js';
+import { ZookeeperSession } from '../../../src/clients/zookeeper/session.js';
 import { describeNeeding } from '../../needs.js';
 import { LOOPBACK } from '../../support/ports.js';
 import { seeded } from '../../support/scale.js';
@@ -38,7 +38,7 @@ test('frames come out whole however the stream is cut', () => {
     fc.integer({ min: 1, max: 40 }),
     (texts, size) => {
       const stream = texts.reduce((out, text) => out.text(text), new Writer()).done();
-      const [frames, found] = [new Frames(4), [] as string[]];
+      const [frames, found] = [new FrameDecoder(4), [] as string[]];
       for (let at = 0; at < stream.length; at += size) {
         frames.push(stream.subarray(at, at + size), (frame) => found.push(String(frame)));
       }
@@ -49,15 +49,15 @@ test('frames come out whole however the stream is cut', () => {
 });
 
 test('a length that is only claimed takes no memory, and one beyond the bound is an error', () => {
-  const claim = (bytes: number, frames = new Frames(4)) => {
+  const claim = (bytes: number, frames = new FrameDecoder(4)) => {
     frames.push(new Writer().int(bytes).done(), () => expect.unreachable());
     return frames;
   };
   const before = process.memoryUsage().arrayBuffers;
-  const waiting = claim(MOST_REPLY_BYTES - 4);
+  const waiting = claim(MAX_REPLY_BYTES - 4);
   expect(process.memoryUsage().arrayBuffers - before).toBeLessThan(1_000_000);
   claim(0, waiting);
-  for (const bytes of [MOST_REPLY_BYTES, 2 ** 31 - 1, -1]) expect(() => claim(bytes)).toThrow(/too long/);
+  for (const bytes of [MAX_REPLY_BYTES, 2 ** 31 - 1, -1]) expect(() => claim(bytes)).toThrow(/too long/);
 });
 
 describeNeeding("a real server's replies, damaged on the way", ZOOKEEPER_NEEDS, () => {
@@ -77,7 +77,7 @@ describeNeeding("a real server's replies, damaged on the way", ZOOKEEPER_NEEDS, 
     });
     await once(listener.listen(0, LOOPBACK), 'listening');
     const hosts = `${LOOPBACK}:${(listener.address() as AddressInfo).port}`;
-    const session = new Session(ensembleFromOptions({ hosts }, 0), 6000, () => {});
+    const session = new ZookeeperSession(ensembleFromOptions({ hosts }, 0), 6000, () => {});
     onTestFinished(() => void session.close().finally(() => listener.close()));
     return { relay, session };
   }

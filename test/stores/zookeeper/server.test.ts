@@ -8,7 +8,7 @@ import {
   remove,
   setData,
 } from '../../../src/clients/zookeeper/requests.js';
-import { Session } from '../../../src/clients/zookeeper/session.js';
+import { ZookeeperSession } from '../../../src/clients/zookeeper/session.js';
 import { zookeeperStore } from '../../../src/entries/zookeeper.js';
 import { connect } from '../../../src/index.js';
 import { ZookeeperQueues } from '../../../src/stores/coordination/zookeeper/queues.js';
@@ -26,7 +26,7 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
   const host = () => `127.0.0.1:${store().ports[0]}`;
   const counter = async (name: string) => Number(RegExp(`zk_${name}\t(.*)`).exec(await store().command('mntr'))![1]);
   const byHand = async <T>(request: Request<T>) => {
-    const session = new Session(ensembleFromOptions({ hosts: host() }, 0), 30_000, () => {});
+    const session = new ZookeeperSession(ensembleFromOptions({ hosts: host() }, 0), 30_000, () => {});
     return session.call(request).finally(() => session.close());
   };
 

@@ -1,5 +1,5 @@
 import type { Ensemble } from '../../../clients/ensemble/options.js';
-import { Client } from '../../../clients/etcd/client.js';
+import { EtcdClient } from '../../../clients/etcd/client.js';
 import type { Bytes } from '../../../clients/etcd/protobuf.js';
 import { BATCH_SIZE, createdAt, get, type KeyValue, put, txn, under } from '../../../clients/etcd/requests.js';
 import type {
@@ -27,13 +27,13 @@ export class EtcdConnection implements Connection {
   readonly #ensemble: Ensemble;
   readonly #settings: StoreSettings;
   readonly #layout: Layout;
-  readonly #client: Client;
+  readonly #client: EtcdClient;
 
   constructor(ensemble: Ensemble, root: string, settings: StoreSettings) {
     this.#ensemble = ensemble;
     this.#settings = settings;
     this.#layout = new Layout(root);
-    this.#client = new Client(ensemble, settings.leaseMs);
+    this.#client = new EtcdClient(ensemble, settings.leaseMs);
   }
 
   async open(id: string, listener: LeaseListener): Promise<Lease> {

@@ -1,5 +1,5 @@
 import type { Ensemble } from '../../../clients/ensemble/options.js';
-import { Client } from '../../../clients/etcd/client.js';
+import { EtcdClient } from '../../../clients/etcd/client.js';
 import { countVoters, get, type Status, status, txn } from '../../../clients/etcd/requests.js';
 import type { Address } from '../../../clients/url.js';
 import type { Diagnosis, Finding } from '../../../store/contract.js';
@@ -20,7 +20,7 @@ interface Probe {
   readonly quotaBytes: number;
 }
 
-export async function diagnose(client: Client, ensemble: Ensemble, layout: Layout): Promise<Diagnosis> {
+export async function diagnose(client: EtcdClient, ensemble: Ensemble, layout: Layout): Promise<Diagnosis> {
   const [voters, { revision }] = await Promise.all([
     bestEffort(PROBE_MS, client.call(countVoters())),
     client.call(txn([get(layout.format)])),
@@ -74,7 +74,7 @@ function quotaFinding(probes: readonly Probe[]): Finding | false {
 
 /** Some versions of etcd tell their status only to root, so it is a read that shows whether a member is up. */
 async function probe(address: Address, ensemble: Ensemble, layout: Layout): Promise<Probe> {
-  const client = new Client({ ...ensemble, addresses: [address] }, Infinity);
+  const client = new EtcdClient({ ...ensemble, addresses: [address] }, Infinity);
   const [read, member, metrics] = await Promise.all([
     bestEffort(PROBE_MS, client.call(txn([get(layout.format)]))),
     bestEffort(PROBE_MS, client.call(status())),

@@ -1,4 +1,4 @@
-import type { Client } from '../../../clients/etcd/client.js';
+import type { EtcdClient } from '../../../clients/etcd/client.js';
 import type { Bytes } from '../../../clients/etcd/protobuf.js';
 import { between, get, grant, type KeyValue, leaseAge, put, revoke, txn } from '../../../clients/etcd/requests.js';
 import type { Mark } from '../../../store/contract.js';
@@ -14,10 +14,10 @@ const SWEPT_AT_ONCE = 64;
  * all leases afresh, so that one of a year might never end: after an election the clients' clocks decide.
  */
 export class Marks {
-  readonly #client: Client;
+  readonly #client: EtcdClient;
   readonly #layout: Layout;
 
-  constructor(client: Client, layout: Layout) {
+  constructor(client: EtcdClient, layout: Layout) {
     this.#client = client;
     this.#layout = layout;
   }

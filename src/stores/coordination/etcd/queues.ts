@@ -1,5 +1,5 @@
-import { MOST_REPLY_BYTES } from '../../../clients/ensemble/frames.js';
-import { type Client, isOutOfSpace } from '../../../clients/etcd/client.js';
+import { MAX_REPLY_BYTES } from '../../../clients/ensemble/frames.js';
+import { type EtcdClient, isOutOfSpace } from '../../../clients/etcd/client.js';
 import type { Bytes } from '../../../clients/etcd/protobuf.js';
 import {
   BATCH_SIZE,
@@ -29,7 +29,7 @@ import { inQueueOrder, type Layout, sortable } from './layout.js';
 import { Slots } from './slots.js';
 
 export interface LeaseContext {
-  readonly client: Client;
+  readonly client: EtcdClient;
   readonly layout: Layout;
   readonly label: string;
   readonly id: string;
@@ -104,7 +104,7 @@ export class EtcdQueues implements Queues {
     let bytes = 0;
     for (const path of paths) bytes += Buffer.byteLength(path);
     // etcd cannot list a lease in pages.
-    if (bytes > MOST_REPLY_BYTES / 2) return [...claims];
+    if (bytes > MAX_REPLY_BYTES / 2) return [...claims];
     const listed = await client.call(leaseKeys(number));
     await this.#removeUnused(listed.filter((path) => !paths.has(path) && ownTag(id, path)));
     const present = new Set(listed);

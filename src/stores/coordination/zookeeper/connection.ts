@@ -1,7 +1,7 @@
-import { Ended } from '../../../clients/ensemble/dialer.js';
+import { ClosedError } from '../../../clients/ensemble/dialer.js';
 import type { Ensemble } from '../../../clients/ensemble/options.js';
 import { Code, exists, getChildren, getData, setData, sync } from '../../../clients/zookeeper/requests.js';
-import { READS_AT_ONCE, Session } from '../../../clients/zookeeper/session.js';
+import { READ_BATCH_SIZE, ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import type {
   Connection,
   Diagnosis,
@@ -24,10 +24,10 @@ export class ZookeeperConnection implements Connection {
   readonly #ensemble: Ensemble;
   readonly #settings: StoreSettings;
   readonly #layout: Layout;
-  readonly #sessions = new Set<Session>();
-  #leaseSession: Session | undefined;
+  readonly #sessions = new Set<ZookeeperSession>();
+  #leaseSession: ZookeeperSession | undefined;
   /** For reading while there is no lease. */
-  #reader: Session | undefined;
+  #reader: ZookeeperSession | undefined;
   #isClosed = false;
 
   constructor(ensemble: Ensemble, root: string, settings: StoreSettings) {
@@ -37,7 +37,7 @@ export class ZookeeperConnection implements Connection {
   }
 
   async open(id: string, listener: LeaseListener): Promise<Lease> {
-    const newSession = (onEnd: (reason: string) => void): Session => this.#newSession(onEnd);
+    const newSession = (onEnd: (reason: string) => void): ZookeeperSession => this.#newSession(onEnd);
     const lease = new ZookeeperLease(id, { settings: this.#settings, layout: this.#layout, newSession }, listener);
     try {
       await lease.open();
@@ -63,7 +63,7 @@ export class ZookeeperConnection implements Connection {
     const names = ((await session.call(getChildren(this.#layout.root), Code.noNode)) ?? [])
       .flatMap((child) => decodeName(child, encodeName) ?? [])
       .filter((name) => name.startsWith(prefix));
-    for (const page of pagesOf(names, READS_AT_ONCE)) {
+    for (const page of pagesOf(names, READ_BATCH_SIZE)) {
       const paths = page.map((name) => this.#layout.lock(name));
       const children = await session.readAll(paths.map(getChildren));
       const queues = await withData(
@@ -95,9 +95,9 @@ export class ZookeeperConnection implements Connection {
     for (const session of this.#sessions) session.end('its connection was closed');
   }
 
-  #newSession(onEnd: (reason: string) => void): Session {
-    if (this.#isClosed) throw new Ended('the connection is closed');
-    const session = new Session(this.#ensemble, this.#settings.leaseMs, (reason) => {
+  #newSession(onEnd: (reason: string) => void): ZookeeperSession {
+    if (this.#isClosed) throw new ClosedError('the connection is closed');
+    const session = new ZookeeperSession(this.#ensemble, this.#settings.leaseMs, (reason) => {
       this.#sessions.delete(session);
       onEnd(reason);
     });
@@ -106,7 +106,7 @@ export class ZookeeperConnection implements Connection {
   }
 
   /** A session for reading, with the format checked: the lease's if there is one, since a host gets only 60. */
-  async #caughtUp(): Promise<Session> {
+  async #caughtUp(): Promise<ZookeeperSession> {
     const session = [this.#leaseSession, this.#reader].find((known) => known?.hasEnded === false) ?? this.#newReader();
     const caughtUp = session.call(sync()).catch((error: unknown) => {
       // A rebuilt ensemble rejects a session that has seen a later zxid, and never says that it has expired.
@@ -117,12 +117,12 @@ export class ZookeeperConnection implements Connection {
     return session;
   }
 
-  #newReader(): Session {
+  #newReader(): ZookeeperSession {
     this.#reader = this.#newSession(ignore);
     return this.#reader;
   }
 
-  async #readFull(session: Session, name: string, limit: number): Promise<FullEntry[]> {
+  async #readFull(session: ZookeeperSession, name: string, limit: number): Promise<FullEntry[]> {
     const path = this.#layout.lock(name);
     const entries = await readQueue(session, path);
     return (await withData(session, [path], [entries.slice(0, limit)])).flat();
@@ -131,7 +131,7 @@ export class ZookeeperConnection implements Connection {
 
 /** Reads the entries of several locks. Gives those that are still there, in queue order. */
 async function withData(
-  session: Session,
+  session: ZookeeperSession,
   paths: readonly string[],
   queues: readonly Entry[][],
 ): Promise<FullEntry[][]> {

@@ -3,14 +3,14 @@ import type { Ensemble } from '../../../clients/ensemble/options.js';
 import { openSocket } from '../../../clients/ensemble/socket.js';
 import type { Address } from '../../../clients/url.js';
 import { Code, getData } from '../../../clients/zookeeper/requests.js';
-import type { Session } from '../../../clients/zookeeper/session.js';
+import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import { clockDifference } from '../../../store/clock.js';
 import type { Diagnosis } from '../../../store/contract.js';
 import { ensembleFindings, PROBE_MS } from '../health.js';
 import { type Layout, stamp } from './layout.js';
 import { CONFIG } from './lease.js';
 
-export async function diagnose(session: Session, ensemble: Ensemble, layout: Layout): Promise<Diagnosis> {
+export async function diagnose(session: ZookeeperSession, ensemble: Ensemble, layout: Layout): Promise<Diagnosis> {
   const sentAt = Date.now();
   const { mtime } = await stamp(session, layout);
   const clockAheadMs = clockDifference(mtime, sentAt);

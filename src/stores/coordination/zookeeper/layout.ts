@@ -16,7 +16,7 @@ import {
   type Stat,
   setData,
 } from '../../../clients/zookeeper/requests.js';
-import type { Session } from '../../../clients/zookeeper/session.js';
+import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import { type Entry, entryOf } from '../queues.js';
 import { checkFormat, FORMAT, RESERVED } from '../records.js';
 
@@ -54,14 +54,14 @@ export class Layout {
   }
 
   /** Whether a client has made the root ready for locks. Throws if it did so in another format. */
-  async isPrepared(session: Session): Promise<boolean> {
+  async isPrepared(session: ZookeeperSession): Promise<boolean> {
     const found = await session.call(getData(this.#reserved), Code.noNode);
     if (found) checkFormat(found.data, this.root);
     return found !== undefined;
   }
 
   /** Checks the format, and makes whatever is missing of the root and what belongs in it. */
-  async prepare(session: Session): Promise<void> {
+  async prepare(session: ZookeeperSession): Promise<void> {
     const persistent = (path: string, data = '') => create(path, 'persistent', this.acl, data);
     const folders = [this.marks, this.due];
     const [isPrepared, stats] = await Promise.all([
@@ -98,7 +98,7 @@ export function entriesOf(keys: readonly string[]): Entry[] {
 }
 
 /** A lock's queue, as the session's server has it. */
-export async function readQueue(session: Session, path: string): Promise<Entry[]> {
+export async function readQueue(session: ZookeeperSession, path: string): Promise<Entry[]> {
   const keys = (await session.call(getChildren(path), Code.noNode)) ?? [];
   const entries = entriesOf(keys);
   if (!entries.some(({ place }) => Number.isNaN(place))) return entries.sort((a, b) => a.place - b.place);
@@ -113,6 +113,6 @@ export async function readQueue(session: Session, path: string): Promise<Entry[]
 }
 
 /** A write that changes nothing. Only a quorum can answer it, and its `mtime` is the leader's clock. */
-export function stamp(session: Session, layout: Layout): Promise<Stat> {
+export function stamp(session: ZookeeperSession, layout: Layout): Promise<Stat> {
   return session.call(setData(layout.due, ''));
 }

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Code, create, getData, setData, sync } from '../../../clients/zookeeper/requests.js';
-import type { Session } from '../../../clients/zookeeper/session.js';
+import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import type { ClaimRequest, Lease, LeaseListener, Mark, StoreSettings } from '../../../store/contract.js';
 import { pagesOf } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
@@ -20,7 +20,7 @@ export const CONFIG = '/zookeeper/config';
 interface LeaseContext {
   readonly settings: StoreSettings;
   readonly layout: Layout;
-  newSession(onEnd: (reason: string) => void): Session;
+  newSession(onEnd: (reason: string) => void): ZookeeperSession;
 }
 
 export class ZookeeperLease extends Claims implements Lease {
@@ -46,7 +46,7 @@ export class ZookeeperLease extends Claims implements Lease {
     this.#marks = new Marks(sessions.first, layout);
   }
 
-  get session(): Session {
+  get session(): ZookeeperSession {
     return this.#sessions.first;
   }
 
@@ -105,15 +105,15 @@ export class ZookeeperLease extends Claims implements Lease {
    * which the ping must have preceded, and then writes, which the follower's answer must have preceded. Joining a
    * server resets the leader's timer directly, and so does an election.
    */
-  async #renew(session: Session, expected: readonly ClaimRequest[]): Promise<void> {
+  async #renew(session: ZookeeperSession, expected: readonly ClaimRequest[]): Promise<void> {
     const began = performance.now();
-    await session.insist(() => (session === this.session ? this.#readInbox() : session.call(sync()).then(ignore)));
+    await session.retry(() => (session === this.session ? this.#readInbox() : session.call(sync()).then(ignore)));
     if (session === this.session) this.audit(expected);
-    if (this.#hasFollowers && session.joinedAt < began) {
+    if (this.#hasFollowers && session.connectedAt < began) {
       await sleep(this.leaseMs / 4, undefined, { ref: false });
-      await session.insist(() => session.call(sync()));
+      await session.retry(() => session.call(sync()));
     }
-    void this.#marks.sweep(await session.insist(() => stamp(session, this.#layout)));
+    void this.#marks.sweep(await session.retry(() => stamp(session, this.#layout)));
   }
 
   async #readInbox(): Promise<void> {

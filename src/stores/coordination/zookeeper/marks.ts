@@ -1,5 +1,5 @@
 import { Code, create, getChildren, multi, remove, type Stat } from '../../../clients/zookeeper/requests.js';
-import type { Session } from '../../../clients/zookeeper/session.js';
+import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import type { Mark } from '../../../store/contract.js';
 import { pagesOf } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
@@ -9,11 +9,11 @@ const SWEPT_AT_ONCE = 64;
 
 /** The marks of `once`, timed by the leader's clock. No node is ever changed, so a sweep cannot take a newer mark. */
 export class Marks {
-  readonly #session: Session;
+  readonly #session: ZookeeperSession;
   readonly #layout: Layout;
   #sweeping: Promise<void> | undefined;
 
-  constructor(session: Session, layout: Layout) {
+  constructor(session: ZookeeperSession, layout: Layout) {
     this.#session = session;
     this.#layout = layout;
   }

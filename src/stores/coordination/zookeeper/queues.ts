@@ -5,14 +5,14 @@ import {
   getChildren,
   getData,
   getEphemerals,
-  MOST_REQUEST_UNITS,
+  MAX_REQUEST_UNITS,
   multi,
   type Request,
   remove,
   sync,
   UNITS_PER_NODE,
 } from '../../../clients/zookeeper/requests.js';
-import { READS_AT_ONCE, type Session } from '../../../clients/zookeeper/session.js';
+import { READ_BATCH_SIZE, type ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import type { ClaimRequest } from '../../../store/contract.js';
 import { awaitAll, groupBy, pagesOf } from '../../../util/collections.js';
 import { type Claim, type Entry, type Note, newClaim, ownTag, type Queues, tagOf, type Watch } from '../queues.js';
@@ -79,11 +79,11 @@ export class ZookeeperQueues implements Queues {
   }
 
   readUpTo({ ask }: Claim): Promise<Entry[]> {
-    return this.#readQueue(this.#sessions.of(ask) as Session, ask.name);
+    return this.#readQueue(this.#sessions.of(ask) as ZookeeperSession, ask.name);
   }
 
   watch({ ask }: Claim, key: string, wantsNote: boolean): Watch {
-    const session = this.#sessions.of(ask) as Session;
+    const session = this.#sessions.of(ask) as ZookeeperSession;
     const path = this.#layout.lock(ask.name);
     const readNote = async (): Promise<Note | undefined> =>
       noteIn(fieldsOf((await session.call(getData(path), Code.noNode))?.data ?? ''));
@@ -109,7 +109,7 @@ export class ZookeeperQueues implements Queues {
     for (const session of this.#sessions.all()) {
       const paths = await session.call(getEphemerals());
       for (const path of paths) listed.add(path);
-      for (const page of pagesOf(paths.filter(isUnused), READS_AT_ONCE)) {
+      for (const page of pagesOf(paths.filter(isUnused), READ_BATCH_SIZE)) {
         await Promise.all(page.map((path) => session.call(remove(path), Code.noNode)));
       }
     }
@@ -145,7 +145,7 @@ export class ZookeeperQueues implements Queues {
     }
   }
 
-  async #readQueue(session: Session, name: string): Promise<Entry[]> {
+  async #readQueue(session: ZookeeperSession, name: string): Promise<Entry[]> {
     const path = this.#layout.lock(name);
     const queue = await readQueue(session, path);
     this.#remover.noticeOthers(path, queue);
@@ -166,7 +166,7 @@ export class ZookeeperQueues implements Queues {
 
   /** Creates each lock's container together with its claim, which proves the queue empty. All or none. */
   async #found(
-    session: Session,
+    session: ZookeeperSession,
     asks: readonly ClaimRequest[],
     paths: readonly string[],
   ): Promise<Claim[] | undefined> {
@@ -178,7 +178,7 @@ export class ZookeeperQueues implements Queues {
       // JSON spells a control character in six bytes.
       units += 2 * (UNITS_PER_NODE + path.length + ask.memo.length + this.#label.length);
     }
-    const nodes = units < MOST_REQUEST_UNITS ? await session.call(multi(requests), Code.nodeExists) : undefined;
+    const nodes = units < MAX_REQUEST_UNITS ? await session.call(multi(requests), Code.nodeExists) : undefined;
     if (!nodes) return undefined;
     const zxid = nodes[0]?.czxid;
     return asks.map((ask, index) => claimFrom(ask, nodes[2 * index + 1]?.path, zxid));

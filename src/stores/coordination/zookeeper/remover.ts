@@ -1,13 +1,13 @@
 import {
   Code,
   getData,
-  MOST_REQUEST_UNITS,
+  MAX_REQUEST_UNITS,
   multi,
   remove,
   setData,
   UNITS_PER_NODE,
 } from '../../../clients/zookeeper/requests.js';
-import type { Session } from '../../../clients/zookeeper/session.js';
+import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import { groupBy } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
 import { type Claim, type Entry, parseTag } from '../queues.js';
@@ -44,7 +44,7 @@ export class Remover {
     if (paths.add(path).size > MOST_SHARED_PATHS) paths.delete(paths.values().next().value as string);
   }
 
-  async remove(session: Session, claims: readonly Claim[]): Promise<void> {
+  async remove(session: ZookeeperSession, claims: readonly Claim[]): Promise<void> {
     const byPath = groupBy(claims, ({ ask }) => this.#layout.lock(ask.name));
     // A claim with place 0 made its container, and most likely nobody has joined it since.
     const lone = [...byPath].filter(
@@ -52,7 +52,7 @@ export class Remover {
         first?.place === 0 && !second && !this.#guests.has(first) && !this.#sharedPaths.has(path),
     );
     const units = lone.reduce((sum, [path]) => sum + 2 * (UNITS_PER_NODE + path.length), 0);
-    if (lone.length > (this.#expectsCompany ? 1 : 0) && units < MOST_REQUEST_UNITS) {
+    if (lone.length > (this.#expectsCompany ? 1 : 0) && units < MAX_REQUEST_UNITS) {
       const requests = lone.flatMap(([path, [claim]]) => [remove(`${path}/${claim?.key}`), remove(path)]);
       if (await session.call(multi(requests), Code.notEmpty, Code.noNode, Code.noAuth)) {
         for (const [path] of lone) byPath.delete(path);
@@ -75,7 +75,7 @@ export class Remover {
 }
 
 /** Whether a lock's node has another program's data. True also if that cannot be told. */
-export function isForeignNode(session: Session, path: string): Promise<boolean> {
+export function isForeignNode(session: ZookeeperSession, path: string): Promise<boolean> {
   return session.call(getData(path), Code.noNode).then(
     (node) => Boolean(node?.data && !noteIn(fieldsOf(node.data))),
     () => true,

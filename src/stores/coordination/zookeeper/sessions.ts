@@ -1,4 +1,4 @@
-import type { Session } from '../../../clients/zookeeper/session.js';
+import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import type { ClaimRequest } from '../../../store/contract.js';
 
 /**
@@ -10,7 +10,7 @@ const SESSION_BYTES = 1_000_000;
 const KEY_BYTES = 80;
 
 interface Load {
-  readonly session: Session;
+  readonly session: ZookeeperSession;
   /** By `seq`. */
   readonly sizes: Map<number, number>;
   bytes: number;
@@ -18,21 +18,21 @@ interface Load {
 
 /** The sessions of one lease, and which has each claim. There is a second only with some ten thousand claims. */
 export class Sessions {
-  readonly first: Session;
-  readonly #open: () => Session;
+  readonly first: ZookeeperSession;
+  readonly #open: () => ZookeeperSession;
   readonly #loads: Load[] = [];
 
-  constructor(open: () => Session) {
+  constructor(open: () => ZookeeperSession) {
     this.#open = open;
     this.first = this.#addLoad().session;
   }
 
-  all(): Session[] {
+  all(): ZookeeperSession[] {
     return this.#loads.map(({ session }) => session);
   }
 
   /** Finds one session with room for all the asks. `paths` are those of their locks. */
-  assign(asks: readonly ClaimRequest[], paths: readonly string[]): Session {
+  assign(asks: readonly ClaimRequest[], paths: readonly string[]): ZookeeperSession {
     const sizes = paths.map((path) => Buffer.byteLength(path) + KEY_BYTES);
     const bytes = sizes.reduce((sum, size) => sum + size);
     const load = this.#loads.find((load) => load.bytes + bytes <= SESSION_BYTES) ?? this.#addLoad();
@@ -42,7 +42,7 @@ export class Sessions {
   }
 
   /** Undefined if the ask was never sent, or is known to have left nothing. */
-  of({ seq }: Pick<ClaimRequest, 'seq'>): Session | undefined {
+  of({ seq }: Pick<ClaimRequest, 'seq'>): ZookeeperSession | undefined {
     return this.#loads.find(({ sizes }) => sizes.has(seq))?.session;
   }
 
@@ -54,7 +54,7 @@ export class Sessions {
   }
 
   /** Takes out the last session if it is no longer needed, for the caller to close. */
-  takeSpare(): Session | undefined {
+  takeSpare(): ZookeeperSession | undefined {
     return this.#loads.length > 1 && this.#loads.at(-1)?.bytes === 0 ? this.#loads.pop()?.session : undefined;
   }
 

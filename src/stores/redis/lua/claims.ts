@@ -1,4 +1,4 @@
-import { defineScript } from '../../../clients/redis/link.js';
+import { defineScript } from '../../../clients/redis/scripts.js';
 import { CALLER, HEADER, REQUIRE_LEASE } from './header.js';
 import { QUEUE, WAITING } from './queue.js';
 import { RECORDS } from './records.js';

@@ -1,4 +1,4 @@
-import { defineScript } from '../../../clients/redis/link.js';
+import { defineScript } from '../../../clients/redis/scripts.js';
 import { FIND_LONE } from './claims.js';
 import { CALLER, FORMAT, HEADER, REQUIRE_LEASE } from './header.js';
 import { QUEUE } from './queue.js';

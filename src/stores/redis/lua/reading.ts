@@ -1,4 +1,4 @@
-import { defineScript } from '../../../clients/redis/link.js';
+import { defineScript } from '../../../clients/redis/scripts.js';
 import { CALLER, HEADER } from './header.js';
 import { QUEUE } from './queue.js';
 import { RECORDS } from './records.js';

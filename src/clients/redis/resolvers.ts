@@ -2,8 +2,15 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { LockError, LockUsageError } from '../../errors.js';
 import { quote, reasonOf } from '../../util/text.js';
 import type { Address } from '../url.js';
-import { type AddressMap, type Dial, type Finder, mapAddress, showAddress, type Wire } from './deployment.js';
-import { Line } from './line.js';
+import { ReconnectingConnection } from './connection.js';
+import {
+  type AddressMap,
+  type Dial,
+  type DriverConnection,
+  mapAddress,
+  type PrimaryResolver,
+  showAddress,
+} from './deployment.js';
 import { slotOf } from './slot.js';
 
 /** A server that the caller named. `resolve` gives the address to dial, where the caller has its own DNS lookup. */
@@ -30,22 +37,26 @@ type SlotRange = [first: number, last: number, primary: SlotNode, ...replicas: S
 const STRAGGLER_MS = 50;
 const CLUSTER_NODES_ASKED = 5;
 
-export function sentinelFinder({ seeds, dial, addressMap, name, discover }: Sentinels, leaseMs: number): Finder {
-  const lines = new Map<string, Line>();
+export function sentinelFinder(
+  { seeds, dial, addressMap, name, discover }: Sentinels,
+  leaseMs: number,
+): PrimaryResolver {
+  const lines = new Map<string, ReconnectingConnection>();
   let learned: Address[] = [];
   let latest: Address | undefined;
   let closed = false;
-  async function learn(wire: Wire): Promise<void> {
+  async function learn(wire: DriverConnection): Promise<void> {
     const peers = (await wire.send('sentinel', ['sentinels', name])) as string[][];
     learned = peers.map((fields) => {
       const field = (key: string): string => fields[fields.indexOf(key) + 1] as string;
       return mapAddress(addressMap(), { host: field('ip'), port: Number(field('port')) });
     });
   }
-  async function ask(at: Address, onConnect?: (wire: Wire) => void): Promise<Address> {
+  async function ask(at: Address, onConnect?: (wire: DriverConnection) => void): Promise<Address> {
     const key = showAddress(at);
     const line =
-      lines.get(key) ?? new Line({ address: `Sentinel at ${key}`, leaseMs, dial, find: () => at, onConnect });
+      lines.get(key) ??
+      new ReconnectingConnection({ address: `Sentinel at ${key}`, leaseMs, dial, find: () => at, onConnect });
     lines.set(key, line);
     const reply = (await line.send('sentinel', ['get-master-addr-by-name', name])) as [string, string] | null;
     if (!reply) throw new Error(`Sentinel knows no primary named ${quote(name)}.`);
@@ -58,7 +69,7 @@ export function sentinelFinder({ seeds, dial, addressMap, name, discover }: Sent
       lines.delete(key);
     }
   }
-  const onSeedConnect = discover ? (wire: Wire): void => void learn(wire).catch(() => {}) : undefined;
+  const onSeedConnect = discover ? (wire: DriverConnection): void => void learn(wire).catch(() => {}) : undefined;
   return {
     mustWatch: true,
     async find() {
@@ -80,9 +91,9 @@ export function sentinelFinder({ seeds, dial, addressMap, name, discover }: Sent
   };
 }
 
-export function clusterFinder({ seeds, dial, addressMap }: Informants, key: string, leaseMs: number): Finder {
+export function clusterFinder({ seeds, dial, addressMap }: Informants, key: string, leaseMs: number): PrimaryResolver {
   const slot = slotOf(key);
-  const lines = new Set<Line>();
+  const lines = new Set<ReconnectingConnection>();
   // The nodes that the cluster told of. They still answer when every node that the caller named has gone.
   let learned: Address[] = [];
   async function ask(seed: Seed): Promise<Address> {
@@ -91,7 +102,7 @@ export function clusterFinder({ seeds, dial, addressMap }: Informants, key: stri
       at = (await seed.resolve?.()) ?? seed;
       return at;
     }
-    const line = new Line({ address: `Redis at ${showAddress(seed)}`, leaseMs, dial, find });
+    const line = new ReconnectingConnection({ address: `Redis at ${showAddress(seed)}`, leaseMs, dial, find });
     lines.add(line);
     const ranges = (await line.send('cluster', ['slots']).catch((error: unknown) => {
       if (!reasonOf(error).includes('cluster support disabled')) throw error;

@@ -10,7 +10,7 @@ import { unescape as decodePercents } from 'node:querystring';
 import { defer } from '../../util/promises.js';
 import { escapeControls } from '../../util/text.js';
 import { Watchdog } from '../ensemble/dialer.js';
-import { Frames } from '../ensemble/frames.js';
+import { FrameDecoder } from '../ensemble/frames.js';
 import type { Ensemble } from '../ensemble/options.js';
 import { openSocket } from '../ensemble/socket.js';
 import type { Address } from '../url.js';
@@ -21,7 +21,7 @@ const HEAD_BYTES = 5;
 const WINDOW_BYTES = 4 * 1024 * 1024;
 
 /** etcd's answer to a call that it did not carry out, or is not sure of. */
-export class Refusal extends Error {
+export class GrpcError extends Error {
   /** A gRPC status code. */
   readonly status: number;
 
@@ -39,7 +39,7 @@ export interface Stream {
 }
 
 /** One gRPC connection to one member, on which any number of calls overlap. */
-export class Link {
+export class GrpcConnection {
   /** Resolves once the server has spoken. */
   readonly ready: Promise<void>;
   readonly watchdog: Watchdog;
@@ -105,10 +105,10 @@ export class Link {
     if (this.error) throw this.error;
     const stream = this.#session.request({ ':method': 'POST', 'content-type': 'application/grpc', ...headers });
     const { promise: ended, resolve, reject } = defer<void>();
-    const frames = new Frames(HEAD_BYTES);
+    const frames = new FrameDecoder(HEAD_BYTES);
     const onStatus = ({ 'grpc-status': status, 'grpc-message': text }: IncomingHttpHeaders): void => {
       if (status === undefined || status === '0') return;
-      reject(new Refusal(Number(status), escapeControls(decodePercents(String(text)))));
+      reject(new GrpcError(Number(status), escapeControls(decodePercents(String(text)))));
     };
     this.#failures.add(reject);
     stream.on('response', onStatus).on('trailers', onStatus).on('end', resolve);

@@ -1,12 +1,12 @@
 import type { Socket } from 'node:net';
 import { type Deferred, defer } from '../../util/promises.js';
 import { Watchdog } from '../ensemble/dialer.js';
-import { Frames } from '../ensemble/frames.js';
+import { FrameDecoder } from '../ensemble/frames.js';
 import type { Ensemble } from '../ensemble/options.js';
 import { openSocket } from '../ensemble/socket.js';
 import type { Address } from '../url.js';
-import { Refusal, type Request } from './requests.js';
-import { MalformedReply, Reader, Writer } from './wire.js';
+import { MalformedReply, Reader, Writer } from './jute.js';
+import { ErrorReply, type Request } from './requests.js';
 
 const EVENT_XID = -1;
 const AUTH_XID = -4;
@@ -16,7 +16,7 @@ const NODE_DELETED = 2;
 const PROGRESS_BYTES = 16_384;
 
 /** What a client shows to join its session. An id of 0 asks for a new one. */
-export interface Ticket {
+export interface SessionInfo {
   readonly id: bigint;
   readonly password: Buffer;
   /** In the server's answer, 0 means that the session has expired. */
@@ -35,7 +35,7 @@ interface Pending {
 }
 
 /** One connection to one server. Requests are pipelined, and answered in order. */
-export class Link {
+export class ServerConnection {
   /** The newest transaction seen. A server that is further behind will not take the session. */
   zxid = 0n;
   /** Set once it is closed. */
@@ -43,8 +43,8 @@ export class Link {
   readonly watchdog: Watchdog;
   readonly #socket: Socket;
   readonly #listener: LinkListener;
-  readonly #frames = new Frames(4);
-  #greeting: Deferred<Ticket> | undefined;
+  readonly #frames = new FrameDecoder(4);
+  #greeting: Deferred<SessionInfo> | undefined;
   #pending: Pending[] = [];
   #answered = 0;
   #unsent: Writer | undefined;
@@ -62,7 +62,7 @@ export class Link {
   }
 
   /** Must be answered before any request is sent. */
-  greet({ id, password, timeoutMs }: Ticket, zxid: bigint): Promise<Ticket> {
+  greet({ id, password, timeoutMs }: SessionInfo, zxid: bigint): Promise<SessionInfo> {
     this.zxid = zxid;
     this.#greeting = defer();
     this.#send((out) => out.int(0).long(zxid).int(timeoutMs).long(id).bytes(password).bool(false));
@@ -74,13 +74,13 @@ export class Link {
     this.#send((out) => out.int(AUTH_XID).int(AUTH_OP).int(0).text('digest').text(credentials));
   }
 
-  call<T>(request: Request<T>): Promise<T | Refusal> {
+  call<T>(request: Request<T>): Promise<T | ErrorReply> {
     if (this.error) return Promise.reject(this.error);
     this.#xid = (this.#xid % 0x7fff_ffff) + 1;
     const reply = defer<unknown>();
     this.#pending.push({ xid: this.#xid, request, reply });
     this.#send((out) => request.write(out.int(this.#xid).int(request.op)));
-    return reply.promise as Promise<T | Refusal>;
+    return reply.promise as Promise<T | ErrorReply>;
   }
 
   close(error: Error): void {
@@ -140,7 +140,7 @@ export class Link {
     }
     const pending = this.#pending[this.#answered++];
     if (pending?.xid !== xid) throw new MalformedReply();
-    pending.reply.resolve(code === 0 ? pending.request.read(frame) : new Refusal(code));
+    pending.reply.resolve(code === 0 ? pending.request.read(frame) : new ErrorReply(code));
     if (zxid > this.zxid) this.zxid = zxid;
     this.#progress();
   }

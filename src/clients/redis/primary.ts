@@ -1,33 +1,50 @@
 import { LockError, LockUsageError, StoreUnavailableError } from '../../errors.js';
 import { reasonOf } from '../../util/text.js';
 import type { Address } from '../url.js';
-import { type Deployment, type Finder, showAddress } from './deployment.js';
-import { isDenied, isDeposed } from './failures.js';
-import { Line } from './line.js';
-import type { Link, LinkSettings, OpenLink, Script } from './link.js';
-import { ScriptRunner } from './script-runner.js';
+import { ReconnectingConnection } from './connection.js';
+import { type Deployment, type PrimaryResolver, showAddress } from './deployment.js';
+import { isDenied, isDeposed } from './errors.js';
+import type { Script } from './scripts.js';
+import { ScriptRunner } from './scripts.js';
 import { Subscriber } from './subscriber.js';
 
-export function linkOpener(deploy: () => Promise<Deployment>): OpenLink {
-  return async (settings) => new PrimaryLink(await deploy(), settings);
+export interface PrimarySettings {
+  /** The only key that the link's scripts touch. On Cluster it decides the node. */
+  readonly key: string;
+  /** The link gives up on a silent connection well within this time. */
+  readonly leaseMs: number;
 }
 
-/** The `Link` for every driver and deployment: one connection for scripts and one for wake-ups. */
-export class PrimaryLink implements Link {
+/** Rejects only for a missing driver. The link connects at its first call, so a server may be down at first. */
+export type OpenPrimary = (settings: PrimarySettings) => Promise<PrimaryClient>;
+
+export function primaryOpener(deploy: () => Promise<Deployment>): OpenPrimary {
+  return async (settings) => new PrimaryClient(await deploy(), settings);
+}
+
+/**
+ * The way to the primary that has one key, whatever the driver and the deployment. It reconnects and follows failovers
+ * by itself, and keeps no process alive.
+ *
+ * Calls reach the server in the order in which they were made, and none runs twice. Every call settles: it rejects
+ * when the server cannot be reached or falls silent, and may then still take effect. Refused credentials reject with
+ * `StoreUnavailableError`. An error reply rejects with an `Error` that has the server's text as its message.
+ */
+export class PrimaryClient {
   readonly address: string;
   readonly #deployment: Deployment;
-  readonly #settings: LinkSettings;
-  readonly #line: Line;
+  readonly #settings: PrimarySettings;
+  readonly #line: ReconnectingConnection;
   readonly #scripts: ScriptRunner;
   readonly #subscriber: Subscriber;
   /** With its prefix. Set before the first dial, like the finder and the watch. */
   #key: string | undefined;
-  #finder: Finder | undefined;
+  #finder: PrimaryResolver | undefined;
   #watch: NodeJS.Timeout | undefined;
   #primary: Address | undefined;
   #closed = false;
 
-  constructor(deployment: Deployment, settings: LinkSettings) {
+  constructor(deployment: Deployment, settings: PrimarySettings) {
     this.address = deployment.address;
     this.#deployment = deployment;
     this.#settings = settings;
@@ -35,7 +52,7 @@ export class PrimaryLink implements Link {
     const shared = { address: `Redis at ${this.address}`, leaseMs: settings.leaseMs, dial: deployment.dial };
     this.#subscriber = new Subscriber({ ...shared, find: () => this.#primary ?? this.#find() }, key);
     let connections = 0;
-    this.#line = new Line({
+    this.#line = new ReconnectingConnection({
       ...shared,
       find: async () => {
         this.#primary = await this.#find();

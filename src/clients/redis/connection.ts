@@ -1,15 +1,15 @@
 import type { Address } from '../url.js';
-import { CONNECT_MS, type Dial, type Wire } from './deployment.js';
-import { connectionFailure, isDenied } from './failures.js';
+import { CONNECT_TIMEOUT_MS, type Dial, type DriverConnection } from './deployment.js';
+import { connectionFailure, isDenied } from './errors.js';
 
-export interface LineOptions {
+export interface ConnectionOptions {
   /** For messages. */
   readonly address: string;
   readonly leaseMs: number;
   readonly dial: Dial;
   /** Asked before each attempt to connect. */
   find(): Promise<Address | undefined> | Address | undefined;
-  onConnect?(wire: Wire): void;
+  onConnect?(wire: DriverConnection): void;
 }
 
 interface Call {
@@ -28,11 +28,11 @@ const LEAST_PATIENCE_MS = 200;
  * A connection that mends itself. Commands go out in order, once. They wait for one attempt to connect; after that has
  * failed, or the server has fallen silent, they fail at once until it answers again, so that no backlog grows.
  */
-export class Line {
-  readonly #options: LineOptions;
+export class ReconnectingConnection {
+  readonly #options: ConnectionOptions;
   readonly #unanswered = new Set<Call>();
   /** Set while connected. */
-  #wire: Wire | undefined;
+  #wire: DriverConnection | undefined;
   /** Ends the present connection, or the attempt at one. */
   #life: AbortController | undefined;
   /** The next attempt, or the watch for silence. */
@@ -41,11 +41,11 @@ export class Line {
   #failures = 0;
   #quietTicks = 0;
 
-  constructor(options: LineOptions) {
+  constructor(options: ConnectionOptions) {
     this.#options = options;
   }
 
-  get wire(): Wire | undefined {
+  get wire(): DriverConnection | undefined {
     return this.#wire;
   }
 
@@ -95,7 +95,7 @@ export class Line {
       if (!this.#wire) this.#outage = error;
       this.drop(error);
     };
-    this.#allowSilence(CONNECT_MS, () => true);
+    this.#allowSilence(CONNECT_TIMEOUT_MS, () => true);
     try {
       const at = await find();
       signal.throwIfAborted();
@@ -120,7 +120,7 @@ export class Line {
 
   /** A quarter of a lease leaves time to reconnect and renew. A distant server gets longer, or it could never answer. */
   #patienceMs(roundTripMs: number): number {
-    return Math.min(Math.max(this.#options.leaseMs / 4, 2 * roundTripMs, LEAST_PATIENCE_MS), CONNECT_MS);
+    return Math.min(Math.max(this.#options.leaseMs / 4, 2 * roundTripMs, LEAST_PATIENCE_MS), CONNECT_TIMEOUT_MS);
   }
 
   #allowSilence(ms: number, isWaiting: () => boolean): void {
@@ -133,7 +133,7 @@ export class Line {
     }, ms / SILENT_TICKS).unref();
   }
 
-  #write(wire: Wire, call: Call): void {
+  #write(wire: DriverConnection, call: Call): void {
     wire.send(call.name, call.args()).then(
       (reply) => {
         if (!this.#answered(call)) return;

@@ -2,8 +2,8 @@ import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import type { Socket } from 'node:net';
 import { afterAll, beforeAll, describe, type TestContext, test } from 'vitest';
 import { driverOf } from '../../../src/clients/redis/client.js';
-import { defineScript } from '../../../src/clients/redis/link.js';
-import { PrimaryLink } from '../../../src/clients/redis/primary-link.js';
+import { PrimaryClient } from '../../../src/clients/redis/primary.js';
+import { defineScript } from '../../../src/clients/redis/scripts.js';
 import { describeNeeding } from '../../needs.js';
 import { startProxy } from '../../support/proxy.js';
 import { type RedisServer, startRedis } from '../../support/servers/redis.js';
@@ -30,7 +30,7 @@ describeNeeding('the link to Redis', ['redis-server'], () => {
       const deployment = await driverOf(client, 'test').deploy();
       await close();
       const key = `list-${++keys}`;
-      const link = new PrimaryLink(deployment, { key, leaseMs });
+      const link = new PrimaryClient(deployment, { key, leaseMs });
       onTestFinished(async () => {
         link.close();
         await proxy.stop();

@@ -1,6 +1,16 @@
+import { createHash } from 'node:crypto';
 import { reasonOf } from '../../util/text.js';
-import type { Line } from './line.js';
-import type { Script } from './link.js';
+import type { ReconnectingConnection } from './connection.js';
+
+/** A Lua script, and the SHA-1 by which Redis caches it. */
+export interface Script {
+  readonly source: string;
+  readonly sha: string;
+}
+
+export function defineScript(source: string): Script {
+  return { source, sha: createHash('sha1').update(source).digest('hex') };
+}
 
 interface Run {
   readonly script: Script;
@@ -11,7 +21,7 @@ interface Run {
 
 /** Runs scripts on one key by their SHA, and keeps the calls in order when the server has forgotten a script. */
 export class ScriptRunner {
-  readonly #line: Line;
+  readonly #line: ReconnectingConnection;
   readonly #key: () => string;
   readonly #explain: (error: unknown) => unknown;
   readonly #cached = new Set<Script>();
@@ -19,7 +29,7 @@ export class ScriptRunner {
   #stall: { readonly missed: Run[]; readonly newer: Run[] } | undefined;
 
   /** `explain` sees each failure, and gives the error for the caller. */
-  constructor(line: Line, key: () => string, explain: (error: unknown) => unknown) {
+  constructor(line: ReconnectingConnection, key: () => string, explain: (error: unknown) => unknown) {
     this.#line = line;
     this.#key = key;
     this.#explain = explain;
