@@ -1,7 +1,7 @@
 import type { PrimaryClient } from '../../clients/redis/primary.js';
 import { clockDifference } from '../../store/clock.js';
 import type { Diagnosis, Finding, StoreSettings } from '../../store/contract.js';
-import { LEAST_GRACE_MS } from './lua/leases.js';
+import { MIN_GRACE_MS } from './lua/leases.js';
 import { DESCRIBE } from './lua/reading.js';
 import { query } from './protocol.js';
 
@@ -39,7 +39,7 @@ export async function diagnose(link: PrimaryClient, { graceMs }: StoreSettings):
         mend: 'Remove the grace option, or raise it to the longest lease.',
       },
     graceMs === undefined &&
-      longestLeaseMs > 6 * LEAST_GRACE_MS && {
+      longestLeaseMs > 6 * MIN_GRACE_MS && {
         level: 'warning',
         problem: `A client has used a lease of ${longestLeaseMs} ms, so no lock is granted for that long after a restart or failover.`,
         mend: 'Use short leases, which renew by themselves. Once every client does, set grace to the longest.',

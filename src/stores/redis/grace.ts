@@ -1,6 +1,8 @@
 import type { StoreSettings } from '../../store/contract.js';
 import type { Status } from './protocol.js';
 
+export const GRACE_REASON = 'it may have forgotten locks, and grants none until its grace period has ended';
+
 /** The longest leases that one client has seen, on any of its servers. */
 export class LeaseMemory {
   longestMs = 0;

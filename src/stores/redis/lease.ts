@@ -1,8 +1,9 @@
 import type { ClaimRef, ClaimRequest, Lease, LeaseListener, Mark, Outcome } from '../../store/contract.js';
 import { CLAIM_GONE, LEASE_GONE, REVOKED } from '../../store/contract.js';
 import { pagesOf } from '../../util/collections.js';
+import type { NodeResult } from '../redlock/node.js';
 import { AuditCursor } from './audit.js';
-import { GRACE_REASON, type Verdict } from './node.js';
+import { GRACE_REASON } from './grace.js';
 import type { RedisServer } from './server.js';
 import type { RedisSession } from './session.js';
 
@@ -41,7 +42,7 @@ export class RedisLease implements Lease {
 
   async check(claims: readonly ClaimRequest[]): Promise<Outcome[]> {
     const recheckMs = this.#session.recheckMs();
-    const verdicts: Verdict[] = [];
+    const verdicts: NodeResult[] = [];
     for (const page of pagesOf(claims, 1000)) {
       verdicts.push(...(await this.#session.check(page.map(({ seq, name }) => ({ seq, name })))));
     }
@@ -82,7 +83,7 @@ export class RedisLease implements Lease {
     });
   }
 
-  #outcomes(asks: readonly ClaimRequest[], verdicts: Verdict[], recheckMs: number): Outcome[] {
+  #outcomes(asks: readonly ClaimRequest[], verdicts: NodeResult[], recheckMs: number): Outcome[] {
     return verdicts.map(({ state, value }, index) => {
       if (state === 'held' || state === 'contested') return { state: 'held', token: value };
       if (state === 'queued') {

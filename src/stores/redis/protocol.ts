@@ -3,14 +3,18 @@
 import type { PrimaryClient } from '../../clients/redis/primary.js';
 import type { Script } from '../../clients/redis/scripts.js';
 import { LockUsageError } from '../../errors.js';
+import type { ClaimRef } from '../../store/contract.js';
 import type { Heartbeat } from '../../store/failure-detector.js';
 import { unknownFormat } from '../../store/format.js';
 import { quote, reasonOf } from '../../util/text.js';
+import type { NodeRequest } from '../redlock/node.js';
 import { FORMAT } from './lua/header.js';
-import type { Bid, Ref } from './node.js';
 
 export const LOCK_PREFIX = 'lock:';
 export const MARK_PREFIX = 'mark:';
+
+/** A call with more items would stall the server. */
+export const MAX_PER_CALL = 500;
 
 export function keyOf(namespace: string): string {
   return `${namespace}:locks`;
@@ -33,7 +37,7 @@ export interface Status {
   /** Before this heartbeat. */
   readonly longestLeaseMs: number;
   /** INFO is denied. */
-  readonly isBlind: boolean;
+  readonly infoDenied: boolean;
   readonly nowMicros: string;
 }
 
@@ -80,11 +84,11 @@ function remembering<Claim>(encode: (claims: readonly Claim[]) => string): (clai
   };
 }
 
-export function fieldsOf(claims: readonly Ref[]): string[] {
+export function fieldsOf(claims: readonly ClaimRef[]): string[] {
   return claims.map(({ name }) => LOCK_PREFIX + name);
 }
 
-export const encodeBids = remembering<Bid>((bids) => {
+export const encodeBids = remembering<NodeRequest>((bids) => {
   let highestTicket = 0;
   const entries = bids.map(({ seq, ticket = 0, mode, limit, mayQueue: queue, memo }) => {
     if (ticket > highestTicket) highestTicket = ticket;
@@ -96,7 +100,7 @@ export const encodeBids = remembering<Bid>((bids) => {
 });
 
 /** Two arguments: lock fields, and a seq and a space for each. */
-export const encodeRefs = remembering<Ref>(
+export const encodeRefs = remembering<ClaimRef>(
   (claims) => `${JSON.stringify(fieldsOf(claims))},["${claims.map(({ seq }) => seq).join(' ","')} "]`,
 );
 

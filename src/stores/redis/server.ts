@@ -1,9 +1,9 @@
 import type { OpenPrimary, PrimaryClient } from '../../clients/redis/primary.js';
 import { claimId, type Diagnosis, type StoredClaim, type StoreSettings } from '../../store/contract.js';
+import type { Node, SessionListener } from '../redlock/node.js';
 import { diagnose } from './diagnose.js';
 import { Grace, type LeaseMemory } from './grace.js';
 import { IDENTIFY, IS_USED, LIST, READ, REVOKE } from './lua/reading.js';
-import type { Node, SessionListener } from './node.js';
 import { keyOf, LOCK_PREFIX, query } from './protocol.js';
 import { RedisSession } from './session.js';
 

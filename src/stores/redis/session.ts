@@ -1,15 +1,14 @@
 import type { PrimaryClient } from '../../clients/redis/primary.js';
 import type { Script } from '../../clients/redis/scripts.js';
 import { LockUsageError } from '../../errors.js';
-import type { Mark, StoreSettings } from '../../store/contract.js';
+import type { ClaimRef, Mark, StoreSettings } from '../../store/contract.js';
 import { FailureDetector } from '../../store/failure-detector.js';
 import { pagesOf } from '../../util/collections.js';
 import { ignore } from '../../util/promises.js';
+import type { ClaimUpdate, NodeRequest, NodeResult, NodeSession, SessionListener } from '../redlock/node.js';
 import type { Grace } from './grace.js';
 import { ADD, CHECK, HOLDERS, REMOVE } from './lua/claims.js';
 import { CLOSE, MARK, MARKED, OPEN, RENEW, SWEEP } from './lua/leases.js';
-import type { Amendment, Bid, Ref, Session, SessionListener, Verdict } from './node.js';
-import { MOST_PER_CALL } from './node.js';
 import {
   encodeBids,
   encodeRefs,
@@ -17,6 +16,7 @@ import {
   fieldsOf,
   LOCK_PREFIX,
   MARK_PREFIX,
+  MAX_PER_CALL,
   type Notice,
   type Reply,
   type Status,
@@ -28,10 +28,10 @@ const RECHECK_MS = 300;
 const POLL_MS = 128;
 const SUBSCRIBING = { recheckMs: 16, forMs: 250 };
 
-const RETRY: Verdict = { state: 'retry', value: 0 };
+const RETRY: NodeResult = { state: 'retry', value: 0 };
 
 /** One lease on one server. The Redis store has one for each lease, and Redlock one on each node. */
-export class RedisSession implements Session {
+export class RedisSession implements NodeSession {
   serverId = '';
   clockMicros = 0;
   counter = 0;
@@ -67,7 +67,7 @@ export class RedisSession implements Session {
     this.#afterHeartbeat(reply);
   }
 
-  async renew(expected: readonly Ref[]): Promise<boolean> {
+  async renew(expected: readonly ClaimRef[]): Promise<boolean> {
     const args = `[${Date.now()},${this.#grace.forgottenLeaseMs},[${this.#revoked.splice(0)}],${encodeRefs(expected)}]`;
     const reply = await this.#send(RENEW, args, (reply) => reply);
     if (reply.status) this.#afterHeartbeat(reply);
@@ -99,11 +99,11 @@ export class RedisSession implements Session {
   }
 
   // The busiest calls avoid `async`, which costs two more promises each time.
-  add(bids: readonly Bid[]): Promise<Verdict[]> {
+  add(bids: readonly NodeRequest[]): Promise<NodeResult[]> {
     return this.#send(ADD, encodeBids(bids), (reply) => this.#verdicts(bids, reply));
   }
 
-  check(claims: readonly Amendment[], dead: readonly Suspect[] = []): Promise<Verdict[]> {
+  check(claims: readonly ClaimUpdate[], dead: readonly Suspect[] = []): Promise<NodeResult[]> {
     const entries = claims.map(({ seq, yieldUpTo = 0, token = 0, isHeld = false }) =>
       yieldUpTo > 0 || token > 0 || isHeld ? [seq, yieldUpTo, token, isHeld] : [seq],
     );
@@ -111,7 +111,7 @@ export class RedisSession implements Session {
     return this.#send(CHECK, args, (reply) => this.#verdicts(claims, reply));
   }
 
-  remove(claims: readonly Ref[], isUncertain: boolean): Promise<void> {
+  remove(claims: readonly ClaimRef[], isUncertain: boolean): Promise<void> {
     return this.#send(REMOVE, `[${encodeRefs(claims)},${isUncertain}]`, ignore);
   }
 
@@ -136,10 +136,10 @@ export class RedisSession implements Session {
   }
 
   /** The lease goes first, so that no late add can follow, and none of the locks goes to another of its claims. */
-  async close(claims: readonly Ref[]): Promise<void> {
+  async close(claims: readonly ClaimRef[]): Promise<void> {
     this.#isClosed = true;
     this.#subscription?.stop();
-    await Promise.all([this.#run(CLOSE), ...pagesOf(claims, MOST_PER_CALL).map((page) => this.remove(page, false))]);
+    await Promise.all([this.#run(CLOSE), ...pagesOf(claims, MAX_PER_CALL).map((page) => this.remove(page, false))]);
   }
 
   #run(script: Script, args: readonly unknown[] = []): Promise<Reply> {
@@ -182,7 +182,7 @@ export class RedisSession implements Session {
     if (found) this.#listener.found(found.map(([seq, field]) => ({ seq, name: field.slice(LOCK_PREFIX.length) })));
   }
 
-  #verdicts(claims: readonly Ref[], reply: Reply): Verdict[] | Promise<Verdict[]> {
+  #verdicts(claims: readonly ClaimRef[], reply: Reply): NodeResult[] | Promise<NodeResult[]> {
     const { token, answers, suspects } = reply;
     const dead = suspects && this.#deadOf(reply);
     if (dead?.length) {
@@ -190,7 +190,7 @@ export class RedisSession implements Session {
       const refs = claims.map(({ seq, name }) => ({ seq, name }));
       return this.check(refs, dead);
     }
-    const usual: Verdict = token === undefined ? RETRY : { state: 'held', value: Number(token) };
+    const usual: NodeResult = token === undefined ? RETRY : { state: 'held', value: Number(token) };
     return claims.map((_, index) => {
       const answer = answers?.[index];
       return answer ? { state: answer[0], value: Number(answer[1] ?? 0), later: answer[2] } : usual;
@@ -203,7 +203,7 @@ export class RedisSession implements Session {
 
   #afterHeartbeat(reply: Reply): void {
     const status = reply.status as Status;
-    if (status.isBlind && this.#settings.graceMs !== 0) {
+    if (status.infoDenied && this.#settings.graceMs !== 0) {
       throw new LockUsageError(
         `Redis at ${this.#link.address} denies INFO, which shows whether it has restarted or failed over and forgotten locks. Allow it (+info in the ACL), or set grace=0 to do without.`,
       );

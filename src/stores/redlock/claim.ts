@@ -1,6 +1,6 @@
 import type { Mode } from '../../store/admission.js';
 import type { ClaimRequest } from '../../store/contract.js';
-import type { Amendment, Bid, Verdict } from '../redis/node.js';
+import type { ClaimUpdate, NodeRequest, NodeResult } from './node.js';
 import type { Round } from './round.js';
 
 /**
@@ -9,7 +9,7 @@ import type { Round } from './round.js';
  * Only the claim's own client takes it off a live session, by removing it or by yielding, and it stops counting the
  * grant first. So a grant that it counts is really there.
  */
-export class Claim implements Bid {
+export class Claim implements NodeRequest {
   readonly seq: number;
   readonly name: string;
   readonly mode: Mode;
@@ -44,7 +44,7 @@ export class Claim implements Bid {
   /** The claim's place in its round. */
   place = 0;
   /** By node, where the last answer was `busy` or `mismatch`. */
-  refusals: (Verdict | undefined)[] | undefined;
+  refusals: (NodeResult | undefined)[] | undefined;
   /** Each node's token, where `granted`. Undefined for as long as all are `token`, which is usual. */
   #tokens: number[] | undefined;
   #yieldedUpTo: number[] | undefined;
@@ -65,7 +65,7 @@ export class Claim implements Bid {
   }
 
   /** Takes in a node's answer. A wake-up can overtake an answer, so `queued` does not undo a grant. */
-  record(node: number, verdict: Verdict): void {
+  record(node: number, verdict: NodeResult): void {
     const { state, value } = verdict;
     if (state === 'retry' || state === 'busy' || state === 'mismatch') {
       this.forget(node);
@@ -111,7 +111,7 @@ export class Claim implements Bid {
     return this.isGrantedBy(node) && (this.stage === 'held' ? token !== this.token : token < this.token);
   }
 
-  amendment(node: number): Amendment {
+  amendment(node: number): ClaimUpdate {
     const { seq, name, token } = this;
     if (this.disagrees(node)) return { seq, name, token };
     if (this.isGrantedBy(node)) return { seq, name };

@@ -4,12 +4,12 @@ import { claimId, type Holder } from '../../store/contract.js';
 import { pagesOf } from '../../util/collections.js';
 import { ignore } from '../../util/promises.js';
 import { Backoff } from '../../util/retry.js';
-import { MOST_PER_CALL } from '../redis/node.js';
-import type { RedisServer, ServerClaim } from '../redis/server.js';
+import { MAX_PER_CALL } from '../redis/protocol.js';
 import { diagnose } from './diagnose.js';
 import { listedTwice, QuorumLease } from './lease.js';
 import { isPendingAfter, mostOf, quorumOf } from './majority.js';
 import { mergeQueues } from './merge.js';
+import type { NodeClaim, RedisNode } from './redis-node.js';
 
 /** How long to wait for the other nodes once a quorum has answered, where their answers sharpen the picture. */
 const READ_PATIENCE_MS = 50;
@@ -19,11 +19,11 @@ const REVOKE_TIMEOUT_MS = 4000;
 export class RedlockConnection implements Connection {
   /** Each call goes to every node, so calls cost more than on one server and are worth filling. */
   readonly batching: Batching = { size: 128, maxInFlight: 4 };
-  readonly #servers: readonly RedisServer[];
+  readonly #servers: readonly RedisNode[];
   readonly #quorum: number;
   readonly #leaseMs: number;
 
-  constructor(servers: readonly RedisServer[], leaseMs: number) {
+  constructor(servers: readonly RedisNode[], leaseMs: number) {
     this.#servers = servers;
     this.#quorum = quorumOf(servers.length);
     this.#leaseMs = leaseMs;
@@ -65,9 +65,9 @@ export class RedlockConnection implements Connection {
   /** Nodes scan in different orders, so no name is known in full until the scans end. Empty pages show progress. */
   async *list(prefix: string): AsyncGenerator<StoredClaim[]> {
     const names = new Set<string>();
-    let views: Map<string, ServerClaim[]>[] | undefined;
+    let views: Map<string, NodeClaim[]>[] | undefined;
     const scans = this.#servers.map(async (server) => {
-      const view = new Map<string, ServerClaim[]>();
+      const view = new Map<string, NodeClaim[]>();
       for await (const page of server.list(prefix)) {
         if (views) break;
         for (const claim of page) {
@@ -82,7 +82,7 @@ export class RedlockConnection implements Connection {
     for (let seen = 0; await isPendingAfter(ended, 1000); seen = names.size) if (names.size > seen) yield [];
     const done = await scanned;
     views = done;
-    for (const page of pagesOf([...names], MOST_PER_CALL)) {
+    for (const page of pagesOf([...names], MAX_PER_CALL)) {
       yield page.flatMap((name) =>
         mergeQueues(
           done.map((view) => view.get(name) ?? []),
@@ -99,7 +99,7 @@ export class RedlockConnection implements Connection {
    */
   async revoke({ name, leaseId, seq }: Holder): Promise<boolean> {
     const isHolder = ({ id }: StoredClaim): boolean => id === claimId(leaseId, seq);
-    const recorded = new Set<RedisServer>();
+    const recorded = new Set<RedisNode>();
     const deadline = performance.now() + REVOKE_TIMEOUT_MS;
     for (const backoff = new Backoff(); performance.now() < deadline; await sleep(backoff.next(), 0, { ref: false })) {
       const calls = this.#servers.map(async (server) => {
@@ -123,8 +123,7 @@ export class RedlockConnection implements Connection {
   #refuseRepeats(ids: readonly (string | null | undefined)[]): void {
     for (const [index, id] of ids.entries()) {
       const first = ids.indexOf(id);
-      if (id && first < index)
-        throw listedTwice(this.#servers[first] as RedisServer, this.#servers[index] as RedisServer);
+      if (id && first < index) throw listedTwice(this.#servers[first] as RedisNode, this.#servers[index] as RedisNode);
     }
   }
 }

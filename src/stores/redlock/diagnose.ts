@@ -1,13 +1,13 @@
 import type { Diagnosis, Finding } from '../../store/contract.js';
 import { reasonOf } from '../../util/text.js';
 import { withTimeout } from '../../util/timeout.js';
-import type { RedisServer } from '../redis/server.js';
 import { noQuorum } from './majority.js';
+import type { RedisNode } from './redis-node.js';
 
 const PATIENCE_MS = 2000;
 const CLOCK_TOLERANCE_MS = 1000;
 
-export async function diagnose(servers: readonly RedisServer[], quorum: number): Promise<Diagnosis> {
+export async function diagnose(servers: readonly RedisNode[], quorum: number): Promise<Diagnosis> {
   const results = await Promise.allSettled(
     servers.map((server) => withTimeout(server.diagnose(), { ms: PATIENCE_MS })),
   );
@@ -26,7 +26,7 @@ export async function diagnose(servers: readonly RedisServer[], quorum: number):
     for (const finding of findingsOf(result, clockAheadMs)) {
       const entry = byProblem.get(finding.problem) ?? { finding, addresses: [] };
       byProblem.set(finding.problem, entry);
-      entry.addresses.push((servers[index] as RedisServer).address);
+      entry.addresses.push((servers[index] as RedisNode).address);
     }
   }
   const products = [...new Set(diagnoses.map(({ server }) => server))].join(', ');

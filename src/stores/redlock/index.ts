@@ -6,9 +6,9 @@ import type { StoreUrl } from '../../clients/url.js';
 import { LockUsageError } from '../../errors.js';
 import type { Connection, Store } from '../../store/contract.js';
 import { LeaseMemory } from '../redis/grace.js';
-import { RedisServer } from '../redis/server.js';
 import { RedlockConnection } from './connection.js';
 import { MOST_NODES } from './majority.js';
+import { RedisNode } from './redis-node.js';
 
 /** Keeps locks on a majority of three or more independent Redis servers. Each client is used as by `redisStore`. */
 export function redlockStore(clients: readonly RedisClient[]): Store {
@@ -30,7 +30,7 @@ function createStore(openLinks: readonly OpenPrimary[]): Store {
     kind: 'redlock',
     async connect(settings, signal): Promise<Connection> {
       const memory = new LeaseMemory();
-      const servers = await Promise.all(openLinks.map((openLink) => RedisServer.open(openLink, settings, memory)));
+      const servers = await Promise.all(openLinks.map((openLink) => RedisNode.open(openLink, settings, memory)));
       const connection = new RedlockConnection(servers, settings.leaseMs);
       signal.addEventListener('abort', () => void connection.close());
       await connection.refuseTwins();

@@ -2,10 +2,10 @@ import { LockUsageError } from '../../errors.js';
 import type { ClaimRef, ClaimRequest, Lease, LeaseListener, Mark, Outcome } from '../../store/contract.js';
 import { REVOKED } from '../../store/contract.js';
 import { AuditCursor } from '../redis/audit.js';
-import type { Node, Session } from '../redis/node.js';
 import type { Claim } from './claim.js';
 import { clearQuorum, firstOf, sizeOf } from './majority.js';
 import { Member, type MemberListener } from './member.js';
+import type { Node, NodeSession } from './node.js';
 import { Tally } from './tally.js';
 import { Tickets } from './tickets.js';
 
@@ -151,7 +151,7 @@ export class QuorumLease implements Lease {
   }
 
   /** Makes up for whatever the node has missed: lost wake-ups, failed calls, or a restart. */
-  #renewed(member: Member, session: Session, sentAt: number): void {
+  #renewed(member: Member, session: NodeSession, sentAt: number): void {
     this.#tickets.observe(member.index, session.clockMicros, sentAt);
     this.#tally.fresh = this.#renewedSince(this.#validFrom);
     this.#tally.reviewRounds();

@@ -1,24 +1,25 @@
+import type { ClaimRef } from '../../store/contract.js';
 import { pagesOf } from '../../util/collections.js';
 import { ignore, RESOLVED } from '../../util/promises.js';
 import { Backoff } from '../../util/retry.js';
-import type { Node, Ref, Session, Verdict } from '../redis/node.js';
-import { MOST_PER_CALL } from '../redis/node.js';
+import { MAX_PER_CALL } from '../redis/protocol.js';
 import type { Claim } from './claim.js';
 import { noVote } from './majority.js';
+import type { Node, NodeResult, NodeSession } from './node.js';
 
 export interface MemberListener {
   /** Throws if the session must not be counted. */
-  opened(member: Member, session: Session): void;
-  renewed(member: Member, session: Session, sentAt: number): void;
+  opened(member: Member, session: NodeSession): void;
+  renewed(member: Member, session: NodeSession, sentAt: number): void;
   /** The node no longer has any of the claims. */
   ended(member: Member): void;
   /** The node cannot answer for now. */
   failed(): void;
-  answered(member: Member, claim: Claim, verdict: Verdict): void;
-  woken(member: Member, seq: number, verdict: Verdict): void;
+  answered(member: Member, claim: Claim, verdict: NodeResult): void;
+  woken(member: Member, seq: number, verdict: NodeResult): void;
   revoked(seq: number): void;
   missing(member: Member, seq: number): void;
-  found(member: Member, claims: readonly Ref[]): void;
+  found(member: Member, claims: readonly ClaimRef[]): void;
 }
 
 /** Beyond this a node gets no new claims until it catches up. Those released by then are never sent. */
@@ -28,7 +29,7 @@ const MOST_CALLS = 32;
 export class Member {
   readonly index: number;
   readonly bit: number;
-  session: Session | undefined;
+  session: NodeSession | undefined;
   /** When the last acknowledged heartbeat of `session` was sent. */
   renewedAt = -Infinity;
   /** Set from a failed call until a heartbeat succeeds. Meanwhile only heartbeats are sent. */
@@ -38,7 +39,7 @@ export class Member {
   readonly #listener: MemberListener;
   readonly #backoff = new Backoff();
   readonly #pending = new Set<Claim>();
-  readonly #unremoved = new Set<Ref>();
+  readonly #unremoved = new Set<ClaimRef>();
   #sessions = 0;
   #calls = 0;
   #opening: Promise<void> | undefined;
@@ -59,7 +60,7 @@ export class Member {
   }
 
   /** Renews the session, or opens one. A session is never revived, since its old claims would come back with it. */
-  async heartbeat(expected: readonly Ref[] = []): Promise<void> {
+  async heartbeat(expected: readonly ClaimRef[] = []): Promise<void> {
     const { session } = this;
     const sentAt = performance.now();
     if (session && (await this.#attempt(session, session.renew(expected)))) return this.#renewed(session, sentAt);
@@ -100,12 +101,12 @@ export class Member {
   }
 
   /** Removes claims that the node has although they were dropped, and goes on trying if that fails. */
-  discard(claims: readonly Ref[]): void {
+  discard(claims: readonly ClaimRef[]): void {
     if (this.session && claims.length > 0) this.#remove(this.session, claims, false).catch(ignore);
   }
 
   /** Runs a call that leaves no claim. Rejects at once if the node is not ready, or is far behind. */
-  async ask<T>(call: (session: Session) => Promise<T>): Promise<T> {
+  async ask<T>(call: (session: NodeSession) => Promise<T>): Promise<T> {
     if (this.failure) throw this.failure.error;
     if (!this.session || !this.isReady || this.#calls >= MOST_CALLS) noVote();
     return this.#attempt(this.session, call(this.session));
@@ -140,17 +141,17 @@ export class Member {
     this.#renewed(session, sentAt);
   }
 
-  #renewed(session: Session, sentAt: number): void {
+  #renewed(session: NodeSession, sentAt: number): void {
     if (session !== this.session) return;
     this.renewedAt = Math.max(this.renewedAt, sentAt);
     this.failure = undefined;
     const unremoved = [...this.#unremoved];
     this.#unremoved.clear();
-    for (const page of pagesOf(unremoved, MOST_PER_CALL)) this.#remove(session, page, true).catch(ignore);
+    for (const page of pagesOf(unremoved, MAX_PER_CALL)) this.#remove(session, page, true).catch(ignore);
     this.#listener.renewed(this, session, sentAt);
   }
 
-  #ended(session: Session): void {
+  #ended(session: NodeSession): void {
     if (session !== this.session) return;
     this.session = undefined;
     this.renewedAt = -Infinity;
@@ -161,7 +162,7 @@ export class Member {
     this.heartbeat().catch(ignore);
   }
 
-  async #attempt<T>(session: Session | undefined, call: Promise<T>): Promise<T> {
+  async #attempt<T>(session: NodeSession | undefined, call: Promise<T>): Promise<T> {
     this.#calls++;
     try {
       return await call;
@@ -187,7 +188,7 @@ export class Member {
   #flush(): void {
     while (this.#pending.size > 0 && this.#calls < MOST_CALLS) {
       const claims: Claim[] = [];
-      for (const claim of this.#pending) if (this.#pending.delete(claim) && claims.push(claim) === MOST_PER_CALL) break;
+      for (const claim of this.#pending) if (this.#pending.delete(claim) && claims.push(claim) === MAX_PER_CALL) break;
       this.#send(claims);
     }
   }
@@ -208,9 +209,9 @@ export class Member {
     if (checks.length > 0) this.#await(session, checks, session.check(checks.map((claim) => claim.amendment(index))));
   }
 
-  #await(session: Session, claims: Claim[], call: Promise<Verdict[]>): void {
+  #await(session: NodeSession, claims: Claim[], call: Promise<NodeResult[]>): void {
     const { bit } = this;
-    const finish = (verdicts: Verdict[] | undefined): void => {
+    const finish = (verdicts: NodeResult[] | undefined): void => {
       if (session !== this.session) return;
       for (let place = 0; place < claims.length; place++) {
         const claim = claims[place] as Claim;
@@ -221,7 +222,7 @@ export class Member {
           if (!verdicts) this.#unremoved.add(claim);
           continue;
         }
-        if (verdicts) this.#listener.answered(this, claim, verdicts[place] as Verdict);
+        if (verdicts) this.#listener.answered(this, claim, verdicts[place] as NodeResult);
         else claim.unanswered |= bit;
         if (isWantedAgain) this.sync(claim);
       }
@@ -229,7 +230,7 @@ export class Member {
     this.#attempt(session, call).then(finish, () => finish(undefined));
   }
 
-  #remove(session: Session, claims: readonly Ref[], isUncertain: boolean): Promise<unknown> {
+  #remove(session: NodeSession, claims: readonly ClaimRef[], isUncertain: boolean): Promise<unknown> {
     return this.#attempt(session, session.remove(claims, isUncertain)).catch((error: unknown) => {
       if (session === this.session) for (const claim of claims) this.#unremoved.add(claim);
       throw error;

@@ -1,8 +1,8 @@
 import type { Outcome } from '../../store/contract.js';
 import { type Deferred, defer } from '../../util/promises.js';
-import type { Verdict } from '../redis/node.js';
 import type { Claim } from './claim.js';
 import { sizeOf } from './majority.js';
+import type { NodeResult } from './node.js';
 
 // Patience is counted in ticks and not by the clock, so that a blocked event loop is not blamed on the nodes.
 const TICK_MS = 10;
@@ -70,7 +70,7 @@ export class Round {
   }
 
   /** Of tries that split the nodes, the later leave first and the earliest keeps its grants, so that one of them wins. */
-  #isBusy(claim: Claim, refusals: readonly Verdict[], quorum: number, nodes: number): boolean {
+  #isBusy(claim: Claim, refusals: readonly NodeResult[], quorum: number, nodes: number): boolean {
     const ticks = this.#ticks;
     if (sizeOf(claim.granted) >= quorum) {
       const { laterInCrowd } = claim;

@@ -1,11 +1,13 @@
 import type { ClaimRequest, LeaseListener, Outcome } from '../../store/contract.js';
 import { pagesOf } from '../../util/collections.js';
 import { ignore } from '../../util/promises.js';
-import { GRACE_REASON, MOST_PER_CALL, type Verdict } from '../redis/node.js';
+import { GRACE_REASON } from '../redis/grace.js';
+import { MAX_PER_CALL } from '../redis/protocol.js';
 import { Census } from './census.js';
 import { Claim } from './claim.js';
 import { clearQuorum, noQuorum, sizeOf } from './majority.js';
 import type { Member } from './member.js';
+import type { NodeResult } from './node.js';
 import { Round } from './round.js';
 
 /** The claims of one lease, and what the nodes' answers add up to. */
@@ -64,7 +66,7 @@ export class Tally {
     return claims;
   }
 
-  record(member: Member, claim: Claim, verdict: Verdict): void {
+  record(member: Member, claim: Claim, verdict: NodeResult): void {
     const hadVote = claim.votes & member.bit;
     const isNewThere = !(claim.present & member.bit);
     claim.record(member.index, verdict);
@@ -187,7 +189,7 @@ export class Tally {
     claim.isInCensus = true;
     if (this.#toCount.push(claim) > 1) return;
     queueMicrotask(() => {
-      for (const claims of pagesOf(this.#toCount.splice(0), MOST_PER_CALL)) {
+      for (const claims of pagesOf(this.#toCount.splice(0), MAX_PER_CALL)) {
         for (const counted of claims) counted.beingCertified = counted.granted;
         new Census(claims, this.#members, this.#quorum, (counted) => this.#review(counted));
       }

@@ -3,7 +3,7 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { admits, countHolders, type ModeAndLimit } from '../../../src/store/admission.js';
 import { claimId } from '../../../src/store/contract.js';
 import { ADMITS } from '../../../src/stores/redis/lua/queue.js';
-import type { Bid, Verdict } from '../../../src/stores/redis/node.js';
+import type { NodeRequest, NodeResult } from '../../../src/stores/redlock/node.js';
 import { describeNeeding } from '../../needs.js';
 import { seeded } from '../../support/scale.js';
 import { type RedisServer, startRedis } from '../../support/servers/redis.js';
@@ -69,10 +69,10 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
     const ids = ['a', 'b', 'c'].map((digit) => digit + randomId().slice(1));
     const sessions = await Promise.all(ids.map((id) => store.open({}, id)));
     const model = new ModelQueues(() => {});
-    const claims: Bid[][] = [[], [], []];
+    const claims: NodeRequest[][] = [[], [], []];
     const tokens = new Map<string, number>();
     const firstTicket = sessions[0].counter + 1000;
-    const comparable = ({ state, value, later }: Verdict) => [state, state === 'mismatch' ? value : later];
+    const comparable = ({ state, value, later }: NodeResult) => [state, state === 'mismatch' ? value : later];
     let seq = 0;
 
     for (const step of plan) {
@@ -124,8 +124,8 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
   async function damage(plan: Plan, deletions: [step: number, field: number][], withTickets: boolean) {
     const name = randomId();
     const ids = [randomId(), randomId(), randomId()];
-    const claims = ids.map(() => new Map<number, Bid>());
-    const missing: Bid[][] = [[], [], []];
+    const claims = ids.map(() => new Map<number, NodeRequest>());
+    const missing: NodeRequest[][] = [[], [], []];
     const sessions = await Promise.all(
       ids.map((id, client) => store.open({ missing: (seq) => missing[client].push(claims[client].get(seq)!) }, id)),
     );
@@ -134,7 +134,7 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
     const firstTicket = sessions[0].counter + 1000;
     const tracked = () => claims.flatMap((own, client) => [...own.keys()].map((seq) => claimId(ids[client], seq)));
     const kindOf = (id: string) => claims[ids.indexOf(id.split('-')[0])].get(Number(id.split('-')[1]))!;
-    async function remove(client: number, leaving: Bid[]) {
+    async function remove(client: number, leaving: NodeRequest[]) {
       await sessions[client].remove(leaving, false);
       for (const { seq } of leaving) claims[client].delete(seq);
     }

@@ -4,12 +4,12 @@ import { deploymentsOf } from '../../../src/clients/redis/url.js';
 import { parseStoreUrl } from '../../../src/clients/url.js';
 import type { StoreSettings } from '../../../src/store/contract.js';
 import { LeaseMemory } from '../../../src/stores/redis/grace.js';
-import type { Bid, SessionListener } from '../../../src/stores/redis/node.js';
 import { RedisServer } from '../../../src/stores/redis/server.js';
+import type { NodeRequest, SessionListener } from '../../../src/stores/redlock/node.js';
 
 export const randomId = () => randomBytes(12).toString('hex');
 
-export function bid(seq: number, name: string, rest: Partial<Bid> = {}): Bid {
+export function bid(seq: number, name: string, rest: Partial<NodeRequest> = {}): NodeRequest {
   return { seq, name, mode: 'exclusive', limit: 0, memo: '', mayQueue: true, ...rest };
 }
 

@@ -4,7 +4,7 @@ import { CALLER, FORMAT, HEADER, REQUIRE_LEASE } from './header.js';
 import { QUEUE } from './queue.js';
 import { RECORDS } from './records.js';
 
-export const LEAST_GRACE_MS = 10_000;
+export const MIN_GRACE_MS = 10_000;
 
 /** Looks at the next fields of the hash. The cursor is shared, so that short-lived clients make progress too. */
 const SWEEP_STEP = `${QUEUE}
@@ -73,7 +73,7 @@ local function heartbeat(lease, ownerStamp, rememberedMs)
   state.graceMs = math.max(state.graceMs, rememberedMs)
   reply.status = {
     epoch = epoch, ageMs = state.ageMs, graceMs = state.graceMs, longestLeaseMs = state.longestLeaseMs,
-    isBlind = not replication, nowMicros = exact(nowMicros),
+    infoDenied = not replication, nowMicros = exact(nowMicros),
   }
   state.longestLeaseMs = math.max(state.longestLeaseMs, lease.leaseMs, rememberedMs)
   state.beat = state.beat + 1
@@ -112,7 +112,7 @@ if not epoch then
   local old = get('state') or { beat = 0, longestLeaseMs = 0 }
   local state = {
     beat = old.beat, cursor = '0', longestLeaseMs = old.longestLeaseMs,
-    graceMs = math.max(${LEAST_GRACE_MS}, old.longestLeaseMs, leaseMs), ageMs = 0, serverStamp = now, clientStamp = ownerStamp,
+    graceMs = math.max(${MIN_GRACE_MS}, old.longestLeaseMs, leaseMs), ageMs = 0, serverStamp = now, clientStamp = ownerStamp,
   }
   local uptime = tonumber(string.match(about, 'uptime_in_seconds:(%-?%d+)') or 0)
   if isUnused() and isCredible(uptime) then

@@ -1,7 +1,7 @@
 import { admits } from '../../../../src/store/admission.js';
-import type { Amendment, Bid, Verdict } from '../../../../src/stores/redis/node.js';
+import type { ClaimUpdate, NodeRequest, NodeResult } from '../../../../src/stores/redlock/node.js';
 
-export interface ModelClaim extends Bid {
+export interface ModelClaim extends NodeRequest {
   readonly session: string;
   readonly ticket: number;
   token: number;
@@ -23,13 +23,13 @@ function precedes(a: ModelClaim, b: ModelClaim) {
 export class ModelQueues {
   counter = 0;
   readonly locks = new Map<string, Lock>();
-  readonly #notify: (claim: ModelClaim, verdict: Verdict) => void;
+  readonly #notify: (claim: ModelClaim, verdict: NodeResult) => void;
 
-  constructor(notify: (claim: ModelClaim, verdict: Verdict) => void) {
+  constructor(notify: (claim: ModelClaim, verdict: NodeResult) => void) {
     this.#notify = notify;
   }
 
-  add(session: string, bid: Bid): Verdict {
+  add(session: string, bid: NodeRequest): NodeResult {
     const { seq, name, mode, limit, memo, mayQueue: queue, ticket = 0 } = bid;
     if (this.#find(session, bid)) return this.check(session, bid);
     const claim = { session, seq, name, mode, limit, memo, queue, ticket, token: 0, isHeld: false };
@@ -50,7 +50,7 @@ export class ModelQueues {
     return this.check(session, bid);
   }
 
-  check(session: string, { seq, name }: Amendment): Verdict {
+  check(session: string, { seq, name }: ClaimUpdate): NodeResult {
     const claim = this.#find(session, { seq, name });
     if (!claim?.token) return { state: claim ? 'queued' : 'retry', value: 0 };
     const [waiter] = this.locks.get(name)!.waiters;
@@ -58,7 +58,7 @@ export class ModelQueues {
   }
 
   /** True if there was an amendment to make. */
-  amend(session: string, { seq, name, yieldUpTo = 0, token = 0, isHeld = false }: Amendment) {
+  amend(session: string, { seq, name, yieldUpTo = 0, token = 0, isHeld = false }: ClaimUpdate) {
     const claim = this.#find(session, { seq, name });
     if (!claim || (yieldUpTo + token === 0 && !isHeld)) return false;
     const lock = this.locks.get(name)!;
@@ -85,7 +85,7 @@ export class ModelQueues {
     }
   }
 
-  #find(session: string, { seq, name }: Amendment) {
+  #find(session: string, { seq, name }: ClaimUpdate) {
     const { holders = [], waiters = [] } = this.locks.get(name) ?? {};
     return [...holders, ...waiters].find((claim) => claim.session === session && claim.seq === seq);
   }

@@ -1,4 +1,4 @@
-import type { Node, Session, SessionListener, Verdict } from '../../../../src/stores/redis/node.js';
+import type { Node, NodeResult, NodeSession, SessionListener } from '../../../../src/stores/redlock/node.js';
 import { ModelQueues } from './model.js';
 import type { World } from './world.js';
 
@@ -8,7 +8,7 @@ const GIVE_UP_MS = LEASE_MS / 4;
 interface StoredSession {
   renewedAt: number;
   lastCall: number;
-  wake(seq: number, verdict: Verdict): void;
+  wake(seq: number, verdict: NodeResult): void;
 }
 
 /** A node that evicts a lease at the first moment that it may, and forgets everything when it restarts. */
@@ -95,7 +95,7 @@ export class Route implements Node {
     this.#weather = weather;
   }
 
-  session(id: string, listener: SessionListener): Session {
+  session(id: string, listener: SessionListener): NodeSession {
     const world = this.#world;
     const server = this.#server;
     const weather = this.#weather;
@@ -104,7 +104,7 @@ export class Route implements Node {
     let graceEndsAt = 0;
     let isListening = false;
 
-    const wake = (seq: number, verdict: Verdict) => {
+    const wake = (seq: number, verdict: NodeResult) => {
       if (!isListening || world.now < this.cutUntil || world.chance(this.#weather.wakeUpLossOdds)) return;
       world.after(this.#delay(), () => listener.granted(seq, verdict));
     };
@@ -127,7 +127,7 @@ export class Route implements Node {
       session.clockMicros = reply.clock;
       return true;
     };
-    const absent = (claims: readonly unknown[]) => claims.map((): Verdict => ({ state: 'retry', value: 0 }));
+    const absent = (claims: readonly unknown[]) => claims.map((): NodeResult => ({ state: 'retry', value: 0 }));
     const unused = () => Promise.reject(new Error('not simulated'));
 
     const session = {
@@ -189,7 +189,7 @@ export class Route implements Node {
       mark: unused,
       marked: unused,
       close: () => route(() => server.end(id)),
-    } satisfies Session;
+    } satisfies NodeSession;
     const route = <T>(run: () => T) => this.#send(run);
     return session;
   }

@@ -1,0 +1,1 @@
+export { RedisServer as RedisNode, type ServerClaim as NodeClaim } from '../redis/server.js';
