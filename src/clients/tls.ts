@@ -1,7 +1,9 @@
 import { readFileSync } from 'node:fs';
+import { connect as connectTcp, isIP, type Socket } from 'node:net';
+import { connect as connectTls } from 'node:tls';
 import { LockUsageError } from '../errors.js';
 import { quote, reasonOf } from '../util/text.js';
-import { type StoreUrl, takeParam } from './url.js';
+import { type Address, type StoreUrl, takeParam } from './url.js';
 
 /** The part of Node's TLS options that a store's URL can give. */
 export interface TlsOptions {
@@ -45,4 +47,12 @@ function readPem(name: string, path: string): string {
       `The parameter ${name} must be the path of a PEM file, and it cannot be read (${reason}).`,
     );
   }
+}
+
+/** Every connection to a server starts here, so that each gets the same TLS settings. `protocols` are for ALPN. */
+export function openSocket({ host, port }: Address, tls: TlsOptions | undefined, protocols: string[] = []): Socket {
+  if (!tls) return connectTcp({ host, port });
+  // Node sends no SNI unless it is given a name.
+  const servername = tls.servername || (isIP(host) ? '' : host);
+  return connectTls({ ...tls, host, port, servername, ALPNProtocols: protocols });
 }

@@ -29,6 +29,10 @@ export interface Address {
   readonly port: number;
 }
 
+export function showAddress({ host, port }: Address): string {
+  return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
+}
+
 const SHAPE = /^([a-z][a-z\d+]*):(?:\/\/([^/?#]*))?([^?#]*)(?:\?([^#]*))?$/i;
 /** Parameters whose values people write like me@host. */
 const ADDRESS_PARAMS = /&\s*(?:label|user|application_name)\s*=[^&]*/gi;

@@ -1,11 +1,21 @@
 import { randomInt } from 'node:crypto';
 import { LockError } from '../../errors.js';
 import { reasonOf } from '../../util/text.js';
+import type { TlsOptions } from '../tls.js';
 import type { Address } from '../url.js';
 
 const FIRST_DIAL_MS = 1000;
 const LONGEST_WAIT_MS = 3000;
 const TICKS = 4;
+
+/** Options that have been checked. */
+export interface Ensemble {
+  readonly addresses: readonly Address[];
+  /** Empty for the default. Else it starts with a slash and does not end with one. */
+  readonly root: string;
+  readonly login: { readonly username: string; readonly password: string } | undefined;
+  readonly tls: TlsOptions | undefined;
+}
 
 /** Chooses among the servers of an ensemble, and says how long to wait for one. */
 export class Dialer {

@@ -1,7 +1,7 @@
 import type { OutgoingHttpHeaders } from 'node:http2';
 import { StoreUnavailableError } from '../../errors.js';
+import type { Ensemble } from '../ensemble/dialer.js';
 import { ClosedError, Dialer } from '../ensemble/dialer.js';
-import type { Ensemble } from '../ensemble/options.js';
 import { GrpcConnection, GrpcError, type Stream } from './grpc.js';
 import type { Message } from './protobuf.js';
 import { authenticate, type Request } from './requests.js';

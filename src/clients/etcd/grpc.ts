@@ -9,10 +9,10 @@ import { isIPv6, type Socket } from 'node:net';
 import { unescape as decodePercents } from 'node:querystring';
 import { defer } from '../../util/promises.js';
 import { escapeControls } from '../../util/text.js';
+import type { Ensemble } from '../ensemble/dialer.js';
 import { Watchdog } from '../ensemble/dialer.js';
 import { FrameDecoder } from '../ensemble/frames.js';
-import type { Ensemble } from '../ensemble/options.js';
-import { openSocket } from '../ensemble/socket.js';
+import { openSocket } from '../tls.js';
 import type { Address } from '../url.js';
 import { type Bytes, Message } from './protobuf.js';
 

@@ -48,10 +48,6 @@ export function mapAddress(map: AddressMap | null | undefined, address: Address)
   return (typeof map === 'function' ? map(announced) : map?.[announced]) ?? address;
 }
 
-export function showAddress({ host, port }: Address): string {
-  return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
-}
-
 /** For a setting that a driver shows only in a private member, when that is missing. A guess could split the locks. */
 export function unreadable(driver: string, setting: string): LockUsageError {
   return new LockUsageError(

@@ -3,7 +3,8 @@ import { isIP } from 'node:net';
 import { promisify } from 'node:util';
 import { LockUsageError } from '../../errors.js';
 import type { Address } from '../url.js';
-import { type Deployment, type Dial, showAddress, unreadable } from './deployment.js';
+import { showAddress } from '../url.js';
+import { type Deployment, type Dial, unreadable } from './deployment.js';
 import { directTo, type Ioredis, type IoredisOptions, loadIoredis, wireLike } from './ioredis.js';
 import { clusterFinder, type Seed } from './resolvers.js';
 

@@ -1,13 +1,7 @@
 import { missingDriver } from '../driver.js';
 import type { Address } from '../url.js';
-import {
-  type AddressMap,
-  type Deployment,
-  type Dial,
-  type DriverConnection,
-  showAddress,
-  unreadable,
-} from './deployment.js';
+import { showAddress } from '../url.js';
+import { type AddressMap, type Deployment, type Dial, type DriverConnection, unreadable } from './deployment.js';
 import { sentinelFinder } from './resolvers.js';
 
 /** The options of ioredis that are read here. Others pass through to each connection. */

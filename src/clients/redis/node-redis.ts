@@ -1,12 +1,12 @@
 import { LockUsageError } from '../../errors.js';
 import type { Address } from '../url.js';
+import { showAddress } from '../url.js';
 import {
   type AddressMap,
   CONNECT_TIMEOUT_MS,
   type Deployment,
   type Dial,
   mapAddress,
-  showAddress,
   unreadable,
 } from './deployment.js';
 import { clusterFinder } from './resolvers.js';

@@ -1,8 +1,9 @@
 import { LockError, LockUsageError, StoreUnavailableError } from '../../errors.js';
 import { reasonOf } from '../../util/text.js';
 import type { Address } from '../url.js';
+import { showAddress } from '../url.js';
 import { ReconnectingConnection } from './connection.js';
-import { type Deployment, type PrimaryResolver, showAddress } from './deployment.js';
+import type { Deployment, PrimaryResolver } from './deployment.js';
 import { isDenied, isDeposed } from './errors.js';
 import type { Script } from './scripts.js';
 import { ScriptRunner } from './scripts.js';

@@ -2,15 +2,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { LockError, LockUsageError } from '../../errors.js';
 import { quote, reasonOf } from '../../util/text.js';
 import type { Address } from '../url.js';
+import { showAddress } from '../url.js';
 import { ReconnectingConnection } from './connection.js';
-import {
-  type AddressMap,
-  type Dial,
-  type DriverConnection,
-  mapAddress,
-  type PrimaryResolver,
-  showAddress,
-} from './deployment.js';
+import { type AddressMap, type Dial, type DriverConnection, mapAddress, type PrimaryResolver } from './deployment.js';
 import { slotOf } from './slot.js';
 
 /** A server that the caller named. `resolve` gives the address to dial, where the caller has its own DNS lookup. */

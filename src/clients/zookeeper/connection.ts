@@ -1,9 +1,9 @@
 import type { Socket } from 'node:net';
 import { type Deferred, defer } from '../../util/promises.js';
+import type { Ensemble } from '../ensemble/dialer.js';
 import { Watchdog } from '../ensemble/dialer.js';
 import { FrameDecoder } from '../ensemble/frames.js';
-import type { Ensemble } from '../ensemble/options.js';
-import { openSocket } from '../ensemble/socket.js';
+import { openSocket } from '../tls.js';
 import type { Address } from '../url.js';
 import { MalformedReply, Reader, Writer } from './jute.js';
 import { ErrorReply, type Request } from './requests.js';

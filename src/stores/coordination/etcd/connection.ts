@@ -1,4 +1,4 @@
-import type { Ensemble } from '../../../clients/ensemble/options.js';
+import type { Ensemble } from '../../../clients/ensemble/dialer.js';
 import { EtcdClient } from '../../../clients/etcd/client.js';
 import type { Bytes } from '../../../clients/etcd/protobuf.js';
 import { BATCH_SIZE, createdAt, get, type KeyValue, put, txn, under } from '../../../clients/etcd/requests.js';

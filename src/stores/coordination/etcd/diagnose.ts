@@ -1,4 +1,4 @@
-import type { Ensemble } from '../../../clients/ensemble/options.js';
+import type { Ensemble } from '../../../clients/ensemble/dialer.js';
 import { EtcdClient } from '../../../clients/etcd/client.js';
 import { countVoters, get, type Status, status, txn } from '../../../clients/etcd/requests.js';
 import type { Address } from '../../../clients/url.js';

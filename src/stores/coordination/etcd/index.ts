@@ -1,11 +1,7 @@
-import {
-  type Ensemble,
-  type EnsembleOptions,
-  ensembleFromOptions,
-  ensembleFromUrl,
-} from '../../../clients/ensemble/options.js';
+import type { Ensemble } from '../../../clients/ensemble/dialer.js';
 import type { StoreUrl } from '../../../clients/url.js';
 import type { Store } from '../../../store/contract.js';
+import { type EnsembleOptions, ensembleFromOptions, ensembleFromUrl } from '../options.js';
 import { EtcdConnection } from './connection.js';
 import { encodeName } from './layout.js';
 

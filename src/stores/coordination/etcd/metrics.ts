@@ -1,7 +1,7 @@
 import { get } from 'node:http';
 import { text } from 'node:stream/consumers';
-import { openSocket } from '../../../clients/ensemble/socket.js';
 import type { TlsOptions } from '../../../clients/tls.js';
+import { openSocket } from '../../../clients/tls.js';
 import type { Address } from '../../../clients/url.js';
 import { PROBE_MS } from '../health.js';
 

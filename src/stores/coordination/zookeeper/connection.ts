@@ -1,5 +1,5 @@
+import type { Ensemble } from '../../../clients/ensemble/dialer.js';
 import { ClosedError } from '../../../clients/ensemble/dialer.js';
-import type { Ensemble } from '../../../clients/ensemble/options.js';
 import { Code, exists, getChildren, getData, setData, sync } from '../../../clients/zookeeper/requests.js';
 import { READ_BATCH_SIZE, ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import type {

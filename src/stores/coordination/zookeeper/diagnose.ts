@@ -1,6 +1,6 @@
 import { text } from 'node:stream/consumers';
-import type { Ensemble } from '../../../clients/ensemble/options.js';
-import { openSocket } from '../../../clients/ensemble/socket.js';
+import type { Ensemble } from '../../../clients/ensemble/dialer.js';
+import { openSocket } from '../../../clients/tls.js';
 import type { Address } from '../../../clients/url.js';
 import { Code, getData } from '../../../clients/zookeeper/requests.js';
 import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';

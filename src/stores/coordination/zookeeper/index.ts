@@ -1,13 +1,9 @@
-import {
-  type Ensemble,
-  type EnsembleOptions,
-  ensembleFromOptions,
-  ensembleFromUrl,
-} from '../../../clients/ensemble/options.js';
+import type { Ensemble } from '../../../clients/ensemble/dialer.js';
 import type { StoreUrl } from '../../../clients/url.js';
 import { LockUsageError } from '../../../errors.js';
 import type { Store } from '../../../store/contract.js';
 import { quote } from '../../../util/text.js';
+import { type EnsembleOptions, ensembleFromOptions, ensembleFromUrl } from '../options.js';
 import { ZookeeperConnection } from './connection.js';
 import { encodeName, REFUSED } from './layout.js';
 

@@ -1,12 +1,12 @@
 import { isIP } from 'node:net';
 import { createSecureContext } from 'node:tls';
+import type { Ensemble } from '../../clients/ensemble/dialer.js';
+import { type TlsOptions, takeTlsParams } from '../../clients/tls.js';
+import { type Host, parseStoreUrl, refuseOtherParams, type StoreUrl } from '../../clients/url.js';
 import { LockUsageError } from '../../errors.js';
-import { RESERVED } from '../../stores/coordination/records.js';
 import { checkOptions } from '../../util/input.js';
 import { quote, reasonOf } from '../../util/text.js';
-import { type TlsOptions, takeTlsParams } from '../tls.js';
-import type { Address } from '../url.js';
-import { type Host, parseStoreUrl, refuseOtherParams, type StoreUrl } from '../url.js';
+import { RESERVED } from './records.js';
 
 const HOST_NAME = /^[\p{L}\p{M}\p{N}._-]+$/u;
 const TLS_FIELDS = ['ca', 'cert', 'key', 'servername'] as const;
@@ -23,15 +23,6 @@ export interface EnsembleOptions {
   password?: string | undefined;
   /** `true` for TLS with the system's authorities, or settings for it. */
   tls?: boolean | TlsOptions | undefined;
-}
-
-/** Options that have been checked. */
-export interface Ensemble {
-  readonly addresses: readonly Address[];
-  /** Empty for the default. Else it starts with a slash and does not end with one. */
-  readonly root: string;
-  readonly login: { readonly username: string; readonly password: string } | undefined;
-  readonly tls: TlsOptions | undefined;
 }
 
 export function ensembleFromUrl(url: StoreUrl, defaultPort: number): Ensemble {
