@@ -1,11 +1,11 @@
+import type { EventEmitter } from 'node:events';
 import type { StoreUrl } from '../../../clients/url.js';
-import { LockUsageError } from '../../../errors.js';
 import type { Store } from '../../../store/contract.js';
 import { serverStore } from '../server.js';
 import { tablesOf } from '../tables.js';
 import { Wires } from '../wires.js';
 import { MysqlDatabase } from './database.js';
-import { settingsOfPool, settingsOfUrl } from './settings.js';
+import { type MysqlSettings, settingsOfPool, settingsOfUrl } from './settings.js';
 import { mysqlDialer } from './wire.js';
 
 /** A pool from `mysql2` or `mysql2/promise`. */
@@ -14,9 +14,9 @@ export interface MysqlPool {
   getConnection(...args: never[]): unknown;
 }
 
-interface PoolInsides {
+interface PoolInsides extends EventEmitter {
   readonly pool?: PoolInsides;
-  readonly config?: { readonly connectionConfig?: Record<string, unknown> };
+  readonly config?: { readonly connectionConfig?: MysqlSettings };
 }
 
 /**
@@ -24,20 +24,22 @@ interface PoolInsides {
  * settings, so the pool's work cannot starve it. It never uses or closes the pool.
  */
 export function mysqlStore(pool: MysqlPool): Store {
-  const given = pool as PoolInsides | undefined;
-  const config = (given?.pool ?? given)?.config?.connectionConfig;
-  if (!config)
-    throw new LockUsageError("mysqlStore needs a pool from mysql2's createPool. For a URL, use connect(url).");
-  return createStore(settingsOfPool(config));
+  const given = pool as (MysqlPool & PoolInsides) | undefined;
+  const core = given?.pool ?? given;
+  const read = (): MysqlSettings => settingsOfPool(core?.config?.connectionConfig);
+  // Refuses an unusable pool at once.
+  read();
+  return createStore(read, core);
 }
 
 export function fromUrl(url: StoreUrl): Store {
-  return createStore(settingsOfUrl(url));
+  const settings = settingsOfUrl(url);
+  return createStore(() => settings);
 }
 
-function createStore(settings: object): Store {
+function createStore(read: () => MysqlSettings, pool?: EventEmitter): Store {
   return serverStore(
     'mysql',
-    async (namespace) => new MysqlDatabase(new Wires(await mysqlDialer(settings)), tablesOf(namespace, '`')),
+    async (namespace) => new MysqlDatabase(new Wires(await mysqlDialer(read, pool)), tablesOf(namespace, '`')),
   );
 }

@@ -2,6 +2,7 @@ import { takeTlsParams } from '../../../clients/tls.js';
 import { refuseOtherParams, type StoreUrl, takeParam } from '../../../clients/url.js';
 import { LockUsageError } from '../../../errors.js';
 import { quote } from '../../../util/text.js';
+import { refuseSharedStream } from '../pool.js';
 import { onlyHost } from '../server.js';
 
 /** The options of mysql2 that say how to reach the server and log in. Only these reach the store's connections. */
@@ -23,23 +24,42 @@ const SSL_MODES = new Map<string, object | false>([
   ['VERIFY_IDENTITY', { verifyIdentity: true }],
 ]);
 
-export function settingsOfPool(config: Record<string, unknown>): object {
-  if (!config.database)
-    throw new LockUsageError('The MySQL store needs a database: mysql://user:password@host/database.');
-  return Object.fromEntries(REACHING.flatMap((name) => (config[name] === undefined ? [] : [[name, config[name]]])));
+/** mysql2 has no public way to read a pool's settings. It sets each of these, even where the application did not. */
+const EXPECTED = ['host', 'port', 'socketPath', 'stream', 'ssl', 'database', 'user', 'password', 'authPlugins'];
+
+export type MysqlSettings = Record<string, unknown>;
+
+export function settingsOfPool(config: MysqlSettings | undefined): MysqlSettings {
+  if (!config)
+    throw new LockUsageError("mysqlStore needs a pool from mysql2's createPool. For a URL, use connect(url).");
+  const missing = EXPECTED.find((name) => !(name in config));
+  if (missing) {
+    throw new LockUsageError(`mysqlStore cannot read ${missing} from this version of mysql2's pool. Use connect(url).`);
+  }
+  return reaching(config);
 }
 
-export function settingsOfUrl(url: StoreUrl): object {
-  const config: Record<string, unknown> = { ssl: takeSsl(url) };
+export function settingsOfUrl(url: StoreUrl): MysqlSettings {
+  const config: MysqlSettings = { ssl: takeSsl(url) };
   for (const name of [...REACHING, ...IGNORED]) {
     const text = takeParam(url, name);
-    if (text !== undefined) config[name] = /^(user|password\d?|database)$/.test(name) ? text : parseValue(text);
+    if (text) config[name] = /^(host|socketPath|user|password\d?|database)$/.test(name) ? text : parseValue(text);
   }
   refuseOtherParams(url);
+  // Node takes an object in place of the port for a whole address, and a number in place of the path for a local port.
+  if ('port' in config && !Number.isInteger(config.port)) throw new LockUsageError('The parameter port is a number.');
+  if (Number(config.socketPath) >= 0) throw new LockUsageError('The parameter socketPath is a path, not a number.');
   const parts = { ...onlyHost(url, 'socketPath' in config), user: url.username, password: url.password };
   for (const [name, value] of Object.entries({ ...parts, database: url.path.slice(1) }))
     config[name] = value || config[name];
-  return settingsOfPool(config);
+  return reaching(config);
+}
+
+function reaching(config: MysqlSettings): MysqlSettings {
+  if (!config.database)
+    throw new LockUsageError('The MySQL store needs a database: mysql://user:password@host/database.');
+  refuseSharedStream(config.stream);
+  return Object.fromEntries(REACHING.flatMap((name) => (config[name] === undefined ? [] : [[name, config[name]]])));
 }
 
 function takeSsl(url: StoreUrl): unknown {

@@ -1,7 +1,10 @@
+import type { EventEmitter } from 'node:events';
 import type { Socket } from 'node:net';
 import type { Connection, ConnectionOptions } from 'mysql2';
 import { missingDriver } from '../../../clients/driver.js';
+import { type ConnectHook, hooksOf, runHooks } from '../pool.js';
 import type { Dialer, Trouble, Wire } from '../wires.js';
+import type { MysqlSettings } from './settings.js';
 
 /** Whatever the server's defaults, statements commit by themselves, take no gap locks and do not wait for long. */
 const SESSION = `
@@ -27,7 +30,7 @@ const TROUBLES: Record<number, Trouble> = {
   4151: 'credentials',
 };
 
-export async function mysqlDialer(settings: object): Promise<Dialer<MysqlWire>> {
+export async function mysqlDialer(read: () => MysqlSettings, pool?: EventEmitter): Promise<Dialer<MysqlWire>> {
   const { default: driver } = await import('mysql2').catch(missingDriver('mysql2'));
   const ours: ConnectionOptions = {
     multipleStatements: true,
@@ -38,7 +41,8 @@ export async function mysqlDialer(settings: object): Promise<Dialer<MysqlWire>> 
   };
   return {
     kind: 'mysql',
-    dial: (onBreak) => new MysqlWire(driver.createConnection({ ...settings, ...ours }), onBreak),
+    dial: (onBreak) =>
+      new MysqlWire(driver.createConnection({ ...read(), ...ours }), hooksOf(pool, 'connection'), onBreak),
     troubleOf: (error) => TROUBLES[errnoOf(error)],
   };
 }
@@ -51,11 +55,21 @@ export class MysqlWire implements Wire {
   readonly ready: Promise<unknown>;
   readonly #connection: Connection & { stream: Socket };
 
-  constructor(connection: Connection, onBreak: () => void) {
+  constructor(connection: Connection, hooks: ConnectHook[], onBreak: () => void) {
     this.#connection = connection as Connection & { stream: Socket };
-    this.#connection.stream.unref();
+    // A custom stream, such as an SSH channel, may be no socket.
+    this.#connection.stream.unref?.();
     connection.on('error', onBreak);
-    this.ready = this.query(SESSION);
+    this.ready = this.#setUp(hooks);
+  }
+
+  async #setUp(hooks: ConnectHook[]): Promise<void> {
+    await this.query(SESSION);
+    if (hooks.length === 0) return;
+    const database = this.#connection.escapeId(`${this.#connection.config.database}`);
+    await runHooks(hooks, this.#connection, () => this.query('DO 0'));
+    // A hook may choose a role, but not other tables than those of a client with the same settings and no hook.
+    await this.query('SET NAMES utf8mb4 COLLATE utf8mb4_unicode_ci', SESSION, `USE ${database}`);
   }
 
   /** The result of the last statement. */

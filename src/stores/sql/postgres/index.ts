@@ -6,7 +6,7 @@ import { tablesOf } from '../tables.js';
 import { Wires } from '../wires.js';
 import { PostgresDatabase } from './database.js';
 import { settingsOfUrl } from './settings.js';
-import { postgresDialer } from './wire.js';
+import { type PostgresSource, postgresDialer } from './wire.js';
 
 /** A `Pool` from `pg`. */
 export interface PostgresPool {
@@ -24,17 +24,20 @@ export function postgresStore(pool: PostgresPool): Store {
   if (typeof pool?.options !== 'object' || typeof pool.totalCount !== 'number') {
     throw new LockUsageError('postgresStore needs a Pool from pg. For a URL, use connect(url).');
   }
-  // Not a copy, which would lose the password: the pool hides it from enumeration.
-  return createStore(pool.options);
+  return createStore(pool);
 }
 
 export function fromUrl(url: StoreUrl): Store {
-  return createStore(settingsOfUrl(url));
+  return createStore({ options: settingsOfUrl(url) });
 }
 
-function createStore(settings: object): Store {
+function createStore(source: PostgresSource): Store {
   return serverStore(
     'postgres',
-    async (namespace) => new PostgresDatabase(new Wires(await postgresDialer(settings)), tablesOf(namespace, '"')),
+    async (namespace) =>
+      new PostgresDatabase(
+        new Wires(await postgresDialer(source, tablesOf(namespace, '"').format)),
+        tablesOf(namespace, '"'),
+      ),
   );
 }

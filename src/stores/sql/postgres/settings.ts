@@ -32,11 +32,19 @@ export function settingsOfUrl(url: StoreUrl): PostgresSettings {
   // pg would take the text "false" for yes.
   if (params.get('ssl') === 'false') params.set('ssl', '0');
 
-  const { host, port } = onlyHost(url, Boolean(params.get('host'))) ?? {};
-  for (const [name, value] of Object.entries({ host, port, user: url.username, password: url.password })) {
-    if (value && !params.has(name)) params.set(name, `${value}`);
+  const given = Object.fromEntries([...params].filter(([, value]) => value));
+  const { host, port } = onlyHost(url, 'host' in given) ?? {};
+  // A socket's folder beside a placeholder host is how some providers write their URLs.
+  if (host && given.host && given.host !== host && !given.host.startsWith('/')) {
+    throw new LockUsageError('The store URL names two hosts. Remove the parameter host.');
   }
-  const enableChannelBinding = ['require', 'prefer'].includes(params.get('channel_binding') ?? '');
-  const connectionString = `postgres://host/${encodeURI(url.path.slice(1))}?${params}`;
-  return { connectionString, ssl, enableChannelBinding };
+  // Separate settings, since pg's URL parser cannot read a database name that has # or ? in it.
+  const settings = { host, port, user: url.username, password: url.password, database: url.path.slice(1), ...given };
+  // The protocol ends each setting with a NUL, so what followed one would be read as another setting.
+  if (Object.values(settings).some((value) => `${value}`.includes('\0'))) {
+    throw new LockUsageError('The store URL has a NUL character, which PostgreSQL does not allow.');
+  }
+  const tls = new URLSearchParams(Object.entries(given).filter(([name]) => /^(ssl|uselibpqcompat)/.test(name)));
+  const enableChannelBinding = ['require', 'prefer'].includes(given.channel_binding ?? '');
+  return { ...settings, ssl, enableChannelBinding, tlsUrl: `postgres:///?${tls}` };
 }

@@ -1,13 +1,28 @@
+import type { EventEmitter } from 'node:events';
+import type { Socket } from 'node:net';
+import { promisify } from 'node:util';
 import type { Client, ClientConfig, QueryArrayResult } from 'pg';
 import { missingDriver } from '../../../clients/driver.js';
 import { LockUsageError } from '../../../errors.js';
 import { ignore } from '../../../util/promises.js';
 import { reasonOf } from '../../../util/text.js';
 import type { Row } from '../database.js';
+import { hooksOf, refuseSharedStream, runHooks } from '../pool.js';
 import type { Dialer, Trouble, Wire } from '../wires.js';
 
-/** A pool's settings. */
-export type PostgresSettings = ClientConfig & { onConnect?(client: Client): unknown };
+/** A pool's settings, or a URL's. */
+export interface PostgresSettings extends ClientConfig {
+  /** The URL's TLS parameters alone, for pg to interpret. */
+  tlsUrl?: string;
+  onConnect?(client: Client): unknown;
+  verify?(client: Client, done: (error?: Error) => void): void;
+}
+
+/** A pool, or a URL's settings in the shape of one. */
+export interface PostgresSource {
+  readonly options: PostgresSettings;
+  readonly Client?: typeof Client;
+}
 
 const TROUBLES: Record<string, Trouble> = {
   '28000': 'credentials',
@@ -26,23 +41,43 @@ const REFUSAL = /^(SASL|password) authentication failed|client password must be/
 /** Leaves every value as text, whatever parsers the application has set. */
 const AS_TEXT = { getTypeParser: () => (text: string) => text } as ClientConfig['types'];
 
-export async function postgresDialer(settings: PostgresSettings): Promise<Dialer<PostgresWire>> {
-  const { default: driver } = await import('pg').catch(missingDriver('pg'));
-  const newClient = (): Client => {
-    try {
-      return new driver.Client(settings);
-    } catch (error) {
-      // The driver's message may quote the URL, or a key that was put where its path belongs.
-      throw new LockUsageError(
-        `pg cannot use these settings (${codeOf(error)}). Check those for TLS, and their files.`,
-      );
-    }
-  };
+/** `table` is any one of the lock tables. */
+export async function postgresDialer(source: PostgresSource, table: string): Promise<Dialer<PostgresWire>> {
+  const pool = 'rawListeners' in source ? (source as PostgresSource & EventEmitter) : undefined;
+  const Driver = pool ? pool.Client : (await import('pg').catch(missingDriver('pg'))).default.Client;
+  if (!Driver) throw new LockUsageError('postgresStore cannot tell which Client this pool uses. Use connect(url).');
   return {
     kind: 'postgres',
-    dial: (onBreak) => new PostgresWire(newClient(), settings, onBreak),
+    dial: (onBreak) =>
+      new PostgresWire(newClient(Driver, source.options), { settings: source.options, pool, table }, onBreak),
     troubleOf: (error) => TROUBLES[codeOf(error)] ?? (REFUSAL.test(reasonOf(error)) ? 'credentials' : undefined),
   };
+}
+
+function newClient(Driver: typeof Client, settings: PostgresSettings): Client {
+  refuseSharedStream(settings.stream ?? (settings as { connection?: unknown }).connection);
+  let client: Client;
+  try {
+    client = new Driver(settings.tlsUrl ? { ...settings, ssl: tlsOf(Driver, settings) } : settings);
+  } catch (error) {
+    // The driver's message may quote the URL, or a key that was put where its path belongs.
+    throw new LockUsageError(`pg cannot use these settings (${codeOf(error)}). Check those for TLS, and their files.`);
+  }
+  if (client.connection?.stream) return client;
+  throw new LockUsageError("The store needs pg's JavaScript client: it cannot close a silent pg-native connection.");
+}
+
+/** What pg makes of `sslmode` and its kin, with their files as they are now. This client never connects. */
+function tlsOf(Driver: typeof Client, { tlsUrl, ssl }: PostgresSettings): ClientConfig['ssl'] {
+  const parsed = new Driver({ connectionString: tlsUrl, ssl }).ssl;
+  if (parsed === undefined) throw new Error('pg does not show its TLS settings');
+  return parsed;
+}
+
+interface SetUp {
+  readonly settings: PostgresSettings;
+  readonly pool: EventEmitter | undefined;
+  readonly table: string;
 }
 
 export function codeOf(error: unknown): string {
@@ -53,14 +88,34 @@ export class PostgresWire implements Wire {
   readonly ready: Promise<unknown>;
   /** A sign that transactions start at a higher isolation level than READ COMMITTED. */
   hasHadConflict = false;
-  readonly #client: Client & { unref(): void; processID: number };
+  readonly #client: Client & { processID: number };
   #channel: string | undefined;
 
-  constructor(client: Client, settings: PostgresSettings, onBreak: () => void) {
-    this.#client = client as Client & { unref(): void; processID: number };
+  constructor(client: Client, setUp: SetUp, onBreak: () => void) {
+    this.#client = client as Client & { processID: number };
     client.on('error', onBreak);
-    this.ready = client.connect().then(() => settings.onConnect?.(client));
-    this.#client.unref();
+    this.ready = this.#connect(setUp);
+    // A custom stream may be no socket.
+    (client.connection.stream as Partial<Socket>).unref?.();
+  }
+
+  /** Takes the same steps as the pool does with a new client. */
+  async #connect({ settings, pool, table }: SetUp): Promise<void> {
+    await this.#client.connect();
+    await settings.onConnect?.(this.#client);
+    const hooks = hooksOf(pool, 'connect');
+    if (hooks.length === 0 && !settings.verify) return;
+    const find = async (): Promise<unknown> =>
+      (await this.query(`SELECT to_regclass(${this.#client.escapeLiteral(table)})::oid`))[0]?.[0];
+    const before = await find().catch(ignore);
+    await runHooks(hooks, this.#client, () => this.query('SELECT 1'));
+    if (settings.verify) await promisify(settings.verify).call(settings, this.#client);
+    // Earlier versions run no listeners, so they lock in the tables that were found before.
+    if (before && before !== (await find())) {
+      throw new LockUsageError(
+        `The pool's connect listener or verify option leads away from the existing lock table ${table}, so two clients could hold one lock. Name the schema with the option schema.`,
+      );
+    }
   }
 
   /** The statements are one transaction, which the server ends by itself. Gives the rows of the last. */
