@@ -39,11 +39,11 @@ export class NestedRequest extends LockRequest {
   protected enqueue(): void {
     this.checkBacking();
     if (!this.isWaiting) return;
-    const otherLimit = this.#queue.mismatch(this);
-    if (otherLimit !== undefined) this.fail(mismatchError(this.name, this.limit, otherLimit));
+    const refusal = this.#queue.refusal(this, this.policy === 'queue');
+    if (refusal?.state === 'mismatch') this.fail(mismatchError(this.name, this.limit, refusal.limit));
+    else if (refusal) void this.release();
     else if (this.#queue.add(this)) this.grant(this.parent.token);
-    else if (this.policy === 'queue') this.state = 'queued';
-    else void this.release();
+    else this.state = 'queued';
   }
 
   protected dequeue(): Promise<void> {

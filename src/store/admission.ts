@@ -7,14 +7,34 @@ export interface ModeAndLimit {
   readonly limit: number;
 }
 
+/** Why a request may not join a queue. */
+export type Refusal = { readonly state: 'busy' } | { readonly state: 'mismatch'; readonly limit: number };
+
+/** Whether claims of these two modes can ever hold a lock together. */
+export function canShare(mode: Mode | undefined, other: Mode): boolean {
+  return mode === other && mode !== 'exclusive';
+}
+
 /**
- * The one rule behind every kind of lock: may the first waiter in a queue join its holders?
- * Nobody passes a waiter, so the holders are always the front of the queue, and all of one mode.
+ * The admission rule, behind every kind of lock: may the first waiter in a queue join its holders?
+ * Queues are FIFO, so the holders are always at the head, and all of one mode.
  */
 export function admits(holderMode: Mode | undefined, holderCount: number, next: ModeAndLimit): boolean {
   if (holderCount === 0) return true;
-  if (next.mode !== holderMode) return false;
-  return next.mode === 'shared' || holderCount < next.limit;
+  return canShare(holderMode, next.mode) && (next.mode === 'shared' || holderCount < next.limit);
+}
+
+/**
+ * A queue refuses a semaphore claim whose limit differs from `queueLimit` (0 if it has no semaphore claims), and a
+ * try-lock that would have to wait.
+ */
+export function refusalOf(
+  { limit, mayQueue }: { readonly limit: number; readonly mayQueue: boolean },
+  queueLimit: number,
+  isAdmitted: boolean,
+): Refusal | undefined {
+  if (limit > 0 && queueLimit > 0 && limit !== queueLimit) return { state: 'mismatch', limit: queueLimit };
+  return mayQueue || isAdmitted ? undefined : { state: 'busy' };
 }
 
 /** How many claims at the front of a queue hold the lock. */

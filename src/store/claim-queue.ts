@@ -1,5 +1,5 @@
 import { LinkedSet } from '../util/linked-set.js';
-import { admits, type ModeAndLimit } from './admission.js';
+import { admits, type ModeAndLimit, type Refusal, refusalOf } from './admission.js';
 
 /** The claims on one name within this process: the memory store's, or those nested in one holder. */
 export class ClaimQueue<Claim extends ModeAndLimit> {
@@ -12,14 +12,18 @@ export class ClaimQueue<Claim extends ModeAndLimit> {
     return this.holders.size + this.waiters.size;
   }
 
-  /** The limit of the semaphore claims here, if `kind` is one with another limit. */
-  mismatch(kind: ModeAndLimit): number | undefined {
-    return kind.limit > 0 && this.#semaphores > 0 && kind.limit !== this.#limit ? this.#limit : undefined;
+  /** Why the claim may not be added, if it may not. */
+  refusal(claim: Claim, mayQueue: boolean): Refusal | undefined {
+    return refusalOf(
+      { limit: claim.limit, mayQueue },
+      this.#semaphores > 0 ? this.#limit : 0,
+      this.#holdsAtOnce(claim),
+    );
   }
 
   /** True if the claim holds the lock at once. Otherwise it waits. */
   add(claim: Claim): boolean {
-    const holds = this.waiters.size === 0 && this.#admits(claim);
+    const holds = this.#holdsAtOnce(claim);
     (holds ? this.holders : this.waiters).add(claim);
     if (claim.limit > 0) {
       this.#semaphores++;
@@ -28,7 +32,7 @@ export class ClaimQueue<Claim extends ModeAndLimit> {
     return holds;
   }
 
-  /** Gives the waiters that hold the lock now. */
+  /** Gives the waiters that this admits. */
   remove(claim: Claim): Claim[] {
     const found = this.holders.delete(claim) || this.waiters.delete(claim);
     if (found && claim.limit > 0) this.#semaphores--;
@@ -43,6 +47,10 @@ export class ClaimQueue<Claim extends ModeAndLimit> {
 
   front(count: number): Claim[] {
     return [...this.holders.front(count), ...this.waiters.front(count - this.holders.size)];
+  }
+
+  #holdsAtOnce(claim: Claim): boolean {
+    return this.waiters.size === 0 && this.#admits(claim);
   }
 
   #admits(next: ModeAndLimit): boolean {

@@ -1,4 +1,4 @@
-import { admits, type ModeAndLimit } from '../../store/admission.js';
+import { admits, canShare, type ModeAndLimit } from '../../store/admission.js';
 import type { Entry, Note } from './queues.js';
 
 /** The entries in front of some claim, in order. */
@@ -46,7 +46,7 @@ export class Ahead {
   blockers(next: ModeAndLimit): Entry[] {
     const peers: Entry[] = [];
     for (const entry of [...this.#entries.values()].reverse()) {
-      if (entry.mode !== next.mode || next.mode === 'exclusive') return [entry];
+      if (!canShare(entry.mode, next.mode)) return [entry];
       if (peers.push(entry) === next.limit) break;
     }
     return peers;

@@ -7,6 +7,7 @@ import {
   type Outcome,
   REVOKED,
 } from '../../store/contract.js';
+import { type JoinSteps, join, RETRY, type Refusals } from '../../store/join.js';
 import { awaitAll, groupBy } from '../../util/collections.js';
 import { Audit } from './audit.js';
 import { Doorman, followOn, screen } from './doorman.js';
@@ -18,7 +19,8 @@ const QUEUED: Outcome = { state: 'queued', recheckMs: 60_000 };
 const RETRY_MS = 100;
 
 /** The half of a `Lease` that moves claims, which is the same on ZooKeeper and etcd. */
-export class Claims {
+export class Claims implements JoinSteps<Claim[]> {
+  readonly isPerName = true;
   readonly #queues: Queues;
   readonly #listener: LeaseListener;
   readonly #claims = new Map<number, Claim>();
@@ -50,19 +52,18 @@ export class Claims {
   }
 
   async add(asks: readonly ClaimRequest[]): Promise<Outcome[]> {
-    const byName = groupBy(asks, ({ name }) => name);
-    const adding = this.#add(byName, this.#addsUnderWay(byName.keys()));
-    for (const name of byName.keys()) this.#adding.set(name, adding);
+    const names = asks.map(({ name }) => name);
+    const adding = this.#addsUnderWay(names)?.then(() => join(this, asks)) ?? join(this, asks);
+    for (const name of names) this.#adding.set(name, adding);
     try {
-      const refusals = await adding;
-      return asks.map((ask) => refusals.get(ask) ?? this.#outcome(ask));
+      return await adding;
     } finally {
-      for (const name of byName.keys()) if (this.#adding.get(name) === adding) this.#adding.delete(name);
+      for (const name of names) if (this.#adding.get(name) === adding) this.#adding.delete(name);
     }
   }
 
   async check(asks: readonly ClaimRequest[]): Promise<Outcome[]> {
-    return asks.map((ask) => this.#outcome(ask));
+    return asks.map((ask) => this.outcomeOf(ask));
   }
 
   remove(claims: readonly ClaimRef[]): Promise<void> {
@@ -111,54 +112,52 @@ export class Claims {
     return calls.size > 0 ? Promise.allSettled(calls) : undefined;
   }
 
-  async #add(
-    byName: Map<string, ClaimRequest[]>,
-    earlier: Promise<unknown> | undefined,
-  ): Promise<Map<ClaimRequest, Outcome>> {
-    if (earlier) await earlier;
-    // Most locks are free, and one request takes all of those.
-    const hopeful = [...byName].filter(([name]) => !this.#lines.has(name)).map(([, asks]) => asks);
-    const taken = hopeful.length > 0 ? await this.#queues.take(hopeful.map((asks) => asks[0] as ClaimRequest)) : [];
-    for (const [index, claim] of taken.entries()) {
+  isContended(name: string): boolean {
+    return this.#lines.has(name);
+  }
+
+  async takeIfFree(asks: readonly ClaimRequest[]): Promise<Map<number, number>> {
+    const tokens = new Map<number, number>();
+    for (const claim of await this.#queues.take(asks)) {
       if (!claim) continue;
       claim.state = 'held';
       this.#claims.set(claim.ask.seq, claim);
-      hopeful[index]?.shift();
+      tokens.set(claim.ask.seq, claim.token);
     }
-    const refusals = new Map<ClaimRequest, Outcome>();
-    const contested = [...byName].filter(([, asks]) => asks.length > 0);
-    if (contested.length > 0) await awaitAll(contested.map(([name, asks]) => this.#join(name, asks, refusals)));
-    return refusals;
+    return tokens;
   }
 
-  async #join(name: string, asks: readonly ClaimRequest[], refusals: Map<ClaimRequest, Outcome>): Promise<void> {
-    // An ask that will not queue looks first, so that it never stands in the way of others while it is being refused.
-    const joining = asks.every(({ mayQueue: queue }) => queue)
-      ? asks
-      : screen(await this.#queues.read(name), asks, refusals);
-    if (joining.length === 0) return;
-    const claims = await this.#queues.join(joining);
+  async precheck(asks: readonly ClaimRequest[]): Promise<Refusals> {
+    const tryLock = asks.find(({ mayQueue }) => !mayQueue);
+    return tryLock ? screen(await this.#queues.read(tryLock.name), asks) : new Map();
+  }
 
+  append(asks: readonly ClaimRequest[]): Promise<Claim[]> {
+    return this.#queues.join(asks);
+  }
+
+  async readPositions(claims: Claim[]): Promise<Refusals> {
+    const { name } = (claims[0] as Claim).ask;
+    const refusals: Refusals = new Map();
     // Places are used again once a queue has been deleted or restored, so they tell nothing if the last claim has gone.
     const last = this.#lastWaiter(name);
     const isNext =
       last && followOn(last, claims) && (await this.#queues.missing([last]).catch(() => [last])).length === 0;
     if (isNext && last === this.#lastWaiter(name)) {
       for (const claim of claims) this.#keep(claim);
-      return this.#lines.get(name)?.extend(claims);
+      this.#lines.get(name)?.extend(claims);
+      return refusals;
     }
 
     const unplaced = new Map(claims.map((claim) => [claim.key, claim]));
     const doorman = new Doorman();
     const entries: Entry[] = [];
-    const refused: Claim[] = [];
     for (const entry of await this.#queues.readUpTo(claims.at(-1) as Claim)) {
       if (unplaced.size === 0) break;
       const claim = unplaced.get(entry.key);
       const refusal = claim && unplaced.delete(entry.key) && doorman.refusal(claim.ask);
       if (refusal) {
         refusals.set(claim.ask, refusal);
-        refused.push(claim);
         continue;
       }
       if (claim) this.#keep(claim);
@@ -166,17 +165,17 @@ export class Claims {
       entries.push(this.#byKey.get(entry.key) ?? entry);
     }
     // Nothing would ever stop a line that began now.
-    if (this.#isClosed) return;
+    if (this.#isClosed) return refusals;
     const line = this.#lines.get(name) ?? new Line(this.#lineOwner);
     this.#lines.set(name, line);
     line.reset(entries);
     // The read that admitted these has also shown that they are there.
     for (const claim of claims) if (claim.state === 'admitted') claim.state = 'held';
     if (!line.last) this.#lines.delete(name);
-    // Kept until they are gone, so that `abandon` finds them if this fails.
-    refused.push(...unplaced.values());
-    for (const claim of refused) this.#keep(claim);
-    await this.#remove(refused);
+    for (const { ask } of unplaced.values()) refusals.set(ask, RETRY);
+    // Kept until they are gone, so that `remove` finds them, and `abandon` if that fails.
+    for (const claim of claims) if (refusals.has(claim.ask)) this.#keep(claim);
+    return refusals;
   }
 
   #lastWaiter(name: string): Claim | undefined {
@@ -231,9 +230,9 @@ export class Claims {
     this.#byKey.set(claim.key, claim);
   }
 
-  #outcome({ seq }: ClaimRequest): Outcome {
+  outcomeOf({ seq }: ClaimRequest): Outcome {
     const claim = this.#claims.get(seq);
-    if (!claim) return { state: 'retry' };
+    if (!claim) return RETRY;
     return claim.state === 'held' ? { state: 'held', token: claim.token } : QUEUED;
   }
 

@@ -1,4 +1,6 @@
+import { refusalOf } from '../../store/admission.js';
 import type { ClaimRequest, Outcome } from '../../store/contract.js';
+import type { Refusals } from '../../store/join.js';
 import { Ahead } from './ahead.js';
 import type { Claim, Entry } from './queues.js';
 
@@ -18,24 +20,20 @@ export class Doorman {
   }
 
   refusal(ask: ClaimRequest): Outcome | undefined {
-    if (ask.limit && this.#limit && ask.limit !== this.#limit) return { state: 'mismatch', limit: this.#limit };
-    return ask.mayQueue || this.#ahead.admits(ask) ? undefined : { state: 'busy' };
+    return refusalOf(ask, this.#limit, this.#ahead.admits(ask));
   }
 }
 
-/** The asks that have a chance at the end of this queue. */
-export function screen(
-  queue: readonly Entry[],
-  asks: readonly ClaimRequest[],
-  refusals: Map<ClaimRequest, Outcome>,
-): ClaimRequest[] {
+/** The requests that would be refused at the end of this queue. */
+export function screen(queue: readonly Entry[], asks: readonly ClaimRequest[]): Refusals {
   const doorman = new Doorman(queue);
-  return asks.filter((ask) => {
+  const refusals: Refusals = new Map();
+  for (const ask of asks) {
     const refusal = doorman.refusal(ask);
     if (refusal) refusals.set(ask, refusal);
     else doorman.pass({ key: String(ask.seq), place: Number.NaN, mode: ask.mode, limit: ask.limit });
-    return !refusal;
-  });
+  }
+  return refusals;
 }
 
 /** Whether new claims came right after one that still waits and cannot be refused, so that a read would tell nothing. */

@@ -28,14 +28,10 @@ export class Space {
 
   add(claim: MemoryClaim): Outcome {
     const queue = this.queues.get(claim.name) ?? new ClaimQueue();
-    const limit = queue.mismatch(claim);
-    if (limit !== undefined) return { state: 'mismatch', limit };
+    const refusal = queue.refusal(claim, claim.mayQueue);
+    if (refusal) return refusal;
     this.queues.set(claim.name, queue);
     if (queue.add(claim)) claim.token = ++this.#lastToken;
-    else if (!claim.mayQueue) {
-      queue.remove(claim);
-      return { state: 'busy' };
-    }
     return outcomeOf(claim);
   }
 

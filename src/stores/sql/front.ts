@@ -1,7 +1,7 @@
 // Who holds a lock is read, never stored. A new claim always has the highest token of its name, so the claims ahead of
 // any claim can only leave. What one read admits therefore stays admitted, and reads need no lock.
 
-import type { ModeAndLimit } from '../../store/admission.js';
+import { canShare, type ModeAndLimit } from '../../store/admission.js';
 import { pagesOf } from '../../util/collections.js';
 import { type Database, type Probe, type Row, type Syntax, toHex } from './database.js';
 import { MODES } from './tables.js';
@@ -30,10 +30,8 @@ export function headOf({ first }: Front): number {
 /** The admission rule, for a claim with this token. Infinity stands for one that would join the queue now. */
 export function isAdmitted(front: Front, { mode, limit }: ModeAndLimit, token: number): boolean {
   const { first } = front;
-  if (first.exclusive < token) return false;
-  if (mode !== 'shared' && first.shared < token) return false;
-  if (first.semaphore >= token) return true;
-  return mode === 'semaphore' && limit === front.limit && token <= front.lastSlot;
+  if (MODES.some((ahead) => first[ahead] < token && !canShare(ahead, mode))) return false;
+  return first.semaphore >= token || (limit === front.limit && token <= front.lastSlot);
 }
 
 /** For a dialect's probe: a column for each mode, with "token limit seq lease" of the name's first claim in that mode. */
