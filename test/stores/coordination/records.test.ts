@@ -34,7 +34,8 @@ test("a key gives back its claim's kind and place, and any other key counts as e
   const property = fc.property(kind, fc.maxSafeNat(), fc.nat(2 ** 31 - 2), text, (kind, number, place, other) => {
     const tag = tagOf(LEASE, number, kind);
     const node = `_c_${tag}-lock-${String(place).padStart(10, '0')}`;
-    for (const key of [tag, `${tag}@${place}`, node]) expect(parseTag(key)).toEqual({ leaseId: LEASE, ...kind });
+    for (const key of [tag, `${tag}@${place}`, node])
+      expect(parseTag(key)).toEqual({ leaseId: LEASE, number, ...kind });
     expect(zookeeper.placeOf(node)).toBe(place);
     expect(entryOf(other, 0)).toMatchObject({ mode: 'exclusive', limit: 0 });
   });
