@@ -3,6 +3,7 @@ import type { Connection } from '../../../../src/store/contract.js';
 import { QuorumLease } from '../../../../src/stores/redlock/lease.js';
 import { quorumOf } from '../../../../src/stores/redlock/majority.js';
 import { LEASE_MS, Route, SimulatedServer, type Weather } from './network.js';
+import { Observer } from './observer.js';
 import { range, World } from './world.js';
 
 const CALM: Weather = { lossOdds: 0, delayOdds: 0, wakeUpLossOdds: 0, findOdds: 0 };
@@ -18,8 +19,8 @@ export class Cluster {
   readonly #quorum: number;
   readonly #locks: Lock[] = [];
   #inside: Lock[] = [];
-  /** By the core's id, which is random: the id that the nodes get, and how long the store has promised. */
-  readonly #leases = new Map<string, { number: number; endsAt: number }>();
+  /** By the core's id, which is random: the id that the nodes get, how long the store has promised, and what it heard. */
+  readonly #leases = new Map<string, { number: number; endsAt: number; observer: Observer }>();
 
   constructor(seed: number, quorumShortBy: number) {
     this.world = new World(seed);
@@ -34,9 +35,10 @@ export class Cluster {
     const connection: Pick<Connection, 'batching' | 'open' | 'read' | 'close'> = {
       batching: { size: 4, maxInFlight: 2 },
       open: async (id, listener) => {
-        const promised = { number: this.#leases.size + 1, endsAt: this.world.now + LEASE_MS };
+        const observer = new Observer(routes, this.#quorum);
+        const promised = { number: this.#leases.size + 1, endsAt: this.world.now + LEASE_MS, observer };
         this.#leases.set(id, promised);
-        const lease = new QuorumLease(routes, this.#quorum, `${promised.number}`, LEASE_MS, listener);
+        const lease = new QuorumLease(observer.nodes, this.#quorum, `${promised.number}`, LEASE_MS, listener);
         const renew = lease.renew.bind(lease);
         lease.renew = async (expected) => {
           const endsAt = this.world.now + LEASE_MS;
@@ -81,11 +83,13 @@ export class Cluster {
   #audit() {
     const { now } = this.world;
     this.#inside = this.#inside.filter(({ held }) => held);
-    for (const { name, id } of this.#inside) {
+    for (const { name, id, mode } of this.#inside) {
       const [lease, seq] = id.split('-');
-      const { number, endsAt } = this.#leases.get(lease)!;
+      const { number, endsAt, observer } = this.#leases.get(lease)!;
       const guards = this.servers.filter((server) => server.guardsUntil(name, number, Number(seq)) >= endsAt);
       if (guards.length < this.#quorum) this.faults.add('held without a quorum');
+      const fault = observer.faultOf(name, Number(seq), mode === 'semaphore');
+      if (fault) this.faults.add(fault);
     }
     if (this.servers.some(({ graceEndsAt, queues }) => now < graceEndsAt && queues.locks.size > 0)) {
       this.faults.add('a grant during grace');

@@ -1,0 +1,77 @@
+import type { Node, NodeResult, NodeSession, SessionListener } from '../../../../src/stores/redlock/node.js';
+
+/** What one lease has heard from one node's current session. Times are positions in the order of events. */
+interface Heard {
+  /** By `seq`: when the node first reported a grant that has not been taken back since. */
+  readonly grantedAt: Map<number, number>;
+  /** By name: when the latest answered request for its holders was sent. */
+  readonly countedAt: Map<string, number>;
+}
+
+/**
+ * Records the traffic between one lease and its nodes, to check that the client acts on what it has heard. The nodes'
+ * state cannot show that: a restarted node still protects a lock during grace, and a grant looks the same counted or not.
+ */
+export class Observer {
+  readonly nodes: Node[];
+  readonly #heard: Heard[];
+  readonly #quorum: number;
+  #clock = 0;
+
+  constructor(nodes: readonly Node[], quorum: number) {
+    this.#quorum = quorum;
+    this.#heard = nodes.map(() => ({ grantedAt: new Map(), countedAt: new Map() }));
+    this.nodes = nodes.map((node, index) => ({
+      address: node.address,
+      session: (id, listener) => this.#watch(node, id, listener, this.#heard[index]),
+    }));
+  }
+
+  /** Why the client should know that it does not hold this lock, if it should. */
+  faultOf(name: string, seq: number, isSemaphore: boolean) {
+    const grants = this.#heard.flatMap(({ grantedAt }) => grantedAt.get(seq) ?? []);
+    if (grants.length < this.#quorum) return 'not told of a loss at once';
+    if (!isSemaphore) return undefined;
+    const counts = this.#heard.map(({ countedAt }) => countedAt.get(name) ?? 0).sort((a, b) => b - a);
+    const counted = grants.filter((grantedAt) => grantedAt < counts[this.#quorum - 1]);
+    return counted.length < this.#quorum ? 'held without a recount' : undefined;
+  }
+
+  #watch(node: Node, id: string, listener: SessionListener, { grantedAt, countedAt }: Heard): NodeSession {
+    let hasEnded = false;
+    const hear = (seq: number, { state }: NodeResult) => {
+      if (hasEnded || state === 'queued') return;
+      if (state !== 'held' && state !== 'contested') grantedAt.delete(seq);
+      else if (!grantedAt.has(seq)) grantedAt.set(seq, ++this.#clock);
+    };
+    const hearAll = (claims: readonly { seq: number }[]) => (results: NodeResult[]) => {
+      for (const [index, { seq }] of claims.entries()) hear(seq, results[index]);
+      return results;
+    };
+    const session = node.session(id, {
+      ...listener,
+      granted(seq, result) {
+        hear(seq, result);
+        listener.granted(seq, result);
+      },
+      ended() {
+        if (!hasEnded) grantedAt.clear();
+        hasEnded = true;
+        listener.ended();
+      },
+    });
+    const { add, check, holders } = session;
+    session.add = (claims) => add(claims).then(hearAll(claims));
+    session.check = (claims) => {
+      for (const { seq, yieldUpTo } of claims) if (yieldUpTo) grantedAt.delete(seq);
+      return check(claims).then(hearAll(claims));
+    };
+    session.holders = async (names) => {
+      const sentAt = ++this.#clock;
+      const readings = await holders(names);
+      for (const name of names) countedAt.set(name, Math.max(countedAt.get(name) ?? 0, sentAt));
+      return readings;
+    };
+    return session;
+  }
+}
