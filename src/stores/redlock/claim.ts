@@ -1,7 +1,7 @@
 import type { Mode } from '../../store/admission.js';
 import type { ClaimRequest } from '../../store/contract.js';
+import type { Batch } from './batch.js';
 import type { ClaimUpdate, NodeRequest, NodeResult } from './node.js';
-import type { Round } from './round.js';
 
 /**
  * One claim, and what this client knows of it on each node. Sets of nodes are bit masks.
@@ -40,7 +40,7 @@ export class Claim implements NodeRequest {
   unanswered = 0;
   /** Nodes that have answered in this round. */
   heard = 0;
-  round: Round | undefined;
+  round: Batch | undefined;
   /** The claim's place in its round. */
   place = 0;
   /** By node, where the last answer was `busy` or `mismatch`. */

@@ -7,8 +7,8 @@ import { Backoff } from '../../util/retry.js';
 import { MAX_PER_CALL } from '../redis/protocol.js';
 import { diagnose } from './diagnose.js';
 import { listedTwice, QuorumLease } from './lease.js';
-import { isPendingAfter, mostOf, quorumOf } from './majority.js';
 import { mergeQueues } from './merge.js';
+import { isPendingAfter, quorumAndStragglers, quorumOf } from './quorum.js';
 import type { NodeClaim, RedisNode } from './redis-node.js';
 
 /** How long to wait for the other nodes once a quorum has answered, where their answers sharpen the picture. */
@@ -30,14 +30,14 @@ export class RedlockConnection implements Connection {
   }
 
   /** A twin that does not show itself now is found when a lease opens there, and gets no vote. */
-  async refuseTwins(): Promise<void> {
+  async rejectDuplicateServers(): Promise<void> {
     const addresses = this.#servers.map(({ address }) => address);
     this.#refuseRepeats(addresses);
     const ids: (string | null)[] = [];
     const calls = this.#servers.map(async (server, index) => {
       ids[index] = await server.identify();
     });
-    await mostOf(this.#quorum, calls, CONNECT_PATIENCE_MS).catch(ignore);
+    await quorumAndStragglers(this.#quorum, calls, CONNECT_PATIENCE_MS).catch(ignore);
     this.#refuseRepeats(ids);
   }
 
@@ -54,12 +54,12 @@ export class RedlockConnection implements Connection {
 
   async isUsed(): Promise<boolean> {
     const calls = this.#servers.map((server) => server.isUsed());
-    return (await mostOf(this.#quorum, calls, READ_PATIENCE_MS)).includes(true);
+    return (await quorumAndStragglers(this.#quorum, calls, READ_PATIENCE_MS)).includes(true);
   }
 
   async read(name: string, limit: number): Promise<StoredClaim[]> {
     const calls = this.#servers.map((server) => server.read(name, limit));
-    return mergeQueues(await mostOf(this.#quorum, calls, READ_PATIENCE_MS), this.#quorum).slice(0, limit);
+    return mergeQueues(await quorumAndStragglers(this.#quorum, calls, READ_PATIENCE_MS), this.#quorum).slice(0, limit);
   }
 
   /** Nodes scan in different orders, so no name is known in full until the scans end. Empty pages show progress. */
@@ -77,7 +77,7 @@ export class RedlockConnection implements Connection {
       }
       return view;
     });
-    const scanned = mostOf(this.#quorum, scans, READ_PATIENCE_MS);
+    const scanned = quorumAndStragglers(this.#quorum, scans, READ_PATIENCE_MS);
     const ended = scanned.then(ignore, ignore);
     for (let seen = 0; await isPendingAfter(ended, 1000); seen = names.size) if (names.size > seen) yield [];
     const done = await scanned;
@@ -106,7 +106,7 @@ export class RedlockConnection implements Connection {
         const claim = (await server.read(name, Infinity)).find(isHolder);
         if (claim && (await server.revoke(name, claim.storedId))) recorded.add(server);
       });
-      await mostOf(this.#quorum, calls, READ_PATIENCE_MS);
+      await quorumAndStragglers(this.#quorum, calls, READ_PATIENCE_MS);
       if (recorded.size >= this.#quorum || !(await this.read(name, Infinity)).some(isHolder)) return true;
     }
     throw new Error(`only ${recorded.size} of its ${this.#servers.length} nodes recorded the revocation`);

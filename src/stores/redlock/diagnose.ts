@@ -1,7 +1,7 @@
 import type { Diagnosis, Finding } from '../../store/contract.js';
 import { reasonOf } from '../../util/text.js';
 import { withTimeout } from '../../util/timeout.js';
-import { noQuorum } from './majority.js';
+import { noQuorum } from './quorum.js';
 import type { RedisNode } from './redis-node.js';
 
 const PATIENCE_MS = 2000;

@@ -7,7 +7,7 @@ import { LockUsageError } from '../../errors.js';
 import type { Connection, Store } from '../../store/contract.js';
 import { LeaseMemory } from '../redis/grace.js';
 import { RedlockConnection } from './connection.js';
-import { MOST_NODES } from './majority.js';
+import { MAX_NODES } from './quorum.js';
 import { RedisNode } from './redis-node.js';
 
 /** Keeps locks on a majority of three or more independent Redis servers. Each client is used as by `redisStore`. */
@@ -21,9 +21,9 @@ export function fromUrl(url: StoreUrl): Store {
 }
 
 function createStore(openLinks: readonly OpenPrimary[]): Store {
-  if (openLinks.length < 3 || openLinks.length > MOST_NODES) {
+  if (openLinks.length < 3 || openLinks.length > MAX_NODES) {
     throw new LockUsageError(
-      `Redlock needs 3 to ${MOST_NODES} independent servers, not ${openLinks.length}. For one server, use redis:// or redisStore.`,
+      `Redlock needs 3 to ${MAX_NODES} independent servers, not ${openLinks.length}. For one server, use redis:// or redisStore.`,
     );
   }
   return {
@@ -33,7 +33,7 @@ function createStore(openLinks: readonly OpenPrimary[]): Store {
       const servers = await Promise.all(openLinks.map((openLink) => RedisNode.open(openLink, settings, memory)));
       const connection = new RedlockConnection(servers, settings.leaseMs);
       signal.addEventListener('abort', () => void connection.close());
-      await connection.refuseTwins();
+      await connection.rejectDuplicateServers();
       return connection;
     },
   };

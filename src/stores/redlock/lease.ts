@@ -3,10 +3,10 @@ import type { ClaimRef, ClaimRequest, Lease, LeaseListener, Mark, Outcome } from
 import { REVOKED } from '../../store/contract.js';
 import { AuditCursor } from '../redis/audit.js';
 import type { Claim } from './claim.js';
-import { clearQuorum, firstOf, sizeOf } from './majority.js';
-import { Member, type MemberListener } from './member.js';
 import type { Node, NodeSession } from './node.js';
-import { Tally } from './tally.js';
+import { NodeLease, type NodeListener } from './node-lease.js';
+import { countNodes, firstQuorum, removeFromQuorum } from './quorum.js';
+import { QuorumTracker } from './quorum-tracker.js';
 import { Tickets } from './tickets.js';
 
 /** How far into the lease a renewal waits for the nodes that a lock depends on. Longer would risk all the others. */
@@ -25,8 +25,8 @@ export class QuorumLease implements Lease {
   readonly #nodes: readonly Node[];
   readonly #quorum: number;
   readonly #listener: LeaseListener;
-  readonly #members: readonly Member[];
-  readonly #tally: Tally;
+  readonly #members: readonly NodeLease[];
+  readonly #tally: QuorumTracker;
   readonly #tickets = new Tickets();
   readonly #audit = new AuditCursor();
   /** The start of `open`, or of the last renewal that gave true. */
@@ -38,8 +38,8 @@ export class QuorumLease implements Lease {
     this.#quorum = quorum;
     this.#listener = listener;
     const memberListener = this.#memberListener();
-    this.#members = nodes.map((node, index) => new Member(node, index, id, memberListener));
-    this.#tally = new Tally(this.#members, quorum, listener);
+    this.#members = nodes.map((node, index) => new NodeLease(node, index, id, memberListener));
+    this.#tally = new QuorumTracker(this.#members, quorum, listener);
   }
 
   async open(): Promise<void> {
@@ -98,11 +98,11 @@ export class QuorumLease implements Lease {
 
   async close(): Promise<void> {
     const claims = this.#tally.drop([...this.#tally.claims.values()]);
-    await clearQuorum(this.#quorum, this.#members, (member) => member.close(claims));
+    await removeFromQuorum(this.#quorum, this.#members, (member) => member.close(claims));
   }
 
-  #fromQuorum<T>(call: (member: Member) => Promise<T>): Promise<T[]> {
-    return firstOf(this.#quorum, this.#members.map(call));
+  #fromQuorum<T>(call: (member: NodeLease) => Promise<T>): Promise<T[]> {
+    return firstQuorum(this.#quorum, this.#members.map(call));
   }
 
   #renewedSince(start: number): number {
@@ -114,12 +114,13 @@ export class QuorumLease implements Lease {
     const renewed = this.#renewedSince(start);
     const claims: Claim[] = [];
     for (const claim of this.#tally.claims.values()) {
-      if (claim.stage === 'held' && !claim.isLost && sizeOf(claim.votes & renewed) < this.#quorum) claims.push(claim);
+      if (claim.stage === 'held' && !claim.isLost && countNodes(claim.votes & renewed) < this.#quorum)
+        claims.push(claim);
     }
     return claims;
   }
 
-  #memberListener(): MemberListener {
+  #memberListener(): NodeListener {
     return {
       opened: (member, { serverId }) => {
         const twin = this.#members.find(({ session }) => session?.serverId === serverId);
@@ -151,7 +152,7 @@ export class QuorumLease implements Lease {
   }
 
   /** Makes up for whatever the node has missed: lost wake-ups, failed calls, or a restart. */
-  #renewed(member: Member, session: NodeSession, sentAt: number): void {
+  #renewed(member: NodeLease, session: NodeSession, sentAt: number): void {
     this.#tickets.observe(member.index, session.clockMicros, sentAt);
     this.#tally.fresh = this.#renewedSince(this.#validFrom);
     this.#tally.reviewRounds();

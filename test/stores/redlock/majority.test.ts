@@ -1,5 +1,5 @@
 import { beforeEach, expect, test, vi } from 'vitest';
-import { mostOf } from '../../../src/stores/redlock/majority.js';
+import { quorumAndStragglers } from '../../../src/stores/redlock/quorum.js';
 import { defer } from '../../../src/util/promises.js';
 import { background } from '../../conformance/suite.js';
 import { pass, useVirtualTime } from '../../core/virtual-time.js';
@@ -9,7 +9,7 @@ beforeEach(useVirtualTime);
 const hung = new Promise(() => {});
 
 test('slow turns of the event loop do not keep a majority waiting for a node that hangs', async () => {
-  const call = background(mostOf(2, [Promise.resolve('a'), Promise.resolve('b'), hung], 500));
+  const call = background(quorumAndStragglers(2, [Promise.resolve('a'), Promise.resolve('b'), hung], 500));
   await pass(0);
   // Each turn takes 200 ms, and runs only the timers that were set before it.
   for (let turn = 0; turn < 6; turn++) {
@@ -22,7 +22,7 @@ test('slow turns of the event loop do not keep a majority waiting for a node tha
 
 test('one long turn does not cost a node its chance to answer', async () => {
   const late = defer();
-  const call = mostOf(2, [Promise.resolve('a'), Promise.resolve('b'), late.promise], 500);
+  const call = quorumAndStragglers(2, [Promise.resolve('a'), Promise.resolve('b'), late.promise], 500);
   await pass(0);
   vi.advanceTimersByTime(5000);
   await pass(0);

@@ -1,7 +1,7 @@
 import { connect, type Lock, type Locks } from '../../../../src/index.js';
 import type { Connection } from '../../../../src/store/contract.js';
 import { QuorumLease } from '../../../../src/stores/redlock/lease.js';
-import { quorumOf } from '../../../../src/stores/redlock/majority.js';
+import { quorumOf } from '../../../../src/stores/redlock/quorum.js';
 import { LEASE_MS, Route, SimulatedServer, type Weather } from './network.js';
 import { Observer } from './observer.js';
 import { range, World } from './world.js';

@@ -1,5 +1,5 @@
 import type { LockOptions, Locks } from '../../../../src/index.js';
-import { quorumOf } from '../../../../src/stores/redlock/majority.js';
+import { quorumOf } from '../../../../src/stores/redlock/quorum.js';
 import { Cluster } from './cluster.js';
 import { LEASE_MS } from './network.js';
 import { range } from './world.js';

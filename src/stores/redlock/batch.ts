@@ -1,8 +1,8 @@
 import type { Outcome } from '../../store/contract.js';
 import { type Deferred, defer } from '../../util/promises.js';
 import type { Claim } from './claim.js';
-import { sizeOf } from './majority.js';
 import type { NodeResult } from './node.js';
+import { countNodes } from './quorum.js';
 
 // Patience is counted in ticks and not by the clock, so that a blocked event loop is not blamed on the nodes.
 const TICK_MS = 10;
@@ -12,7 +12,7 @@ const STRAGGLER_TICKS = 8;
 const RIVAL_TICKS = 100;
 
 /** One `add` or `check`. It ends when each of its claims has an outcome. */
-export class Round {
+export class Batch {
   readonly claims: readonly Claim[];
   readonly #outcomes: Outcome[];
   readonly #done: Deferred<Outcome[]> = defer();
@@ -53,17 +53,17 @@ export class Round {
 
   /** What to say of a claim that is not held, or undefined to wait. A queued claim is the caller's to time. */
   judge(claim: Claim, quorum: number, nodes: number): Outcome | 'queued' | undefined {
-    if (sizeOf(claim.heard) < quorum) return undefined;
+    if (countNodes(claim.heard) < quorum) return undefined;
     const isLate = this.#ticks >= STRAGGLER_TICKS;
     const refusals = (claim.refusals ?? []).filter((refusal) => refusal !== undefined);
     const mismatches = refusals.filter(({ state }) => state === 'mismatch');
-    const isPresent = sizeOf(claim.present & claim.heard) >= quorum;
+    const isPresent = countNodes(claim.present & claim.heard) >= quorum;
 
     if (mismatches[0] && !isPresent && (isLate || mismatches.length > nodes - quorum)) {
       return { state: 'mismatch', limit: mismatches[0].value };
     }
     if (claim.mayQueue) {
-      if (isPresent && (isLate || sizeOf(claim.granted) < quorum)) return 'queued';
+      if (isPresent && (isLate || countNodes(claim.granted) < quorum)) return 'queued';
     } else if (this.#isBusy(claim, refusals, quorum, nodes)) return { state: 'busy' };
     this.#timer ??= setTimeout(() => this.#tick(), TICK_MS).unref();
     return undefined;
@@ -72,12 +72,12 @@ export class Round {
   /** Of tries that split the nodes, the later leave first and the earliest keeps its grants, so that one of them wins. */
   #isBusy(claim: Claim, refusals: readonly NodeResult[], quorum: number, nodes: number): boolean {
     const ticks = this.#ticks;
-    if (sizeOf(claim.granted) >= quorum) {
+    if (countNodes(claim.granted) >= quorum) {
       const { laterInCrowd } = claim;
       return laterInCrowd !== undefined && ticks >= Math.min((2 + laterInCrowd) * STRAGGLER_TICKS, RIVAL_TICKS);
     }
     const busy = refusals.filter(({ state }) => state === 'busy');
-    const behind = busy.filter(({ later }) => !later).length + sizeOf(claim.present & ~claim.granted);
+    const behind = busy.filter(({ later }) => !later).length + countNodes(claim.present & ~claim.granted);
     const isBeaten = busy.some(({ value }) => busy.filter((other) => other.value === value).length >= quorum);
     if (isBeaten || behind > nodes - quorum) return true;
     if (behind + busy.length === 0) return false;

@@ -3,28 +3,28 @@ import { pagesOf } from '../../util/collections.js';
 import { ignore } from '../../util/promises.js';
 import { GRACE_REASON } from '../redis/grace.js';
 import { MAX_PER_CALL } from '../redis/protocol.js';
-import { Census } from './census.js';
+import { Batch } from './batch.js';
 import { Claim } from './claim.js';
-import { clearQuorum, noQuorum, sizeOf } from './majority.js';
-import type { Member } from './member.js';
 import type { NodeResult } from './node.js';
-import { Round } from './round.js';
+import type { NodeLease } from './node-lease.js';
+import { countNodes, noQuorum, removeFromQuorum } from './quorum.js';
+import { SemaphoreCheck } from './semaphore-check.js';
 
 /** The claims of one lease, and what the nodes' answers add up to. */
-export class Tally {
+export class QuorumTracker {
   readonly claims = new Map<number, Claim>();
   /** The nodes that are bound to keep the lease until the client's deadline. A grant by any other is not yet counted. */
   fresh = 0;
   /** The nodes found to lack each claim since the last renewal began. Putting it back on one must not hide a loss. */
   readonly vanished = new Map<Claim, number>();
-  readonly #members: readonly Member[];
+  readonly #members: readonly NodeLease[];
   readonly #quorum: number;
   readonly #listener: LeaseListener;
-  readonly #rounds = new Set<Round>();
+  readonly #rounds = new Set<Batch>();
   readonly #toCount: Claim[] = [];
   #recheckMs = 0;
 
-  constructor(members: readonly Member[], quorum: number, listener: LeaseListener) {
+  constructor(members: readonly NodeLease[], quorum: number, listener: LeaseListener) {
     this.#members = members;
     this.#quorum = quorum;
     this.#listener = listener;
@@ -49,7 +49,7 @@ export class Tally {
   /** Resolves once a quorum is rid of the claims. Each member sees to the rest, also if this rejects. */
   async remove(asks: readonly Pick<ClaimRequest, 'seq'>[]): Promise<void> {
     const claims = this.drop(asks);
-    await clearQuorum(this.#quorum, this.#members, (member) => member.remove(claims));
+    await removeFromQuorum(this.#quorum, this.#members, (member) => member.remove(claims));
   }
 
   /** Stops pursuing the claims, and leaves it to the caller to take them off the nodes. */
@@ -66,7 +66,7 @@ export class Tally {
     return claims;
   }
 
-  record(member: Member, claim: Claim, verdict: NodeResult): void {
+  record(member: NodeLease, claim: Claim, verdict: NodeResult): void {
     const hadVote = claim.votes & member.bit;
     const isNewThere = !(claim.present & member.bit);
     claim.record(member.index, verdict);
@@ -87,7 +87,7 @@ export class Tally {
   }
 
   /** The member's session is over, and with it all that the node had. */
-  forget({ index, bit }: Member): void {
+  forget({ index, bit }: NodeLease): void {
     for (const claim of this.claims.values()) {
       claim.forget(index);
       claim.calling &= ~bit;
@@ -107,9 +107,9 @@ export class Tally {
     if (claim.stage === 'removed') return;
     if (claim.limit > 0) this.#certify(claim);
     if (claim.stage === 'held') return;
-    if (sizeOf(claim.granted & this.fresh) >= this.#quorum) {
+    if (countNodes(claim.granted & this.fresh) >= this.#quorum) {
       const agreeing = claim.agree();
-      const isHeld = sizeOf(agreeing & claim.votes & this.fresh) >= this.#quorum;
+      const isHeld = countNodes(agreeing & claim.votes & this.fresh) >= this.#quorum;
       if (isHeld) this.#hold(claim);
       if (agreeing !== claim.granted) {
         for (const member of this.#members) if (claim.disagrees(member.index)) member.sync(claim);
@@ -142,7 +142,7 @@ export class Tally {
 
   async #ask(claims: Claim[]): Promise<Outcome[]> {
     if (claims.length === 0) return [];
-    const round: Round = new Round(claims, () => this.#askAgain(round));
+    const round: Batch = new Batch(claims, () => this.#askAgain(round));
     this.#rounds.add(round);
     try {
       const ready = this.#members.filter((member) => member.isReady);
@@ -158,7 +158,7 @@ export class Tally {
     }
   }
 
-  #askAgain(round: Round): void {
+  #askAgain(round: Batch): void {
     for (const claim of round.claims) {
       if (claim.round !== round) continue;
       for (const member of this.#members) if (!((claim.granted | claim.calling) & member.bit)) member.sync(claim);
@@ -175,7 +175,7 @@ export class Tally {
   }
 
   #loseIfShort(claim: Claim, votes = claim.votes): void {
-    if (claim.stage !== 'held' || claim.isLost || sizeOf(votes) >= this.#quorum) return;
+    if (claim.stage !== 'held' || claim.isLost || countNodes(votes) >= this.#quorum) return;
     this.lose(claim, 'too many of the nodes that granted it no longer have it');
   }
 
@@ -185,13 +185,13 @@ export class Tally {
   }
 
   #certify(claim: Claim): void {
-    if (claim.isInCensus || claim.granted === claim.certified || sizeOf(claim.granted) < this.#quorum) return;
+    if (claim.isInCensus || claim.granted === claim.certified || countNodes(claim.granted) < this.#quorum) return;
     claim.isInCensus = true;
     if (this.#toCount.push(claim) > 1) return;
     queueMicrotask(() => {
       for (const claims of pagesOf(this.#toCount.splice(0), MAX_PER_CALL)) {
         for (const counted of claims) counted.beingCertified = counted.granted;
-        new Census(claims, this.#members, this.#quorum, (counted) => this.#review(counted));
+        new SemaphoreCheck(claims, this.#members, this.#quorum, (counted) => this.#review(counted));
       }
     });
   }

@@ -4,29 +4,29 @@ import { ignore, RESOLVED } from '../../util/promises.js';
 import { Backoff } from '../../util/retry.js';
 import { MAX_PER_CALL } from '../redis/protocol.js';
 import type { Claim } from './claim.js';
-import { noVote } from './majority.js';
 import type { Node, NodeResult, NodeSession } from './node.js';
+import { noVote } from './quorum.js';
 
-export interface MemberListener {
+export interface NodeListener {
   /** Throws if the session must not be counted. */
-  opened(member: Member, session: NodeSession): void;
-  renewed(member: Member, session: NodeSession, sentAt: number): void;
+  opened(member: NodeLease, session: NodeSession): void;
+  renewed(member: NodeLease, session: NodeSession, sentAt: number): void;
   /** The node no longer has any of the claims. */
-  ended(member: Member): void;
+  ended(member: NodeLease): void;
   /** The node cannot answer for now. */
   failed(): void;
-  answered(member: Member, claim: Claim, verdict: NodeResult): void;
-  woken(member: Member, seq: number, verdict: NodeResult): void;
+  answered(member: NodeLease, claim: Claim, verdict: NodeResult): void;
+  woken(member: NodeLease, seq: number, verdict: NodeResult): void;
   revoked(seq: number): void;
-  missing(member: Member, seq: number): void;
-  found(member: Member, claims: readonly ClaimRef[]): void;
+  missing(member: NodeLease, seq: number): void;
+  found(member: NodeLease, claims: readonly ClaimRef[]): void;
 }
 
 /** Beyond this a node gets no new claims until it catches up. Those released by then are never sent. */
 const MOST_CALLS = 32;
 
 /** One lease's dealings with one node. It brings the node in line with the claims, whatever calls fail. */
-export class Member {
+export class NodeLease {
   readonly index: number;
   readonly bit: number;
   session: NodeSession | undefined;
@@ -36,7 +36,7 @@ export class Member {
   failure: { readonly error: unknown } | undefined;
   readonly #node: Node;
   readonly #leaseId: string;
-  readonly #listener: MemberListener;
+  readonly #listener: NodeListener;
   readonly #backoff = new Backoff();
   readonly #pending = new Set<Claim>();
   readonly #unremoved = new Set<ClaimRef>();
@@ -46,7 +46,7 @@ export class Member {
   #probe: NodeJS.Timeout | undefined;
   #isClosed = false;
 
-  constructor(node: Node, index: number, leaseId: string, listener: MemberListener) {
+  constructor(node: Node, index: number, leaseId: string, listener: NodeListener) {
     this.#node = node;
     this.index = index;
     this.bit = 1 << index;

@@ -1,6 +1,6 @@
 import type { Claim } from './claim.js';
-import { sizeOf } from './majority.js';
-import type { Member } from './member.js';
+import type { NodeLease } from './node-lease.js';
+import { countNodes } from './quorum.js';
 
 interface Count {
   readonly claims: Claim[];
@@ -20,13 +20,13 @@ const LONGEST_PAUSE_MS = { trying: 16, waiting: 256 };
  * If too many held at once, take the one whose census began last. Each of the others had its quorum throughout that
  * census, so no quorum lacked it, and it was counted.
  */
-export class Census {
+export class SemaphoreCheck {
   readonly #counts = new Map<string, Count>();
   readonly #quorum: number;
   readonly #onEnd: (claim: Claim) => void;
 
   /** Set `beingCertified` first. `onEnd` follows for each claim, unless it has been removed. */
-  constructor(claims: readonly Claim[], members: readonly Member[], quorum: number, onEnd: (claim: Claim) => void) {
+  constructor(claims: readonly Claim[], members: readonly NodeLease[], quorum: number, onEnd: (claim: Claim) => void) {
     this.#quorum = quorum;
     this.#onEnd = onEnd;
     for (const claim of claims) {
@@ -37,7 +37,7 @@ export class Census {
     for (const member of members) void this.#read(member, FIRST_PAUSE_MS);
   }
 
-  async #read(member: Member, pauseMs: number): Promise<void> {
+  async #read(member: NodeLease, pauseMs: number): Promise<void> {
     const names = [...this.#counts.keys()];
     if (names.length === 0) return;
     const readings = await member.ask((session) => session.holders(names)).catch(() => undefined);
@@ -55,7 +55,9 @@ export class Census {
   }
 
   #isOver({ claims, holders }: Count): boolean {
-    const hopeful = claims.filter((claim) => claim.stage !== 'removed' && sizeOf(claim.beingCertified) >= this.#quorum);
+    const hopeful = claims.filter(
+      (claim) => claim.stage !== 'removed' && countNodes(claim.beingCertified) >= this.#quorum,
+    );
     if (hopeful.length === 0) {
       for (const claim of claims) claim.beingCertified = 0;
       return true;

@@ -9,7 +9,7 @@ export function quorumOf(nodes: number): number {
 }
 
 /** The first `quorum` results. Rejects as soon as there cannot be that many. */
-export function firstOf<T>(quorum: number, calls: readonly Promise<T>[]): Promise<T[]> {
+export function firstQuorum<T>(quorum: number, calls: readonly Promise<T>[]): Promise<T[]> {
   return new Promise((resolve, reject) => {
     const results: T[] = [];
     const errors: unknown[] = [];
@@ -27,10 +27,14 @@ export function firstOf<T>(quorum: number, calls: readonly Promise<T>[]): Promis
 }
 
 /** Like `firstOf`, but with the results of the others too, if they follow within `patienceMs`. */
-export async function mostOf<T>(quorum: number, calls: readonly Promise<T>[], patienceMs: number): Promise<T[]> {
+export async function quorumAndStragglers<T>(
+  quorum: number,
+  calls: readonly Promise<T>[],
+  patienceMs: number,
+): Promise<T[]> {
   const results: T[] = [];
   const all = Promise.allSettled(calls.map(async (call) => results.push(await call)));
-  await firstOf(quorum, calls);
+  await firstQuorum(quorum, calls);
   // In steps, so that one blocked turn of the event loop does not use up the time. In few, so that slow turns do not
   // stretch it past the caller's deadline.
   for (let step = 0; step < PATIENCE_STEPS; step++) {
@@ -43,14 +47,14 @@ export async function mostOf<T>(quorum: number, calls: readonly Promise<T>[], pa
  * Waits until a quorum is rid of some claims. A node with no vote is rid of them at once, but the next holder needs
  * nodes that vote, so it counts only when there are too few of those.
  */
-export function clearQuorum<Member extends { readonly isReady: boolean }>(
+export function removeFromQuorum<Member extends { readonly isReady: boolean }>(
   quorum: number,
   members: readonly Member[],
   clear: (member: Member) => Promise<unknown>,
 ): Promise<unknown> {
   const hasVoters = members.filter(({ isReady }) => isReady).length >= quorum;
   const calls = members.map((member) => (member.isReady || !hasVoters ? clear(member) : clear(member).then(noVote)));
-  return firstOf(quorum, calls);
+  return firstQuorum(quorum, calls);
 }
 
 export function noVote(): never {
@@ -72,10 +76,10 @@ export function noQuorum(errors: readonly unknown[], nodes: number): unknown {
 }
 
 /** How many nodes a set has. A set of nodes is a bit mask. */
-export function sizeOf(nodes: number): number {
+export function countNodes(nodes: number): number {
   let size = 0;
   for (let rest = nodes; rest !== 0; rest &= rest - 1) size++;
   return size;
 }
 
-export const MOST_NODES = 30;
+export const MAX_NODES = 30;
