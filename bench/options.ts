@@ -1,6 +1,6 @@
 import { parseArgs } from 'node:util';
 import { benchPath } from './paths.js';
-import { ROWS } from './run/rows.js';
+import { SIZED_WORKLOADS } from './run/sized-workloads.js';
 import { WORKLOADS } from './run/workloads.js';
 import { STORES, type StoreName, SUBJECTS } from './subjects/index.js';
 
@@ -23,7 +23,7 @@ export interface Options {
 }
 
 const MAIN = WORKLOADS.map(({ name }) => name);
-const SIZED = ROWS.map(({ name }) => name);
+const SIZED = SIZED_WORKLOADS.map(({ name }) => name);
 const SUBJECT_NAMES = [...new Set(Object.values(SUBJECTS).flatMap((subjects) => subjects.map(({ name }) => name)))];
 
 export const HELP = `Usage: npm run bench -- [options]
@@ -78,8 +78,10 @@ export function parseOptions(args: string[]): Options {
     },
   });
   // Only the flags that shape a measurement belong in its record.
-  const { verbose, out, from, record, help, ...shaping } = values;
-  const flags = Object.entries(shaping).map(([flag, value]) => (value === true ? `--${flag}` : `--${flag} ${value}`));
+  const { verbose, out, from, record, help, ...measurementFlags } = values;
+  const flags = Object.entries(measurementFlags).map(([flag, value]) =>
+    value === true ? `--${flag}` : `--${flag} ${value}`,
+  );
   const workloads = values.workload ?? (values.quick ? 'main' : 'main,sized');
   return {
     ...values,

@@ -11,7 +11,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { connect } from 'fencepost';
 import { readCounter, writeCounter } from './counter.js';
-import type { Order, Report } from './worker.js';
+import type { Command, Report } from './worker.js';
 
 const WORKERS = 4;
 const TIMES = 25;
@@ -27,7 +27,7 @@ const children: ChildProcess[] = [];
 interface Worker {
   readonly child: ChildProcess;
   /** Gives an order, and resolves when it is carried out. */
-  ask(order: Order): Promise<Report>;
+  send(command: Command): Promise<Report>;
 }
 
 async function startWorker(): Promise<Worker> {
@@ -44,14 +44,14 @@ async function startWorker(): Promise<Worker> {
   await nextReport();
   return {
     child,
-    ask(order) {
-      child.send(order);
+    send(command) {
+      child.send(command);
       return nextReport();
     },
   };
 }
 
-async function tally(): Promise<number> {
+async function printCount(): Promise<number> {
   const count = await readCounter(file);
   console.log(`  counter = ${count} of ${EXPECTED}: ${EXPECTED - count} updates lost`);
   return count;
@@ -60,19 +60,19 @@ async function tally(): Promise<number> {
 async function withoutLock(workers: readonly Worker[]): Promise<void> {
   console.log('\nWithout a lock');
   await writeCounter(file, 0);
-  await Promise.all(workers.map((worker) => worker.ask({ task: 'add unlocked', times: TIMES })));
-  await tally();
+  await Promise.all(workers.map((worker) => worker.send({ task: 'add unlocked', times: TIMES })));
+  await printCount();
 }
 
 async function withLock(workers: readonly Worker[], victim: Worker): Promise<boolean> {
   console.log('\nWith a lock');
   await writeCounter(file, 0);
   const addAll = async (times: number): Promise<Report> =>
-    (await Promise.all(workers.map((worker) => worker.ask({ task: 'add locked', times })))).flat();
+    (await Promise.all(workers.map((worker) => worker.send({ task: 'add locked', times })))).flat();
 
   const half = Math.floor(TIMES / 2);
   const before = await addAll(half);
-  const [stuck] = await victim.ask({ task: 'hold' });
+  const [stuck] = await victim.send({ task: 'hold' });
   const waiting = addAll(TIMES - half);
   victim.child.kill('SIGKILL');
   const killedAt = Date.now();
@@ -81,7 +81,7 @@ async function withLock(workers: readonly Worker[], victim: Worker): Promise<boo
   const after = (await waiting).sort((a, b) => a.token - b.token);
   const delay = (((after[0]?.at ?? 0) - killedAt) / 1000).toFixed(1);
   console.log(`  the next in line enters ${delay} s later, with token ${after[0]?.token} (the lease is ${LEASE})`);
-  const count = await tally();
+  const count = await printCount();
 
   // In token order, the holders must have written 1, 2, 3 and so on.
   const grants = [...before, ...after].sort((a, b) => a.token - b.token);

@@ -6,17 +6,17 @@ import { StaleTokenError } from '../src/index.js';
 import { LOOPBACK } from '../test/support/ports.js';
 import type { Balance, Guard, Hold } from './history.js';
 
-const CLAIM_AND_READ = `
+const SET_OWNER_AND_READ = `
 redis.call('SET', KEYS[2], ARGV[1])
 return redis.call('GET', KEYS[1])`;
 
-const WRITE_IF_STILL_CLAIMED = `
+const WRITE_IF_OWNER = `
 if redis.call('GET', KEYS[2]) ~= ARGV[1] then return 0 end
 redis.call('SET', KEYS[1], ARGV[2])
 return 1`;
 
 /** A balance names the deposit that wrote it, so that the checker can tell exactly which ones it contains. */
-export type Entry = Pick<Balance, 'amount' | 'writtenBy'>;
+export type BalanceValue = Pick<Balance, 'amount' | 'writtenBy'>;
 
 export const REFUSED = Symbol('refused');
 
@@ -29,19 +29,19 @@ export class Bank {
     this.#run = run;
   }
 
-  async read(guard: Guard, { id, name, token }: Hold): Promise<Entry | typeof REFUSED> {
+  async read(guard: Guard, { id, name, token }: Hold): Promise<BalanceValue | typeof REFUSED> {
     const key = this.#key(name, guard);
     if (guard === 'none') return parse(await this.#redis.get(key));
-    if (guard === 'id') return parse(await this.#redis.eval(CLAIM_AND_READ, 2, key, `${key}:claim`, id));
+    if (guard === 'id') return parse(await this.#redis.eval(SET_OWNER_AND_READ, 2, key, `${key}:claim`, id));
     return fencedGet(this.#redis, { name, token: token as number }, key).then(parse, refusal);
   }
 
   /** False if the guard refuses it. */
-  async write(guard: Guard, { id, name, token }: Hold, entry: Entry): Promise<boolean> {
+  async write(guard: Guard, { id, name, token }: Hold, value: BalanceValue): Promise<boolean> {
     const key = this.#key(name, guard);
-    const text = JSON.stringify(entry);
+    const text = JSON.stringify(value);
     if (guard === 'none') return (await this.#redis.set(key, text)) === 'OK';
-    if (guard === 'id') return (await this.#redis.eval(WRITE_IF_STILL_CLAIMED, 2, key, `${key}:claim`, id, text)) === 1;
+    if (guard === 'id') return (await this.#redis.eval(WRITE_IF_OWNER, 2, key, `${key}:claim`, id, text)) === 1;
     return (await fencedSet(this.#redis, { name, token: token as number }, key, text).catch(refusal)) !== REFUSED;
   }
 
@@ -58,7 +58,7 @@ export class Bank {
   }
 }
 
-function parse(text: unknown): Entry {
+function parse(text: unknown): BalanceValue {
   return text === null ? { amount: 0 } : JSON.parse(String(text));
 }
 

@@ -10,7 +10,7 @@ export interface Overlap {
 }
 
 /** What became of the deposits behind one guard. Each list has deposits' ids. */
-export interface Audit {
+export interface DepositSummary {
   readonly accepted: number;
   readonly refused: number;
   /** Accepted, and missing from the final balance. */
@@ -24,7 +24,7 @@ export interface Findings {
   /** Exclusive holds whose token is no greater than an earlier one. Missing if the lock has no tokens. */
   readonly fallingTokens?: string[];
   /** A guard that the lock cannot use is missing. */
-  readonly audits: Partial<Record<Guard, Audit>>;
+  readonly byGuard: Partial<Record<Guard, DepositSummary>>;
 }
 
 export function check(history: History): Findings {
@@ -37,21 +37,21 @@ export function check(history: History): Findings {
   return {
     overlaps: byName.flatMap(overlapsOf),
     fallingTokens: hasTokens ? byName.flatMap(fallingTokensOf) : undefined,
-    audits: Object.fromEntries(guards.map((guard) => [guard, audit(history, guard)])),
+    byGuard: Object.fromEntries(guards.map((guard) => [guard, summarize(history, guard)])),
   };
 }
 
 function overlapsOf(holds: readonly Hold[]): Overlap[] {
   const overlaps: Overlap[] = [];
-  let inside: Hold[] = [];
+  let active: Hold[] = [];
   for (const hold of holds) {
-    inside = inside.filter((earlier) => earlier.until > hold.from);
-    const room = { exclusive: 1, shared: Infinity, semaphore: hold.limit ?? 1 }[hold.mode];
-    const rivals = inside.length < room ? inside.filter((earlier) => earlier.mode !== hold.mode) : inside;
-    for (const rival of rivals) {
-      overlaps.push({ holds: [rival.id, hold.id], from: hold.from, until: Math.min(rival.until, hold.until) });
+    active = active.filter((earlier) => earlier.until > hold.from);
+    const capacity = { exclusive: 1, shared: Infinity, semaphore: hold.limit ?? 1 }[hold.mode];
+    const conflicts = active.length < capacity ? active.filter((earlier) => earlier.mode !== hold.mode) : active;
+    for (const conflict of conflicts) {
+      overlaps.push({ holds: [conflict.id, hold.id], from: hold.from, until: Math.min(conflict.until, hold.until) });
     }
-    inside.push(hold);
+    active.push(hold);
   }
   return overlaps;
 }
@@ -66,7 +66,7 @@ function fallingTokensOf(holds: readonly Hold[]): string[] {
   return falling;
 }
 
-function audit({ holds, deposits: all, balances }: History, guard: Guard): Audit {
+function summarize({ holds, deposits: all, balances }: History, guard: Guard): DepositSummary {
   const deposits = all.filter((deposit) => deposit.guard === guard);
   const accepted = deposits.filter((deposit) => deposit.outcome === 'accepted');
   const byId = new Map(deposits.map((deposit) => [deposit.id, deposit]));
@@ -108,12 +108,12 @@ function groupBy<T>(items: readonly T[], keyOf: (item: T) => string): T[][] {
 }
 
 /** Each promise of fencepost that the run broke, in words. An unprotected balance has no promise. */
-export function violations({ overlaps, fallingTokens = [], audits }: Findings, history: History): string[] {
+export function violations({ overlaps, fallingTokens = [], byGuard }: Findings, history: History): string[] {
   const counts: [string, number][] = [
     ['overlaps', overlaps.length],
     ['falling tokens', fallingTokens.length],
-    ['updates lost behind the fence', audits.token?.lost.length ?? 0],
-    ['stale writes through the fence', audits.token?.stale.length ?? 0],
+    ['updates lost behind the fence', byGuard.token?.lost.length ?? 0],
+    ['stale writes through the fence', byGuard.token?.stale.length ?? 0],
   ];
-  return [...counts.filter(([, count]) => count > 0).map(([what, count]) => `${what}: ${count}`), ...history.troubles];
+  return [...counts.filter(([, count]) => count > 0).map(([what, count]) => `${what}: ${count}`), ...history.problems];
 }

@@ -21,7 +21,7 @@ export interface Hold {
   /** Read before the last yes. So the library claimed the lock for at least the time from `from` to `until`. */
   until: number;
   /** When the first no came, if it came before the release. */
-  toldAt?: number;
+  lossSeenAt?: number;
 }
 
 /** Each account has a balance for each way of protecting it: not at all, by fencing token, by id check-and-set. */
@@ -75,5 +75,5 @@ export interface History {
   readonly balances: Balance[];
   readonly incidents: Incident[];
   /** Crashes, stalls and left-over claims, in words. */
-  readonly troubles: string[];
+  readonly problems: string[];
 }

@@ -3,15 +3,15 @@ import { availableParallelism, cpus } from 'node:os';
 import { join } from 'node:path';
 import { installMissingPrograms, missingPackages } from '../test/support/programs.js';
 import { failures } from './cell.js';
+import { FaultNotInjectedError } from './harness/confirm.js';
+import { programsFor, type StoreName } from './harness/deployment.js';
 import { runMatrix } from './matrix.js';
 import { type Options, parseOptions, USAGE, UsageError } from './options.js';
+import { assess, seconds, subjectTitle } from './report/format.js';
 import { htmlReport } from './report/html.js';
 import { recordMatrix, recordSoak } from './report/record.js';
 import { matrixTable, soakTable } from './report/terminal.js';
-import { seconds, subjectTitle, verdictOf } from './report/words.js';
 import { runSoak } from './soak.js';
-import { NotStagedError } from './stage/confirm.js';
-import { programsFor, type StoreName } from './stage/stage.js';
 
 /** The least that etcd grants. Every subject gets the same. */
 const LEASE_MS = 2000;
@@ -47,16 +47,16 @@ async function matrix({ cells, seed, jobs, out, record }: Options): Promise<stri
     ...{ seed, jobs, leaseMs: LEASE_MS },
     onResult(result) {
       const title = `${result.fault.title}: ${subjectTitle(result)}`;
-      console.error(`${elapsed()} [${++done}/${cells.length}] ${title}: ${verdictOf(result).text}`);
+      console.error(`${elapsed()} [${++done}/${cells.length}] ${title}: ${assess(result).text}`);
     },
     onError: (cell, error) =>
       console.error(
         `${cell.fault.title}: ${subjectTitle(cell)}:`,
-        error instanceof NotStagedError ? error.message : error,
+        error instanceof FaultNotInjectedError ? error.message : error,
       ),
   });
   console.log(`\n${matrixTable(results)}\n`);
-  const runs = results.map((result) => ({ ...result, fault: result.fault.name, verdict: verdictOf(result).text }));
+  const runs = results.map((result) => ({ ...result, fault: result.fault.name, verdict: assess(result).text }));
   save('results.json', JSON.stringify({ seed, leaseMs: LEASE_MS, runs }));
   save('report.html', htmlReport(results, conditions('npm run lab --', seed)));
   const failed = results.flatMap((run) => failures(run).map((what) => `${run.fault.name} on ${run.store}: ${what}`));

@@ -1,19 +1,19 @@
 import { startRedis } from '../test/support/servers/redis.js';
 import { type Cell, type CellResult, runCell } from './cell.js';
-import { EDGE_FAULTS } from './faults/edges.js';
+import { LIMIT_FAULTS } from './faults/limits.js';
 import { MATRIX_FAULTS } from './faults/matrix.js';
-import { NotStagedError } from './stage/confirm.js';
-import { STORES, type Stage, type StoreName } from './stage/stage.js';
+import { FaultNotInjectedError } from './harness/confirm.js';
+import { type Deployment, STORES, type StoreName } from './harness/deployment.js';
 import { SUBJECTS } from './subjects/index.js';
 
-const STAGING_ATTEMPTS = 3;
+const MAX_INJECTION_ATTEMPTS = 3;
 
-export const FAULTS = [...MATRIX_FAULTS, ...EDGE_FAULTS];
+export const FAULTS = [...MATRIX_FAULTS, ...LIMIT_FAULTS];
 
 export const CELLS: readonly Cell[] = FAULTS.flatMap((fault) =>
-  SUBJECTS.filter(({ store, library }) => fault.stores.includes(store) && (library === 'fencepost' || !fault.edge)).map(
-    (subject) => ({ ...subject, fault }),
-  ),
+  SUBJECTS.filter(
+    ({ store, library }) => fault.stores.includes(store) && (library === 'fencepost' || !fault.limitCase),
+  ).map((subject) => ({ ...subject, fault })),
 );
 
 export interface MatrixOptions {
@@ -30,17 +30,17 @@ export interface MatrixOptions {
 export async function runMatrix(cells: readonly Cell[], options: MatrixOptions): Promise<CellResult[]> {
   const { seed, leaseMs, jobs, onResult, onError } = options;
   const bank = await startRedis();
-  const shared = new Map<StoreName, Promise<Stage>>();
+  const shared = new Map<StoreName, Promise<Deployment>>();
 
   async function attempt(cell: Cell): Promise<CellResult> {
     const { store, fault } = cell;
-    const starting = (fault.sparesServers && shared.get(store)) || STORES[store].start();
-    if (fault.sparesServers) shared.set(store, starting);
-    const stage = await starting;
+    const starting = (fault.clientsOnly && shared.get(store)) || STORES[store].start();
+    if (fault.clientsOnly) shared.set(store, starting);
+    const deployment = await starting;
     try {
-      return await runCell(cell, stage, { seed, leaseMs, bankPort: bank.port });
+      return await runCell(cell, deployment, { seed, leaseMs, bankPort: bank.port });
     } finally {
-      if (!fault.sparesServers) await stage.stop();
+      if (!fault.clientsOnly) await deployment.stop();
     }
   }
 
@@ -52,7 +52,7 @@ export async function runMatrix(cells: readonly Cell[], options: MatrixOptions):
       return result;
     } catch (cause) {
       onError?.(cell, cause);
-      if (cause instanceof NotStagedError && attemptsLeft > 1) return run(cell, attemptsLeft - 1);
+      if (cause instanceof FaultNotInjectedError && attemptsLeft > 1) return run(cell, attemptsLeft - 1);
       if (!onError) throw cause;
     }
   }
@@ -60,12 +60,15 @@ export async function runMatrix(cells: readonly Cell[], options: MatrixOptions):
   const results: (CellResult | undefined)[] = [];
   const queue = cells.entries();
   async function work(): Promise<void> {
-    for (const [index, cell] of queue) results[index] = await run(cell, STAGING_ATTEMPTS);
+    for (const [index, cell] of queue) results[index] = await run(cell, MAX_INJECTION_ATTEMPTS);
   }
   try {
     await Promise.all(Array.from({ length: jobs }, work));
     return results.filter((result) => result !== undefined);
   } finally {
-    await Promise.allSettled([bank.stop(), ...Array.from(shared.values(), async (stage) => (await stage).stop())]);
+    await Promise.allSettled([
+      bank.stop(),
+      ...Array.from(shared.values(), async (deployment) => (await deployment).stop()),
+    ]);
   }
 }

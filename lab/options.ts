@@ -3,8 +3,8 @@ import { join, resolve } from 'node:path';
 import { parseArgs } from 'node:util';
 import type { Cell } from './cell.js';
 import { NETWORKED } from './faults/fault.js';
+import { STORE_NAMES, type StoreName } from './harness/deployment.js';
 import { CELLS, FAULTS } from './matrix.js';
-import { STORE_NAMES, type StoreName } from './stage/stage.js';
 import { LIBRARIES } from './subjects/index.js';
 
 const FAULT_NAMES = FAULTS.map(({ name }) => name);

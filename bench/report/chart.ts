@@ -16,8 +16,8 @@ export function drawChart(samples: readonly Sample[]): string {
     return ratio ? { store: cell.store, workload: cellName(cell), ...ratio } : [];
   });
   const [workloads, stores] = [distinct(bars, 'workload'), distinct(bars, 'store')];
-  const least = Math.min(0.5, ...bars.map((bar) => bar.min)) / 1.2;
-  const most = Math.max(2, ...bars.map((bar) => bar.max)) * 1.2;
+  const min = Math.min(0.5, ...bars.map((bar) => bar.min)) / 1.2;
+  const max = Math.max(2, ...bars.map((bar) => bar.max)) * 1.2;
   const row = { fy: 'workload', y: 'store' };
   const fill = (bar: { median: number }): string => (bar.median >= 1 ? AHEAD : BEHIND);
   const label = { ...row, frameAnchor: 'right' } as const;
@@ -34,10 +34,10 @@ export function drawChart(samples: readonly Sample[]): string {
     ariaLabel: 'fencepost against the best peer, for each workload and store',
     x: {
       type: 'log',
-      domain: [least, most],
+      domain: [min, max],
       axis: 'top',
       grid: true,
-      ticks: TICKS.filter((tick) => tick >= least && tick <= most),
+      ticks: TICKS.filter((tick) => tick >= min && tick <= max),
       tickFormat: (tick) => `${tick}×`,
       label: 'fencepost against the best peer: median and range. Left of 1×, the peer wins.',
       labelAnchor: 'center',

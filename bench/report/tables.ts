@@ -4,7 +4,7 @@ import { fencepost, isPeer } from '../subjects/fencepost.js';
 import { bestPeer, type Cell, cellName, cellsOf, compareWith, distinct, samplesOf, valuesOf } from './cells.js';
 import { describeFailures, describeFigures, describeRatio, number, table } from './format.js';
 import { medianFigures, seriesOf } from './series.js';
-import { verdicts } from './targets.js';
+import { targetResults } from './targets.js';
 
 function describeSamples(samples: readonly Sample[]): string {
   return [describeFigures(medianFigures(samples)), describeFailures(samples)].filter(Boolean).join('; ');
@@ -28,7 +28,7 @@ function bestPeerTable(samples: readonly Sample[]): string {
 }
 
 function targetTable(samples: readonly Sample[]): string {
-  const rows = verdicts(samples).map((row) => [
+  const rows = targetResults(samples).map((row) => [
     row.store,
     row.workload,
     row.target,

@@ -5,7 +5,7 @@ import { bestPeer, cellName, cellsOf, compareWith, samplesOf } from './cells.js'
 import { describeFailures, describeRatio, number } from './format.js';
 import { seriesOf } from './series.js';
 
-export interface Verdict {
+export interface TargetResult {
   readonly store: string;
   readonly workload: string;
   readonly target: string;
@@ -13,7 +13,7 @@ export interface Verdict {
   readonly met: boolean;
 }
 
-const RIVALS = {
+const PEER_GROUPS = {
   'the best peer': () => true,
   'any poller': (name, store) => subjectNamed(store, name)?.retryMs !== undefined,
   'the table locks': (name) => name !== 'advisory-lock',
@@ -23,7 +23,7 @@ const RIVALS = {
   verrou: (name) => name === 'verrou',
 } satisfies Record<string, (name: string, store: string) => boolean>;
 
-const RATIOS: [stores: string[], cell: string, atLeast: number, rivals: keyof typeof RIVALS][] = [
+const RATIOS: [stores: string[], cell: string, atLeast: number, group: keyof typeof PEER_GROUPS][] = [
   [['sqlite', 'redis', 'redlock', 'mysql', 'etcd'], 'serial', 0.9, 'the best peer'],
   [['postgres'], 'serial', 0.9, 'the table locks'],
   [['zookeeper'], 'serial', 1.5, 'the best peer'],
@@ -55,23 +55,23 @@ const CEILINGS: [stores: string[], workload: string, figure: Figure | 'growth', 
   [['sqlite'], 'cli-local', 'nodeRatio', 2.5],
 ];
 
-function ratioVerdicts(samples: readonly Sample[]): Verdict[] {
+function ratioResults(samples: readonly Sample[]): TargetResult[] {
   return cellsOf(samples).flatMap((cell) => {
     const [store, workload] = [cell.store, cellName(cell)];
     const failure = describeFailures(samplesOf(cell, fencepost.name));
     return RATIOS.filter(([stores, name]) => stores.includes(store) && name === workload).flatMap(
-      ([, , atLeast, rivals]) => {
-        const rival = bestPeer(cell, (name) => RIVALS[rivals](name, store));
-        const ratio = compareWith(cell, rival);
+      ([, , atLeast, group]) => {
+        const peer = bestPeer(cell, (name) => PEER_GROUPS[group](name, store));
+        const ratio = compareWith(cell, peer);
         const measured = failure || (ratio && describeRatio(ratio));
         const met = !failure && ratio !== undefined && ratio.median >= atLeast;
-        return measured ? { store, workload, target: `${atLeast}× ${rivals}`, measured, met } : [];
+        return measured ? { store, workload, target: `${atLeast}× ${group}`, measured, met } : [];
       },
     );
   });
 }
 
-function ceilingVerdicts(all: readonly Sample[]): Verdict[] {
+function ceilingResults(all: readonly Sample[]): TargetResult[] {
   return seriesOf(all).flatMap(({ store, workload, samples, steps, growth }) =>
     CEILINGS.filter(([stores, name]) => stores.includes(store) && name === workload).flatMap(([, , figure, atMost]) => {
       const value = figure === 'growth' ? growth : steps.at(-1)?.figures[figure];
@@ -85,6 +85,6 @@ function ceilingVerdicts(all: readonly Sample[]): Verdict[] {
 }
 
 /** The targets that these samples can decide. A cell in which fencepost failed even once has missed its target. */
-export function verdicts(samples: readonly Sample[]): Verdict[] {
-  return [...ratioVerdicts(samples), ...ceilingVerdicts(samples)];
+export function targetResults(samples: readonly Sample[]): TargetResult[] {
+  return [...ratioResults(samples), ...ceilingResults(samples)];
 }

@@ -4,7 +4,7 @@ import { tempFolder } from '../../test/support/reaper.js';
 import type { Figures } from '../figures.js';
 import { freshName, timed } from '../meter.js';
 import { benchPath } from '../paths.js';
-import type { Team } from './team.js';
+import type { WorkerPool } from './worker-pool.js';
 
 type ArgsFor = (held: { name: string; token: number }) => string[];
 
@@ -26,8 +26,8 @@ async function timeNode(args: string[], env: NodeJS.ProcessEnv): Promise<number>
 }
 
 /** Times a command from start to exit, while another process holds `size` locks. */
-export async function timeCommand(team: Team, url: string, size: number, argsFor: ArgsFor): Promise<Figures> {
-  const held = await (await team.first()).call('hold', { size }, TIMEOUT_MS);
+export async function timeCommand(pool: WorkerPool, url: string, size: number, argsFor: ArgsFor): Promise<Figures> {
+  const held = await (await pool.first()).call('hold', { size }, TIMEOUT_MS);
   return { ms: await timeNode([CLI, ...argsFor(held)], { FENCEPOST_URL: url }) };
 }
 

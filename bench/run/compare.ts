@@ -5,7 +5,7 @@ import { type StoreName, SUBJECTS } from '../subjects/index.js';
 import type { Subject } from '../subjects/subject.js';
 import type { Window } from '../worker/timing.js';
 import type { Recorder } from './recorder.js';
-import { JAVA_WARM_UP, Team, warmUpMs } from './team.js';
+import { JAVA_WARM_UP_FACTOR, WorkerPool, warmUpMs } from './worker-pool.js';
 import { WORKLOADS, type Workload } from './workloads.js';
 
 const DURABLE_STORES = ['mysql', 'postgres', 'zookeeper', 'etcd'];
@@ -15,7 +15,7 @@ function windowFor(store: StoreName, subject: Subject, workload: Workload, { dur
   const longer = workload.name === 'hot' && DURABLE_STORES.includes(store) ? 2 : 1;
   // etcd3's gRPC library and ZooKeeper's own JVM are as slow to reach full speed as Curator is.
   const slowStart = workload.name === 'wide' && (store === 'etcd' || store === 'zookeeper');
-  const warmMs = slowStart ? workload.warmMs * JAVA_WARM_UP : warmUpMs(subject, workload.warmMs);
+  const warmMs = slowStart ? workload.warmMs * JAVA_WARM_UP_FACTOR : warmUpMs(subject, workload.warmMs);
   return { warmMs, ms: workload.ms * longer * duration };
 }
 
@@ -27,13 +27,13 @@ export async function compare(store: StoreName, url: string, options: Options, r
   for (let round = 0; round < (options.rounds ?? (options.quick ? 3 : 5)); round++) {
     // Turning the order round cancels a steady drift in the machine's speed.
     for (const subject of round % 2 ? subjects.toReversed() : subjects) {
-      const team = new Team(store, subject, url);
+      const pool = new WorkerPool(store, subject, url);
       for (const workload of workloads) {
         const window = windowFor(store, subject, workload, options);
         const key = { store, workload: workload.name, round };
-        if (!(await recorder.take(team, key, () => workload.run(team, window)))) await team.stop();
+        if (!(await recorder.take(pool, key, () => workload.run(pool, window)))) await pool.stop();
       }
-      await team.stop();
+      await pool.stop();
     }
     if (options.quick) {
       const cells = cellsOf(recorder.results.samples).filter((cell) => cell.store === store);

@@ -6,10 +6,10 @@ import type { StoreName } from '../subjects/index.js';
 import { compare } from './compare.js';
 import { libraryVersion, serverVersion } from './machine.js';
 import { Recorder } from './recorder.js';
-import { ROWS } from './rows.js';
 import { type Servers, startServers } from './servers.js';
-import { Team } from './team.js';
+import { SIZED_WORKLOADS } from './sized-workloads.js';
 import { buildWorker } from './worker.js';
+import { WorkerPool } from './worker-pool.js';
 import { WORKLOADS } from './workloads.js';
 
 function progress(step: string): void {
@@ -25,21 +25,23 @@ async function runMain(servers: Servers, options: Options, recorder: Recorder): 
 
 async function runSized(servers: Servers, options: Options, recorder: Recorder): Promise<void> {
   const { store } = servers;
-  const rows = ROWS.filter((row) => options.workloads.includes(row.name) && (row.stores?.includes(store) ?? true));
-  for (const row of options.subjects.includes(fencepost.name) ? rows : []) {
-    progress(`${store}: ${row.name}`);
+  const workloads = SIZED_WORKLOADS.filter(
+    (workload) => options.workloads.includes(workload.name) && (workload.stores?.includes(store) ?? true),
+  );
+  for (const workload of options.subjects.includes(fencepost.name) ? workloads : []) {
+    progress(`${store}: ${workload.name}`);
     async function runOn(url: string): Promise<void> {
-      const team = new Team(store, fencepost, url);
-      for (let round = 0; round < (options.rounds ?? row.rounds); round++) {
-        for (const size of row.sizes) {
-          const key = { store, workload: row.name, round, size };
-          if (!(await recorder.take(team, key, () => row.run(team, size, servers)))) return team.stop();
-          if (row.freshProcesses) await team.stop();
+      const pool = new WorkerPool(store, fencepost, url);
+      for (let round = 0; round < (options.rounds ?? workload.rounds); round++) {
+        for (const size of workload.sizes) {
+          const key = { store, workload: workload.name, round, size };
+          if (!(await recorder.take(pool, key, () => workload.run(pool, size, servers)))) return pool.stop();
+          if (workload.freshProcesses) await pool.stop();
         }
       }
-      await team.stop();
+      await pool.stop();
     }
-    await (row.delayMs ? servers.delayed(row.delayMs, runOn) : runOn(servers.url));
+    await (workload.delayMs ? servers.delayed(workload.delayMs, runOn) : runOn(servers.url));
   }
 }
 

@@ -6,7 +6,7 @@ import { benchPath } from '../paths.js';
 import { describeFigures } from '../report/format.js';
 import { isPeer } from '../subjects/fencepost.js';
 import { describeMachine, libraryVersion } from './machine.js';
-import type { Team } from './team.js';
+import type { WorkerPool } from './worker-pool.js';
 
 /** Writes each sample to the results file as it comes, so that a run that is cut short can still be reported. */
 export class Recorder {
@@ -21,11 +21,11 @@ export class Recorder {
   }
 
   /** False if the measurement failed. */
-  async take(team: Team, key: Omit<Sample, 'subject'>, measure: () => Promise<Figures>): Promise<boolean> {
-    const { name: subject, library } = team.subject;
+  async take(pool: WorkerPool, key: Omit<Sample, 'subject'>, measure: () => Promise<Figures>): Promise<boolean> {
+    const { name: subject, library } = pool.subject;
     if (library) this.addVersion(libraryVersion(library));
     if (this.#options.profile && !isPeer(subject)) {
-      team.profile = join(dirname(this.#options.out), `${subject}-${key.store}-${key.workload}.cpuprofile`);
+      pool.profile = join(dirname(this.#options.out), `${subject}-${key.store}-${key.workload}.cpuprofile`);
     }
     const outcome = await measure().then(
       (figures) => ({ figures }),

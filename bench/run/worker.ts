@@ -46,13 +46,13 @@ export class Worker {
   readonly #child: ChildProcessWithoutNullStreams;
   readonly #replies: AsyncIterator<string>;
   readonly #closed: Promise<unknown>;
-  #lastWords = '';
+  #stderrTail = '';
 
   constructor(store: string, subject: Subject, url: string) {
     this.#child = spawnOwned(...commandFor(store, subject, url)) as ChildProcessWithoutNullStreams;
     this.#closed = once(this.#child, 'close');
     this.#replies = createInterface({ input: this.#child.stdout })[Symbol.asyncIterator]();
-    this.#child.stderr.on('data', (text) => (this.#lastWords = (this.#lastWords + text).slice(-300)));
+    this.#child.stderr.on('data', (text) => (this.#stderrTail = (this.#stderrTail + text).slice(-300)));
     // A write to a process that has died fails, and `call` reports the death.
     this.#child.stdin.on('error', () => {});
   }
@@ -64,7 +64,7 @@ export class Worker {
   ): Promise<Awaited<ReturnType<Jobs[Job]>>> {
     this.#child.stdin.write(`${JSON.stringify({ job, profile: this.profile, ...args })}\n`);
     const line = await this.#within(timeoutMs, this.#replies.next());
-    if (line.done) throw new Error(`the process ended: ${this.#lastWords.trim()}`);
+    if (line.done) throw new Error(`the process ended: ${this.#stderrTail.trim()}`);
     const { result, error } = JSON.parse(line.value);
     if (error !== undefined) throw new Error(error);
     return result;

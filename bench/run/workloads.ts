@@ -2,39 +2,39 @@ import { type Figures, throughput } from '../figures.js';
 import { freshName, now } from '../meter.js';
 import { assertExclusion, median, percentile, sum } from '../statistics.js';
 import type { Contention, Window } from '../worker/timing.js';
-import type { Team } from './team.js';
+import type { WorkerPool } from './worker-pool.js';
 
 export interface Workload extends Window {
   readonly name: string;
-  run(team: Team, window: Window): Promise<Figures>;
+  run(pool: WorkerPool, window: Window): Promise<Figures>;
 }
 
-const PATIENCE_MS = 8000;
+const TIMEOUT_MARGIN_MS = 8000;
 const HOT_PROCESSES = 4;
 
 function timeout({ warmMs, ms }: Window): number {
-  return warmMs + ms + PATIENCE_MS;
+  return warmMs + ms + TIMEOUT_MARGIN_MS;
 }
 
-async function cycles(team: Team, tasks: number, window: Window): Promise<Figures> {
-  const count = await (await team.first()).call('cycles', { tasks, ...window }, timeout(window));
+async function cycles(pool: WorkerPool, tasks: number, window: Window): Promise<Figures> {
+  const count = await (await pool.first()).call('cycles', { tasks, ...window }, timeout(window));
   return throughput(count.operations, count);
 }
 
-async function handOff(team: Team, window: Window): Promise<Figures> {
-  const { delays, cpuMs } = await (await team.first()).call('handOff', window, timeout(window));
+async function handOff(pool: WorkerPool, window: Window): Promise<Figures> {
+  const { delays, cpuMs } = await (await pool.first()).call('handOff', window, timeout(window));
   return { handOffMs: median(delays), cpuUs: (cpuMs / delays.length) * 1000 };
 }
 
-export async function hot(team: Team, window: Window, tasks = 8): Promise<Figures> {
-  const workers = await team.all(HOT_PROCESSES);
+export async function hot(pool: WorkerPool, window: Window, tasks = 8): Promise<Figures> {
+  const workers = await pool.all(HOT_PROCESSES);
   const from = now() + window.warmMs;
-  const contest = { name: freshName(), tasks, from, until: from + window.ms };
-  const reports = await Promise.all(workers.map((worker) => worker.call('contend', contest, timeout(window))));
-  return judgeContest(reports, contest);
+  const args = { name: freshName(), tasks, from, until: from + window.ms };
+  const reports = await Promise.all(workers.map((worker) => worker.call('contend', args, timeout(window))));
+  return contentionFigures(reports, args);
 }
 
-function judgeContest(reports: Contention[], { from, until }: { from: number; until: number }): Figures {
+function contentionFigures(reports: Contention[], { from, until }: { from: number; until: number }): Figures {
   const holds = reports.flatMap((report) => report.holds);
   assertExclusion(holds);
   const grants = holds.filter(({ entered }) => entered >= from && entered < until);
@@ -50,8 +50,8 @@ function judgeContest(reports: Contention[], { from, until }: { from: number; un
 
 /** In the order in which a process runs them: wide warms it best, and hot leaves it with waiters. */
 export const WORKLOADS: Workload[] = [
-  { name: 'wide', warmMs: 300, ms: 500, run: (team, window) => cycles(team, 128, window) },
-  { name: 'serial', warmMs: 200, ms: 350, run: (team, window) => cycles(team, 1, window) },
+  { name: 'wide', warmMs: 300, ms: 500, run: (pool, window) => cycles(pool, 128, window) },
+  { name: 'serial', warmMs: 200, ms: 350, run: (pool, window) => cycles(pool, 1, window) },
   { name: 'hand-off', warmMs: 100, ms: 400, run: handOff },
   { name: 'hot', warmMs: 200, ms: 1000, run: hot },
 ];

@@ -4,7 +4,7 @@ import { type Locker, lockerOf, type Subject } from './subject.js';
 type Nodes = [RedisOptions, ...RedisOptions[]];
 
 /** A peer twice: with ioredis as it comes, and with auto-pipelining. Which is quicker depends on the workload. */
-function bothWays(peer: Subject, open: (nodes: Nodes) => Promise<Locker>): Subject[] {
+function withAndWithoutPipelining(peer: Subject, open: (nodes: Nodes) => Promise<Locker>): Subject[] {
   return [false, true].map((enableAutoPipelining) => ({
     ...peer,
     name: enableAutoPipelining ? `${peer.name}+pipelining` : peer.name,
@@ -20,7 +20,7 @@ async function clientsFor(nodes: Nodes): Promise<[Redis, ...Redis[]]> {
   return nodes.map((node) => new Redis(node as { port: number })) as [Redis, ...Redis[]];
 }
 
-export const redisSemaphore = bothWays(
+export const redisSemaphore = withAndWithoutPipelining(
   { name: 'redis-semaphore', library: 'redis-semaphore', retryMs: 10 },
   async (nodes) => {
     const { Mutex, RedlockMutex } = await import('redis-semaphore');
@@ -35,35 +35,44 @@ export const redisSemaphore = bothWays(
   },
 );
 
-export const redlock = bothWays({ name: 'redlock', library: 'redlock', retryMs: 300 }, async (nodes) => {
-  const { default: Redlock, ExecutionError } = await import('redlock');
-  const client = new Redlock(await clientsFor(nodes));
-  // Its own retries keep a minority of nodes locked, so a split vote stalls everyone until the locks expire. Single
-  // attempts clean up, and are spaced here by its default delay. `using` would also renew, but it is slower.
-  return lockerOf(
-    (name) =>
-      client.acquire([name], 10_000, { retryCount: 0 }).then(
-        (lock) => () => lock.release(),
-        (error) => (error instanceof ExecutionError ? undefined : Promise.reject(error)),
-      ),
-    () => 100 + Math.random() * 200,
-  );
-});
+export const redlock = withAndWithoutPipelining(
+  { name: 'redlock', library: 'redlock', retryMs: 300 },
+  async (nodes) => {
+    const { default: Redlock, ExecutionError } = await import('redlock');
+    const client = new Redlock(await clientsFor(nodes));
+    // Its own retries keep a minority of nodes locked, so a split vote stalls everyone until the locks expire. Single
+    // attempts clean up, and are spaced here by its default delay. `using` would also renew, but it is slower.
+    return lockerOf(
+      (name) =>
+        client.acquire([name], 10_000, { retryCount: 0 }).then(
+          (lock) => () => lock.release(),
+          (error) => (error instanceof ExecutionError ? undefined : Promise.reject(error)),
+        ),
+      () => 100 + Math.random() * 200,
+    );
+  },
+);
 
-export const verrouOnRedis = bothWays({ name: 'verrou', library: '@verrou/core', retryMs: 250 }, async (nodes) => {
-  const { LockFactory } = await import('@verrou/core');
-  const { redisStore } = await import('@verrou/core/drivers/redis');
-  const [connection] = await clientsFor(nodes);
-  const factory = new LockFactory(redisStore({ connection }).factory());
-  return { withLock: (name, work) => factory.createLock(name).run(async () => work()) };
-});
+export const verrouOnRedis = withAndWithoutPipelining(
+  { name: 'verrou', library: '@verrou/core', retryMs: 250 },
+  async (nodes) => {
+    const { LockFactory } = await import('@verrou/core');
+    const { redisStore } = await import('@verrou/core/drivers/redis');
+    const [connection] = await clientsFor(nodes);
+    const factory = new LockFactory(redisStore({ connection }).factory());
+    return { withLock: (name, work) => factory.createLock(name).run(async () => work()) };
+  },
+);
 
-export const redisson = bothWays({ name: 'node-redisson', library: 'node-redisson' }, async ([options]) => {
-  const { Redisson } = await import('node-redisson');
-  const client = new Redisson({ redis: { options } });
-  return lockerOf(async (name) => {
-    const lock = client.getLock(name);
-    await lock.lock();
-    return () => lock.unlock();
-  });
-});
+export const redisson = withAndWithoutPipelining(
+  { name: 'node-redisson', library: 'node-redisson' },
+  async ([options]) => {
+    const { Redisson } = await import('node-redisson');
+    const client = new Redisson({ redis: { options } });
+    return lockerOf(async (name) => {
+      const lock = client.getLock(name);
+      await lock.lock();
+      return () => lock.unlock();
+    });
+  },
+);

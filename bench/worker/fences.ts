@@ -1,6 +1,6 @@
 import type { Figures } from '../figures.js';
 import { freshName } from '../meter.js';
-import type { Session, Sized } from './session.js';
+import type { JobContext, Sized } from './context.js';
 import { repeat } from './work.js';
 
 interface Resource {
@@ -43,7 +43,7 @@ const RESOURCES: Record<string, (url: string) => Promise<Resource>> = {
   },
 };
 
-export async function fence({ store, url }: Session, { size }: Sized): Promise<Figures> {
+export async function fence({ store, url }: JobContext, { size }: Sized): Promise<Figures> {
   const resource = await RESOURCES[store]?.(url);
   if (!resource) throw new Error(`${store} has no fence`);
   const figures = await repeat(size, 1, () => resource.write({ name: freshName(), token: 1 }));

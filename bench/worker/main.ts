@@ -5,10 +5,10 @@ import { writeFile } from 'node:fs/promises';
 import { createInterface } from 'node:readline';
 import { subjectNamed } from '../subjects/index.js';
 import type { Locker } from '../subjects/subject.js';
+import type { JobContext } from './context.js';
 import * as features from './features.js';
 import { fence } from './fences.js';
 import * as scale from './scale.js';
-import type { Session } from './session.js';
 import * as timing from './timing.js';
 
 const jobs = { ...timing, ...scale, ...features, fence };
@@ -26,12 +26,12 @@ async function profiled(file: string, work: () => Promise<object>): Promise<obje
   return result;
 }
 
-function answer(reply: object): void {
+function reply(reply: object): void {
   process.stdout.write(`${JSON.stringify(reply)}\n`);
 }
 
 process.on('uncaughtException', (error) => {
-  answer({ error: `${error.name}: ${error.message}` });
+  reply({ error: `${error.name}: ${error.message}` });
   process.exit(1);
 });
 
@@ -39,18 +39,24 @@ const [store = '', name = '', url = ''] = process.argv.slice(2);
 const subject = subjectNamed(store, name);
 const lockers: Locker[] = [];
 
-async function another(): Promise<Locker> {
+async function connectAnother(): Promise<Locker> {
   const locker = await subject?.open?.(url);
   if (!locker) throw new Error(`${name} does not run on ${store} in Node`);
   lockers.push(locker);
   return locker;
 }
 
-const session: Session = { store, subject: subject as Session['subject'], url, locker: await another(), another };
+const context: JobContext = {
+  store,
+  subject: subject as JobContext['subject'],
+  url,
+  locker: await connectAnother(),
+  connectAnother,
+};
 for await (const line of createInterface({ input: process.stdin })) {
   const { job, profile, ...args } = JSON.parse(line);
-  const work = (): Promise<object> => jobs[job as keyof Jobs](session, args);
-  answer({ result: await (profile ? profiled(profile, work) : work()) });
+  const work = (): Promise<object> => jobs[job as keyof Jobs](context, args);
+  reply({ result: await (profile ? profiled(profile, work) : work()) });
 }
 await Promise.all(lockers.map((locker) => locker.close?.()));
 process.exit();

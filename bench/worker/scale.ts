@@ -5,8 +5,8 @@ import type { Lock, Locks } from '../../dist/index.js';
 import { until } from '../../test/support/until.js';
 import type { Figures } from '../figures.js';
 import { freshName, inParallel, NAME_PREFIX, now, timed } from '../meter.js';
-import { locksOf, type Session, type Sized } from './session.js';
-import { Spy } from './spy.js';
+import { type JobContext, locksOf, type Sized } from './context.js';
+import { InstrumentedClient } from './instrumented-client.js';
 import { measure, repeat, takeTurns } from './work.js';
 
 const AT_A_TIME = 1000;
@@ -24,14 +24,14 @@ function heapUsed(): number {
   return process.memoryUsage().heapUsed;
 }
 
-function queued(spy: Spy, count: number): Promise<unknown> {
-  return until(() => spy.added >= count, { timeoutMs: 120_000, everyMs: 2, what: `${count} waiters to queue` });
+function queued(client: InstrumentedClient, count: number): Promise<unknown> {
+  return until(() => client.added >= count, { timeoutMs: 120_000, everyMs: 2, what: `${count} waiters to queue` });
 }
 
-export async function held(session: Session, { size }: Sized): Promise<Figures> {
-  const [many, one] = [new Spy(), new Spy()];
-  await using locks = await many.connect(session.url);
-  await using control = await one.connect(session.url);
+export async function held(context: JobContext, { size }: Sized): Promise<Figures> {
+  const [many, one] = [new InstrumentedClient(), new InstrumentedClient()];
+  await using locks = await many.connect(context.url);
+  await using control = await one.connect(context.url);
   await control.acquire(freshName());
 
   const heapBefore = heapUsed();
@@ -41,64 +41,64 @@ export async function held(session: Session, { size }: Sized): Promise<Figures> 
   const heapBytes = (heapUsed() - heapBefore) / size;
 
   // Each count starts at a renewal, so that both cover the same number of them.
-  const callsWhileHolding = async (spy: Spy): Promise<number> => {
-    const before = spy.calls;
-    await until(() => spy.calls > before);
+  const callsWhileHolding = async (client: InstrumentedClient): Promise<number> => {
+    const before = client.calls;
+    await until(() => client.calls > before);
     await sleep(HOLD_MS);
-    return spy.calls - before;
+    return client.calls - before;
   };
   const [manyCalls, oneCalls] = await Promise.all([callsWhileHolding(many), callsWhileHolding(one)]);
 
   const spotChecks = taken.filter((_, index) => index % (size / 100) === 0);
-  const stolen = await Promise.all(spotChecks.map(({ name }) => locksOf(session).tryAcquire(name)));
+  const stolen = await Promise.all(spotChecks.map(({ name }) => locksOf(context).tryAcquire(name)));
   if (stolen.some(Boolean)) throw new Error('holders overlapped');
   return { ms, heapBytes, lost: taken.filter((lock) => !lock.held).length, callRatio: manyCalls / oneCalls };
 }
 
-export async function drain(session: Session, { size }: Sized): Promise<Figures> {
-  const spy = new Spy();
-  await using locks = await spy.connect(session.url);
-  const gate = await locksOf(session).acquire(freshName());
+export async function drain(context: JobContext, { size }: Sized): Promise<Figures> {
+  const client = new InstrumentedClient();
+  await using locks = await client.connect(context.url);
+  const blocker = await locksOf(context).acquire(freshName());
   const start = now();
-  const turns = takeTurns(locks, gate.name, size, {}, 1);
-  await queued(spy, size);
+  const turns = takeTurns(locks, blocker.name, size, {}, 1);
+  await queued(client, size);
   const queueMs = now() - start;
-  return { ...(await measure(size, () => Promise.all([gate.release(), turns]))), queueMs };
+  return { ...(await measure(size, () => Promise.all([blocker.release(), turns]))), queueMs };
 }
 
 /** Half of the waiters share a name. Each of the others is at the head of a queue of its own. */
-export async function idle(session: Session, { size }: Sized): Promise<Figures> {
-  const spy = new Spy();
-  const gates = await acquireMany(locksOf(session), size / 2);
-  const locks = await spy.connect(session.url);
-  const names = gates.flatMap((gate) => [gate.name, gates[0]?.name ?? gate.name]);
+export async function idle(context: JobContext, { size }: Sized): Promise<Figures> {
+  const client = new InstrumentedClient();
+  const blockers = await acquireMany(locksOf(context), size / 2);
+  const locks = await client.connect(context.url);
+  const names = blockers.flatMap((blocker) => [blocker.name, blockers[0]?.name ?? blocker.name]);
   const waiting = Promise.allSettled(names.map((name) => locks.acquire(name)));
-  await queued(spy, size);
+  await queued(client, size);
   await sleep(1000);
-  const before = spy.calls;
+  const before = client.calls;
   const { ms } = await timed(() => sleep(2000));
-  const callRate = ((spy.calls - before) / ms) * 1000;
+  const callRate = ((client.calls - before) / ms) * 1000;
   await locks.close();
   if ((await waiting).some(({ status }) => status === 'fulfilled')) throw new Error('holders overlapped');
-  await Promise.all(gates.map((gate) => gate.release()));
+  await Promise.all(blockers.map((blocker) => blocker.release()));
   return { callRate };
 }
 
-export async function burst(session: Session, { size }: Sized): Promise<Figures> {
-  const spy = new Spy();
-  await using locks = await spy.connect(session.url);
+export async function burst(context: JobContext, { size }: Sized): Promise<Figures> {
+  const client = new InstrumentedClient();
+  await using locks = await client.connect(context.url);
   const bystander = await locks.acquire(freshName());
-  const [figures, renewalMs] = await spy.slowestRenewal(() =>
+  const [figures, renewalMs] = await client.slowestRenewal(() =>
     measure(size, () => inParallel(size, () => locks.withLock(freshName(), () => {}))),
   );
-  return { ...figures, renewalMs, batch: spy.largestBatch, lost: bystander.held ? 0 : 1 };
+  return { ...figures, renewalMs, batch: client.largestBatch, lost: bystander.held ? 0 : 1 };
 }
 
-export async function list(session: Session, { size }: Sized): Promise<Figures> {
-  const spy = new Spy();
-  await using locks = await spy.connect(session.url);
+export async function list(context: JobContext, { size }: Sized): Promise<Figures> {
+  const client = new InstrumentedClient();
+  await using locks = await client.connect(context.url);
   await acquireMany(locks, size);
-  const [{ ms }, renewalMs] = await spy.slowestRenewal(() =>
+  const [{ ms }, renewalMs] = await client.slowestRenewal(() =>
     timed(async () => {
       const { length } = await locks.list({ prefix: NAME_PREFIX });
       if (length !== size) throw new Error(`listed ${length} of ${size} locks`);
@@ -108,8 +108,8 @@ export async function list(session: Session, { size }: Sized): Promise<Figures> 
 }
 
 /** Holds locks until the process ends, for the command line to look at. */
-export async function hold(session: Session, { size }: Sized): Promise<{ name: string; token: number }> {
-  await acquireMany(locksOf(session), size - 1);
-  const { name, token } = await locksOf(session).acquire(freshName());
+export async function hold(context: JobContext, { size }: Sized): Promise<{ name: string; token: number }> {
+  await acquireMany(locksOf(context), size - 1);
+  const { name, token } = await locksOf(context).acquire(freshName());
   return { name, token };
 }

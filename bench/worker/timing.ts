@@ -3,7 +3,7 @@
 import { setTimeout as sleep, setImmediate as turn } from 'node:timers/promises';
 import { type Cost, freshName, inParallel, now, timed } from '../meter.js';
 import type { Hold } from '../statistics.js';
-import type { Session } from './session.js';
+import type { JobContext } from './context.js';
 
 export interface Window {
   readonly warmMs: number;
@@ -13,7 +13,10 @@ export interface Window {
 export type Count = Cost & { readonly operations: number };
 
 /** Locks and releases fresh names. Times whole cycles, from an idle start to the end of the last one. */
-export async function cycles({ locker }: Session, { tasks, warmMs, ms }: Window & { tasks: number }): Promise<Count> {
+export async function cycles(
+  { locker }: JobContext,
+  { tasks, warmMs, ms }: Window & { tasks: number },
+): Promise<Count> {
   let operations = 0;
   const work = (): void => void operations++;
   async function runFor(duration: number): Promise<void> {
@@ -27,12 +30,12 @@ export async function cycles({ locker }: Session, { tasks, warmMs, ms }: Window 
   return { ...(await timed(() => runFor(ms))), operations };
 }
 
-const LEAST_HOLD_MS = 10;
+const MIN_HOLD_MS = 10;
 const GOLDEN_RATIO = (Math.sqrt(5) - 1) / 2;
 
 /** Times from the end of one client's work to the start of a waiting client's. */
-export async function handOff(session: Session, { warmMs, ms }: Window): Promise<Cost & { delays: number[] }> {
-  const [holder, waiter] = [session.locker, await session.another()];
+export async function handOff(context: JobContext, { warmMs, ms }: Window): Promise<Cost & { delays: number[] }> {
+  const [holder, waiter] = [context.locker, await context.connectAnother()];
   async function pass(hold: () => Promise<unknown>): Promise<number> {
     const name = freshName();
     let [left, entered] = [0, 0];
@@ -48,24 +51,24 @@ export async function handOff(session: Session, { warmMs, ms }: Window): Promise
   }
 
   // So short a hold can make a peer miss its wake-up, which is not held against it.
-  for (const end = now() + warmMs; now() < end; ) await Promise.race([pass(turn), sleep(LEAST_HOLD_MS)]);
+  for (const end = now() + warmMs; now() < end; ) await Promise.race([pass(turn), sleep(MIN_HOLD_MS)]);
 
   // Releases are spread evenly over a poller's whole retry delay, or the length of the hold would decide its result.
   // A slow poller gets several names at once, to have enough samples, at the polling rate of one 10 ms poller.
-  const periodMs = session.subject.retryMs ?? 10;
+  const periodMs = context.subject.retryMs ?? 10;
   const delays: number[] = [];
   const end = now() + ms;
   let holds = 0;
   const cost = await timed(() =>
     inParallel(periodMs / 10, async () => {
-      do delays.push(await pass(() => sleep(LEAST_HOLD_MS + periodMs * ((holds++ * GOLDEN_RATIO) % 1))));
+      do delays.push(await pass(() => sleep(MIN_HOLD_MS + periodMs * ((holds++ * GOLDEN_RATIO) % 1))));
       while (now() + 2 * periodMs < end);
     }),
   );
   return { ...cost, delays };
 }
 
-export interface Contest {
+export interface ContentionArgs {
   readonly name: string;
   readonly tasks: number;
   /** The measured time, on the shared clock. What comes before it is the warm-up. */
@@ -81,7 +84,10 @@ export interface Contention {
 }
 
 /** Takes turns on one name. It leaves tasks waiting, so it is the last job of a process. */
-export async function contend({ locker }: Session, { name, tasks, from, until }: Contest): Promise<Contention> {
+export async function contend(
+  { locker }: JobContext,
+  { name, tasks, from, until }: ContentionArgs,
+): Promise<Contention> {
   const holds: Contention['holds'] = [];
   const waiting = new Map<number, number>();
   const running = inParallel(tasks, async (task) => {

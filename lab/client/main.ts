@@ -5,15 +5,15 @@ import { LockError, type Locks } from '../../src/index.js';
 import { Random } from '../random.js';
 import { LIBRARIES } from '../subjects/index.js';
 import type { Locker } from '../subjects/locker.js';
-import { mix } from './mix.js';
+import { report, settings } from './context.js';
+import { armPause, deposit } from './deposit.js';
+import { HoldMonitor } from './hold-monitor.js';
+import { mixedWorkload } from './mixed-workload.js';
 import type { Actions, Request } from './protocol.js';
-import { report, settings } from './self.js';
-import { armPause, deposit } from './teller.js';
-import { Watch } from './watch.js';
 
 const RETRY_MS = 50;
 
-const random = new Random(settings.seed, settings.name, settings.life);
+const random = new Random(settings.seed, settings.name, settings.incarnation);
 const workMs = (): number => random.between(160, 240);
 let locker: Locker;
 let stopping = new AbortController();
@@ -21,20 +21,20 @@ let stopping = new AbortController();
 /** Rides out what a store's fault may cause. From fencepost that is a `LockError`, and anything else is a bug. */
 async function tolerate(error: unknown): Promise<void> {
   const isBug = !(error instanceof LockError) || error.code === 'LOCK_USAGE';
-  if (settings.library === 'fencepost' && isBug) report({ trouble: `${settings.name} got ${(error as Error).stack}` });
+  if (settings.library === 'fencepost' && isBug) report({ problem: `${settings.name} got ${(error as Error).stack}` });
   await sleep(RETRY_MS);
 }
 
 const locks = (): Locks => locker.locks as Locks;
 
-async function withLock(work: (watch: Watch) => Promise<void>): Promise<void> {
+async function withLock(work: (monitor: HoldMonitor) => Promise<void>): Promise<void> {
   let entered = false;
   while (!entered) {
     await locker
       .withLock((granted) =>
-        Watch.during({ ...granted, name: 'account', mode: 'exclusive' }, (watch) => {
+        HoldMonitor.during({ ...granted, name: 'account', mode: 'exclusive' }, (monitor) => {
           entered = true;
-          return work(watch);
+          return work(monitor);
         }),
       )
       .catch(tolerate);
@@ -47,7 +47,7 @@ const actions: Omit<Actions, 'pause'> = {
     if (connected) locker = connected;
     else await actions.connect(url);
   },
-  depositOnce: () => withLock((watch) => deposit(watch, workMs())),
+  depositOnce: () => withLock((monitor) => deposit(monitor, workMs())),
   async depositOften() {
     for (const { signal } = stopping; !signal.aborted; await sleep(random.between(300, 600))) {
       await actions.depositOnce();
@@ -55,11 +55,11 @@ const actions: Omit<Actions, 'pause'> = {
   },
   longJob() {
     const { signal } = stopping;
-    return withLock(async (watch) => {
-      while (!signal.aborted && watch.isHeld()) await deposit(watch, workMs());
+    return withLock(async (monitor) => {
+      while (!signal.aborted && monitor.isHeld()) await deposit(monitor, workMs());
     });
   },
-  mix: () => mix(locks(), stopping.signal, tolerate),
+  mixedWorkload: () => mixedWorkload(locks(), stopping.signal, tolerate),
   async stop() {
     stopping.abort();
     stopping = new AbortController();
@@ -69,10 +69,10 @@ const actions: Omit<Actions, 'pause'> = {
 };
 
 process.on('message', ({ call, action, argument }: Request) => {
-  const answer = (result?: unknown): void => report({ call, result });
-  if (action === 'pause') armPause(argument as never, answer);
-  else void actions[action](argument as never).then(answer);
+  const reply = (result?: unknown): void => report({ call, result });
+  if (action === 'pause') armPause(argument as never, reply);
+  else void actions[action](argument as never).then(reply);
 });
 // Some libraries let a failed renewal escape. That would end a real process, but here it would hide what comes next.
-process.on('unhandledRejection', (error) => report({ trouble: `${settings.name} had an unhandled ${error}` }));
+process.on('unhandledRejection', (error) => report({ problem: `${settings.name} had an unhandled ${error}` }));
 process.on('disconnect', () => process.exit());

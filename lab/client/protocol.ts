@@ -9,7 +9,7 @@ export interface ClientSettings {
   readonly run: string;
   readonly name: string;
   /** Counts the processes that have had this name. */
-  readonly life: number;
+  readonly incarnation: number;
   readonly seed: number;
   readonly library: Library;
   readonly leaseMs: number;
@@ -34,7 +34,7 @@ export interface Actions {
   /** Takes the lock once and makes deposits until `stop`, or until it is told of a loss. */
   longJob(): Promise<void>;
   /** Uses every kind of lock at random, until `stop`. */
-  mix(): Promise<void>;
+  mixedWorkload(): Promise<void>;
   stop(): Promise<void>;
   /** Resolves when the pause begins. */
   pause(pause: Pause): Promise<void>;
@@ -54,5 +54,5 @@ export type Report =
   | { readonly hold: Hold }
   | { readonly deposit: Deposit }
   | { readonly incident: Incident }
-  | { readonly trouble: string }
+  | { readonly problem: string }
   | { readonly call: number; readonly result: unknown };

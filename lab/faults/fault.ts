@@ -1,40 +1,40 @@
-import type { Client } from '../stage/client.js';
-import type { Scene } from '../stage/scene.js';
-import type { StoreName } from '../stage/stage.js';
+import type { Client } from '../harness/client.js';
+import type { StoreName } from '../harness/deployment.js';
+import type { Experiment } from '../harness/experiment.js';
 
 /** Whom a fault hits, and for how long. */
 export interface Target {
-  readonly scene: Scene;
+  readonly experiment: Experiment;
   readonly holder: Client;
   readonly contenders: readonly Client[];
   readonly lastsMs: number;
 }
 
 /** Ends a fault. */
-export type Mend = () => unknown;
+export type Heal = () => unknown;
 
 /** Resolves once it has seen the fault take effect, and throws `NotStagedError` if it did not. */
 // biome-ignore lint/suspicious/noConfusingVoidType: most strikes have nothing to mend
-export type Strike = (target: Target) => Promise<Mend | void>;
+export type Inject = (target: Target) => Promise<Heal | void>;
 
 export interface Fault {
   /** For `--fault`. */
   readonly name: string;
   readonly title: string;
   /** One or two sentences for the report. A is the holder, B waits, and C connects after the fault. */
-  readonly story: string;
+  readonly description: string;
   readonly stores: readonly StoreName[];
   /** It touches no server, so its runs can share theirs. */
-  readonly sparesServers?: boolean;
+  readonly clientsOnly?: boolean;
   /** There B first asks after the fault, as its failed attempts could fill the free nodes and keep everyone out. */
-  readonly waiterComesLateOn?: StoreName;
+  readonly delaysWaiterOn?: StoreName;
   /** Does what must come before the holder takes the lock, and gives the strike. */
-  prepare(target: Target): Strike | Promise<Strike>;
+  prepare(target: Target): Inject | Promise<Inject>;
   /** Makes it a run for fencepost alone, outside the matrix. */
-  readonly edge?: Edge;
+  readonly limitCase?: LimitCase;
 }
 
-export interface Edge {
+export interface LimitCase {
   /** `'broken'` for a documented limit, or a safeguard that is turned off: the checker must flag the run. */
   readonly expect: 'safe' | 'broken';
   readonly graceMs?: number;
@@ -48,8 +48,8 @@ export const HOUR_MS = 3_600_000;
 
 export const REDIS_FAMILY: readonly StoreName[] = ['redis', 'redlock'];
 export const SQL_SERVERS: readonly StoreName[] = ['mysql', 'postgres'];
-export const CONSENSUS: readonly StoreName[] = ['zookeeper', 'etcd'];
-export const NETWORKED: readonly StoreName[] = [...REDIS_FAMILY, ...SQL_SERVERS, ...CONSENSUS];
+export const COORDINATION_STORES: readonly StoreName[] = ['zookeeper', 'etcd'];
+export const NETWORKED: readonly StoreName[] = [...REDIS_FAMILY, ...SQL_SERVERS, ...COORDINATION_STORES];
 export const EVERY_STORE: readonly StoreName[] = [...NETWORKED, 'sqlite'];
 /** etcd is written in Go, which reads the time without the C library. */
 export const SETTABLE_CLOCKS: readonly StoreName[] = [...REDIS_FAMILY, ...SQL_SERVERS, 'zookeeper'];

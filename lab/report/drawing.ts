@@ -8,7 +8,7 @@ export const WIDTH = 900;
 export const FONT = 'system-ui, -apple-system, Segoe UI, Helvetica, Arial, sans-serif';
 export const COLOURS_CSS = readFileSync(new URL('colours.css', import.meta.url), 'utf8');
 
-export const INK = {
+export const COLOURS = {
   paper: 'var(--paper)',
   ink: 'var(--ink)',
   faint: 'var(--faint)',
@@ -22,10 +22,10 @@ export const INK = {
 
 /** They differ in shape as well as colour. Later ones are drawn on top. */
 export const WRITE_STYLES = {
-  accepted: { title: 'write', dot: { symbol: 'circle', r: 3.5, fill: INK.faint } },
-  lost: { title: 'lost update', dot: { symbol: 'circle', r: 4, stroke: INK.broken, strokeWidth: 2 } },
-  stale: { title: 'late write', dot: { symbol: 'triangle', r: 5, fill: INK.late } },
-  refused: { title: 'refused', dot: { symbol: 'times', r: 5, stroke: INK.safe, strokeWidth: 2.2 } },
+  accepted: { title: 'write', dot: { symbol: 'circle', r: 3.5, fill: COLOURS.faint } },
+  lost: { title: 'lost update', dot: { symbol: 'circle', r: 4, stroke: COLOURS.broken, strokeWidth: 2 } },
+  stale: { title: 'late write', dot: { symbol: 'triangle', r: 5, fill: COLOURS.late } },
+  refused: { title: 'refused', dot: { symbol: 'times', r: 5, stroke: COLOURS.safe, strokeWidth: 2.2 } },
 } satisfies Record<string, { title: string; dot: Plot.DotOptions }>;
 
 export type WriteKind = keyof typeof WRITE_STYLES;
@@ -45,9 +45,9 @@ export const KEY_HEIGHT = 28;
 export function key(): string {
   const swatch = (fill: string): Plot.DotOptions => ({ symbol: 'square', r: 7, fill });
   const entries = [
-    { title: 'holds (number: order of tokens)', dot: swatch(INK.hold) },
-    { title: 'two holders', dot: swatch(INK.broken) },
-    { title: 'fault', dot: swatch(INK.lateWash) },
+    { title: 'holds (number: order of tokens)', dot: swatch(COLOURS.hold) },
+    { title: 'two holders', dot: swatch(COLOURS.broken) },
+    { title: 'fault', dot: swatch(COLOURS.lateWash) },
     ...Object.values(WRITE_STYLES),
   ];
   let next = 24;

@@ -4,8 +4,8 @@ import { readFileSync } from 'node:fs';
 import type { CellResult } from '../cell.js';
 import type { Fault } from '../faults/fault.js';
 import { COLOURS_CSS, key } from './drawing.js';
+import { assess, escapeXml, lostUpdates, recovery, subjectTitle, told, unique } from './format.js';
 import { timeline } from './timeline.js';
-import { escapeXml, lostUpdates, recovery, subjectTitle, told, unique, verdictOf } from './words.js';
 
 const INTRODUCTION = `
 <p>Three client processes take a lock, read a balance, add 1 and write it back. While client A holds the lock, something
@@ -21,8 +21,8 @@ id check-and-set. Choose a cell to see its timeline.</p>
 </dl>`;
 
 export function htmlReport(results: readonly CellResult[], conditions: string): string {
-  const ordinary = results.filter(({ fault }) => !fault.edge);
-  const edges = results.filter(({ fault }) => fault.edge);
+  const ordinary = results.filter(({ fault }) => !fault.limitCase);
+  const limitCases = results.filter(({ fault }) => fault.limitCase);
   return `<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -33,10 +33,10 @@ export function htmlReport(results: readonly CellResult[], conditions: string): 
 ${INTRODUCTION}
 <p><small>${escapeXml(conditions).replace(/`(.*)`/, '<code>$1</code>')}</small></p>
 ${matrix('Every lock, under every fault', 'An empty cell is a fault that cannot be staged on that store.', ordinary)}
-${matrix("At fencepost's limits", 'Its documented limits, and what the safeguard grace is for.', edges)}
+${matrix("At fencepost's limits", 'Its documented limits, and what the safeguard grace is for.', limitCases)}
 <h2>Timelines</h2>
 ${unique(results.map(({ fault }) => fault))
-  .map((fault) => chapter(fault, results))
+  .map((fault) => faultSection(fault, results))
   .join('\n')}
 </html>
 `;
@@ -53,7 +53,9 @@ function matrix(title: string, note: string, results: readonly CellResult[]): st
     const cells = faults.map((fault) => results.find((run) => run.fault === fault && subjectTitle(run) === subject));
     return `<tr><th scope="row">${subject.replace(' on ', '<br><small>on ')}</small></th>${cells.map(cell).join('')}</tr>`;
   });
-  const headings = faults.map(({ title, story }) => `<th scope="col" title="${escapeXml(story)}">${title}</th>`);
+  const headings = faults.map(
+    ({ title, description }) => `<th scope="col" title="${escapeXml(description)}">${title}</th>`,
+  );
   return `<h2>${title}</h2><p>${note}</p><div class="scroll"><table>
 <thead><tr><td></td>${headings.join('')}</tr></thead>
 <tbody>${rows.join('\n')}</tbody></table></div>`;
@@ -61,23 +63,23 @@ function matrix(title: string, note: string, results: readonly CellResult[]): st
 
 function cell(result: CellResult | undefined): string {
   if (!result) return '<td></td>';
-  const { level, text } = verdictOf(result);
+  const { level, text } = assess(result);
   const times =
     result.recoveryMs === undefined ? ['lock kept', '&nbsp;'] : [`told ${told(result)}`, `next ${recovery(result)}`];
   const lines = [`lost ${lostUpdates(result)}`, ...times].map((line) => `<small>${line}</small>`);
   return `<td><a class="${level}" href="#${anchor(result)}"><b>${text}</b>${lines.join('')}</a></td>`;
 }
 
-function chapter(fault: Fault, results: readonly CellResult[]): string {
+function faultSection(fault: Fault, results: readonly CellResult[]): string {
   const legend = key();
   const runs = results
     .filter((result) => result.fault === fault)
     .map((result) => {
-      const { level, text } = verdictOf(result);
-      const troubles = unique(result.history.troubles).map((trouble) => ` ${trouble}.`);
+      const { level, text } = assess(result);
+      const problems = unique(result.history.problems).map((problem) => ` ${problem}.`);
       return `<article id="${anchor(result)}">
 <h4>${fault.title}: ${subjectTitle(result)}<span class="${level}">${text}</span></h4>
-<p class="facts">${escapeXml([fault.story, ...troubles].join(''))} <a href="#top">Back to the matrix</a></p>
+<p class="facts">${escapeXml([fault.description, ...problems].join(''))} <a href="#top">Back to the matrix</a></p>
 ${timeline(result).svg}${legend}</article>`;
     });
   return `<h3>${fault.title} <small>--fault ${fault.name}</small></h3>\n${runs.join('\n')}`;

@@ -1,7 +1,7 @@
 import type { CellResult } from '../cell.js';
-import { COLOURS_CSS, FONT, INK, KEY_HEIGHT, key, WIDTH } from './drawing.js';
+import { COLOURS, COLOURS_CSS, FONT, KEY_HEIGHT, key, WIDTH } from './drawing.js';
+import { escapeXml, subjectTitle } from './format.js';
 import { timeline } from './timeline.js';
-import { escapeXml, subjectTitle } from './words.js';
 
 const PADDING = 12;
 const TITLE_HEIGHT = 26;
@@ -17,15 +17,15 @@ export function picture(results: readonly CellResult[], captionOf: (result: Cell
   const parts = results.flatMap((result, index) => {
     const { svg, height } = timeline(result);
     const title = `<text x="16" y="18" font-size="16" font-weight="600" fill="currentColor">${titles[index]}</text>`;
-    const caption = `<text x="16" y="12" font-size="13" fill="${INK.faint}">${escapeXml(captionOf(result))}</text>`;
+    const caption = `<text x="16" y="12" font-size="13" fill="${COLOURS.faint}">${escapeXml(captionOf(result))}</text>`;
     return [place(title, TITLE_HEIGHT), place(caption, TITLE_HEIGHT), place(svg, height + PADDING)];
   });
   parts.push(place(key(), KEY_HEIGHT + PADDING));
   return [
-    `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 ${WIDTH} ${y}" width="${WIDTH}" height="${y}" role="img" font-family="${FONT}" style="color: ${INK.ink}">`,
+    `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 ${WIDTH} ${y}" width="${WIDTH}" height="${y}" role="img" font-family="${FONT}" style="color: ${COLOURS.ink}">`,
     `<title>${titles.join('. ')}</title>`,
     `<style>${COLOURS_CSS}</style>`,
-    `<rect width="${WIDTH}" height="${y}" rx="8" fill="${INK.paper}"/>`,
+    `<rect width="${WIDTH}" height="${y}" rx="8" fill="${COLOURS.paper}"/>`,
     ...parts,
     '</svg>\n',
   ].join('\n');

@@ -4,23 +4,23 @@ import { execFileSync } from 'node:child_process';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import type { CellResult } from '../cell.js';
+import { STORES, type StoreName } from '../harness/deployment.js';
 import type { SoakResult } from '../soak.js';
-import { STORES, type StoreName } from '../stage/stage.js';
 import { LIBRARY_TITLES, type Library } from '../subjects/index.js';
+import { assess, lostUpdates, recovery, subjectTitle, told, unique } from './format.js';
 import { picture } from './picture.js';
 import { soakRows } from './terminal.js';
-import { lostUpdates, recovery, subjectTitle, told, unique, verdictOf } from './words.js';
 
 const DOCS = join(import.meta.dirname, '../../docs');
 
-type Words = (result: CellResult) => string;
+type Formatter = (result: CellResult) => string;
 
 export function recordMatrix(results: readonly CellResult[], conditions: string): void {
-  const ordinary = results.filter(({ fault }) => !fault.edge);
+  const ordinary = results.filter(({ fault }) => !fault.limitCase);
   const ours = ordinary.filter(({ library }) => library === 'fencepost');
   const on = (...stores: StoreName[]): CellResult[] => ordinary.filter(({ store }) => stores.includes(store));
-  const byLibrary: Words = ({ library }) => LIBRARY_TITLES[library];
-  const byStore: Words = ({ store }) => STORES[store].title;
+  const byLibrary: Formatter = ({ library }) => LIBRARY_TITLES[library];
+  const byStore: Formatter = ({ store }) => STORES[store].title;
   const others = on('redis', 'mysql', 'postgres').filter(({ library }) => library !== 'fencepost');
 
   fill('is-redlock-safe.md', { redlock: pivot(on('redlock'), byLibrary, safety), conditions });
@@ -29,7 +29,7 @@ export function recordMatrix(results: readonly CellResult[], conditions: string)
     times: pivot(ours, byStore, times),
     others: pivot(others, subjectTitle, safety),
     limits: pivot(
-      results.filter(({ fault }) => fault.edge),
+      results.filter(({ fault }) => fault.limitCase),
       byStore,
       safety,
     ),
@@ -49,22 +49,22 @@ export function recordSoak(results: readonly SoakResult[], conditions: string): 
   fill('lab.md', { soak: `${table(soakRows(results))}\n\n${conditions}` });
 }
 
-const caption: Words = ({ fault, findings: { overlaps } }) => {
-  if (fault.name === 'freeze') return `${fault.story} Each holder adds 1 to three balances.`;
+const caption: Formatter = ({ fault, findings: { overlaps } }) => {
+  if (fault.name === 'freeze') return `${fault.description} Each holder adds 1 to three balances.`;
   return `A holds three of five nodes, and one of them jumps. ${overlaps.length > 0 ? 'Others get in beside A.' : 'Nobody gets in beside A.'}`;
 };
 
-const safety: Words = (result) => {
-  const { level, text } = verdictOf(result);
+const safety: Formatter = (result) => {
+  const { level, text } = assess(result);
   if (level === 'safe') return text;
   return `${level === 'broken' ? `**${text}**` : text}<br>${lostUpdates(result)}`;
 };
 
-const times: Words = (result) =>
+const times: Formatter = (result) =>
   result.recoveryMs === undefined ? 'kept' : `${told(result)} / ${recovery(result)}`.replaceAll(' s', '');
 
 /** A row for each fault. */
-function pivot(results: readonly CellResult[], columnOf: Words, cellOf: Words): string {
+function pivot(results: readonly CellResult[], columnOf: Formatter, cellOf: Formatter): string {
   const columns = unique(results.map(columnOf));
   const rows = unique(results.map(({ fault }) => fault)).map((fault) => {
     const runs = columns.map((column) => results.find((run) => run.fault === fault && columnOf(run) === column));

@@ -1,8 +1,8 @@
 import { styleText } from 'node:util';
 import type { CellResult } from '../cell.js';
+import { STORES } from '../harness/deployment.js';
 import type { SoakResult } from '../soak.js';
-import { STORES } from '../stage/stage.js';
-import { lostUpdates, recovery, subjectTitle, told, unique, verdictOf } from './words.js';
+import { assess, lostUpdates, recovery, subjectTitle, told, unique } from './format.js';
 
 const COLOURS = { safe: 'green', late: 'yellow', broken: 'red' } as const;
 
@@ -23,13 +23,13 @@ export function matrixTable(results: readonly CellResult[]): string {
     ['', 'verdict', 'lost updates', 'told after', 'next holder'],
     ...results.map((result) => [
       `  ${subjectTitle(result)}`,
-      ...[verdictOf(result).text, lostUpdates(result), told(result), recovery(result)],
+      ...[assess(result).text, lostUpdates(result), told(result), recovery(result)],
     ]),
   ]);
   const sections = faults.map((fault) => [
     styleText('bold', `${fault.title} (${fault.name})`),
     ...results.flatMap((result, row) =>
-      result.fault === fault ? [styleText(COLOURS[verdictOf(result).level], lines[row] as string)] : [],
+      result.fault === fault ? [styleText(COLOURS[assess(result).level], lines[row] as string)] : [],
     ),
   ]);
   const key = 'Lost updates: unprotected · behind a fencing token (n/a: the lock has none) · behind id check-and-set.';
@@ -48,9 +48,9 @@ export function soakRows(results: readonly SoakResult[]): string[][] {
         STORES[store].title,
         history.holds.length,
         Object.values(faults).reduce((sum, count) => sum + count, 0),
-        history.holds.filter(({ toldAt }) => toldAt !== undefined).length,
-        findings.audits.token?.refused ?? 0,
-        findings.audits.none?.lost.length ?? 0,
+        history.holds.filter(({ lossSeenAt }) => lossSeenAt !== undefined).length,
+        findings.byGuard.token?.refused ?? 0,
+        findings.byGuard.none?.lost.length ?? 0,
         failures.length > 0 ? 'FAILED' : 'clean',
       ].map(String),
     ),

@@ -3,16 +3,16 @@
 import * as Plot from '@observablehq/plot';
 import type { CellResult } from '../cell.js';
 import { GUARDS, type Guard, type Hold } from '../history.js';
-import { draw, INK, WIDTH, WRITE_STYLES, type WriteKind } from './drawing.js';
-import { GUARD_TITLES, unique } from './words.js';
+import { COLOURS, draw, WIDTH, WRITE_STYLES, type WriteKind } from './drawing.js';
+import { GUARD_TITLES, unique } from './format.js';
 
 const MARGINS = { marginLeft: 136, marginRight: 148, marginTop: 6, marginBottom: 38 };
 const LANE_HEIGHTS = { client: 40, server: 21, balance: 26 };
 const GROUP_GAP = 10;
 const HOLD_HEIGHT = 17;
-const WAKING_MS = 100;
+const RESUME_TOLERANCE_MS = 100;
 /** A restart may be too quick to see. */
-const LEAST_INCIDENT_WIDTH = 4;
+const MIN_INCIDENT_WIDTH = 4;
 
 interface Lane {
   readonly key: string;
@@ -40,12 +40,12 @@ function layOut({ history }: CellResult): Lane[] {
 }
 
 export function timeline(result: CellResult): { svg: string; height: number } {
-  const { history, struckAt } = result;
+  const { history, injectedAt } = result;
   const lanes = layOut(result);
   const lane = (key: string): Lane => lanes.find((candidate) => candidate.key === key) as Lane;
-  const start = Math.max(Math.min(...history.holds.map(({ from }) => from)), struckAt - 1500) - 100;
-  const end = Math.max(...history.holds.map(({ until, toldAt }) => toldAt ?? until)) + 100;
-  const time = (at: number): number => (Math.min(Math.max(at, start), end) - struckAt) / 1000;
+  const start = Math.max(Math.min(...history.holds.map(({ from }) => from)), injectedAt - 1500) - 100;
+  const end = Math.max(...history.holds.map(({ until, lossSeenAt }) => lossSeenAt ?? until)) + 100;
+  const time = (at: number): number => (Math.min(Math.max(at, start), end) - injectedAt) / 1000;
   const axes = { lane, time, isShown: (at: number) => at > start };
   const depth = (lanes.at(-1) as Lane).bottom;
   const height = depth + MARGINS.marginTop + MARGINS.marginBottom;
@@ -57,10 +57,10 @@ export function timeline(result: CellResult): { svg: string; height: number } {
     x: { domain: [time(start), time(end)], label: 'seconds after the fault', labelAnchor: 'center', labelArrow: false },
     y: { domain: [depth, 0], axis: null },
     marks: [
-      Plot.ruleY(lanes, { y: 'bottom', stroke: INK.line }),
+      Plot.ruleY(lanes, { y: 'bottom', stroke: COLOURS.line }),
       Plot.text(lanes, { y: 'middle', text: 'title', frameAnchor: 'left', textAnchor: 'end', dx: -10 }),
       ...incidentMarks(result, axes),
-      Plot.ruleX([0], { stroke: INK.faint, strokeDasharray: '2 3' }),
+      Plot.ruleX([0], { stroke: COLOURS.faint, strokeDasharray: '2 3' }),
       ...holdMarks(result, axes),
       ...writeMarks(result, axes),
     ],
@@ -83,8 +83,8 @@ function incidentMarks({ history }: CellResult, { lane, time }: Axes): Plot.Mark
   });
   const box = { x1: 'x1', x2: 'x2', y1: 'y1', y2: 'y2' };
   return [
-    Plot.rect(incidents, { ...box, fill: INK.lateWash, insetRight: -LEAST_INCIDENT_WIDTH }),
-    Plot.text(incidents, { x: 'x1', y: 'y1', text: 'label', fill: INK.late, textAnchor: 'start', dx: 6, dy: 9 }),
+    Plot.rect(incidents, { ...box, fill: COLOURS.lateWash, insetRight: -MIN_INCIDENT_WIDTH }),
+    Plot.text(incidents, { x: 'x1', y: 'y1', text: 'label', fill: COLOURS.late, textAnchor: 'start', dx: 6, dy: 9 }),
   ];
 }
 
@@ -94,55 +94,63 @@ function holdMarks({ history, findings }: CellResult, { lane, time, isShown }: A
   const floor = (hold: Hold): number => lane(hold.client).bottom - 3;
   const middle = (hold: Hold): number => floor(hold) - HOLD_HEIGHT / 2;
   const bar = { y1: floor, y2: (hold: Hold) => floor(hold) - HOLD_HEIGHT };
-  const clashes = findings.overlaps.flatMap((overlap) =>
+  const overlapping = findings.overlaps.flatMap((overlap) =>
     holds.filter(({ id }) => overlap.holds.includes(id)).map((hold) => ({ ...hold, ...overlap })),
   );
   const span = { x1: (hold: Hold) => time(hold.from), x2: (hold: Hold) => time(hold.until) };
-  const told = holds.filter(({ toldAt }) => toldAt !== undefined);
-  const toldAt = { x: (hold: Hold) => time(hold.toldAt as number), y: middle };
+  const told = holds.filter(({ lossSeenAt }) => lossSeenAt !== undefined);
+  const lossSeenAt = { x: (hold: Hold) => time(hold.lossSeenAt as number), y: middle };
   // The word goes beside the mark, or above it if the client's next hold is in the way.
   const toldLabelY = (hold: Hold): number => {
-    const at = hold.toldAt as number;
+    const at = hold.lossSeenAt as number;
     const isCrowded = holds.some(({ client, from }) => client === hold.client && from > at && from < at + 1000);
     return middle(hold) - (isCrowded ? HOLD_HEIGHT : 0);
   };
   return [
-    Plot.rect(holds, { ...span, ...bar, fill: INK.hold, rx: 2 }),
-    Plot.rect(clashes, { ...span, ...bar, fill: INK.broken }),
+    Plot.rect(holds, { ...span, ...bar, fill: COLOURS.hold, rx: 2 }),
+    Plot.rect(overlapping, { ...span, ...bar, fill: COLOURS.broken }),
     Plot.text(holds, {
       x: (hold) => (time(hold.from) + time(hold.until)) / 2,
       y: middle,
       text: (hold) => (hold.token === undefined ? '' : tokens.indexOf(hold.token) + 1),
-      fill: INK.paper,
+      fill: COLOURS.paper,
       fontSize: 11,
       fontWeight: 600,
     }),
-    Plot.dot(told, { ...toldAt, symbol: 'diamond2', r: 4, fill: INK.ink, stroke: INK.paper, strokeWidth: 1 }),
-    Plot.text(told, { ...toldAt, y: toldLabelY, text: () => 'told', textAnchor: 'start', dx: 7 }),
+    Plot.dot(told, {
+      ...lossSeenAt,
+      symbol: 'diamond2',
+      r: 4,
+      fill: COLOURS.ink,
+      stroke: COLOURS.paper,
+      strokeWidth: 1,
+    }),
+    Plot.text(told, { ...lossSeenAt, y: toldLabelY, text: () => 'told', textAnchor: 'start', dx: 7 }),
   ];
 }
 
 function writeMarks({ history, findings }: CellResult, { lane, time, isShown }: Axes): Plot.Markish[] {
   const writes = history.deposits.flatMap(({ id, hold, guard, outcome, readAt, writtenAt = readAt }) => {
     if (!outcome || !isShown(writtenAt)) return [];
-    const audit = findings.audits[guard];
+    const deposits = findings.byGuard[guard];
     const { client } = history.holds.find((candidate) => candidate.id === hold) as Hold;
     // Only the write that ends a pause is traced to its client. Two running holders would fill the picture with lines.
     const endsPause = history.incidents.some(
-      (incident) => incident.isPause && incident.lane === client && Math.abs(writtenAt - incident.until) < WAKING_MS,
+      (incident) =>
+        incident.isPause && incident.lane === client && Math.abs(writtenAt - incident.until) < RESUME_TOLERANCE_MS,
     );
-    const isLate = endsPause && audit?.stale.includes(id);
-    const kind: WriteKind = isLate ? 'stale' : audit?.lost.includes(id) ? 'lost' : outcome;
+    const isLate = endsPause && deposits?.stale.includes(id);
+    const kind: WriteKind = isLate ? 'stale' : deposits?.lost.includes(id) ? 'lost' : outcome;
     return [{ x: time(writtenAt), y: lane(guard).middle, kind, endsPause, from: lane(client).bottom }];
   });
   const traced = writes.filter(({ endsPause, kind }) => endsPause && kind !== 'accepted');
   const summary = (guard: Guard): string => {
-    const audit = findings.audits[guard];
-    if (!audit) return 'lock has no token';
-    return `${audit.lost.length} lost${audit.refused ? `, ${audit.refused} refused` : ''}`;
+    const deposits = findings.byGuard[guard];
+    if (!deposits) return 'lock has no token';
+    return `${deposits.lost.length} lost${deposits.refused ? `, ${deposits.refused} refused` : ''}`;
   };
   return [
-    Plot.ruleX(traced, { x: 'x', y1: 'from', y2: 'y', stroke: INK.faint, strokeOpacity: 0.35 }),
+    Plot.ruleX(traced, { x: 'x', y1: 'from', y2: 'y', stroke: COLOURS.faint, strokeOpacity: 0.35 }),
     ...Object.entries(WRITE_STYLES).map(([kind, { dot }]) =>
       Plot.dot(
         writes.filter((write) => write.kind === kind),
@@ -150,10 +158,10 @@ function writeMarks({ history, findings }: CellResult, { lane, time, isShown }: 
       ),
     ),
     ...GUARDS.map((guard) => {
-      const audit = findings.audits[guard];
-      const fill = !audit ? INK.faint : audit.lost.length > 0 ? INK.broken : INK.safe;
+      const deposits = findings.byGuard[guard];
+      const fill = !deposits ? COLOURS.faint : deposits.lost.length > 0 ? COLOURS.broken : COLOURS.safe;
       const place = { y: lane(guard).middle, frameAnchor: 'right', textAnchor: 'start', dx: 10 } as const;
-      return Plot.text([summary(guard)], { ...place, text: String, fill, fontWeight: audit ? 600 : 400 });
+      return Plot.text([summary(guard)], { ...place, text: String, fill, fontWeight: deposits ? 600 : 400 });
     }),
   ];
 }

@@ -1,4 +1,4 @@
-import type { StoreName } from '../stage/stage.js';
+import type { StoreName } from '../harness/deployment.js';
 import { fencepost } from './fencepost.js';
 import type { Open } from './locker.js';
 import { redisSemaphore, redlock, verrou } from './peers.js';

@@ -1,8 +1,8 @@
 import { Redis } from 'ioredis';
 import type { Locks } from '../../src/index.js';
 import { LOOPBACK } from '../../test/support/ports.js';
+import type { Granted } from '../client/hold-monitor.js';
 import type { ClientSettings } from '../client/protocol.js';
-import type { Granted } from '../client/watch.js';
 
 /** One lock, from any library. */
 export interface Locker {

@@ -51,12 +51,12 @@ export const setNxEx: Open = async (url, { run, leaseMs }) => {
 
 export const plainRedlock: Open = async (url, { run, leaseMs }) => {
   const nodes = await redisClients(url);
-  const askAll = (ask: (node: Redis) => Promise<unknown>): Promise<unknown[]> =>
-    Promise.all(nodes.map((node) => Promise.race([ask(node).catch(() => null), sleep(NODE_TIMEOUT_MS)])));
-  const unlock: Step = (owner) => askAll((node) => node.eval(DELETE_IF_OWNER, 1, run, owner));
+  const callAll = (call: (node: Redis) => Promise<unknown>): Promise<unknown[]> =>
+    Promise.all(nodes.map((node) => Promise.race([call(node).catch(() => null), sleep(NODE_TIMEOUT_MS)])));
+  const unlock: Step = (owner) => callAll((node) => node.eval(DELETE_IF_OWNER, 1, run, owner));
   const tryLock: Step = async (owner) => {
-    const answers = await askAll((node) => node.set(run, owner, 'PX', leaseMs, 'NX'));
-    const hasMajority = answers.filter(Boolean).length > nodes.length / 2;
+    const replies = await callAll((node) => node.set(run, owner, 'PX', leaseMs, 'NX'));
+    const hasMajority = replies.filter(Boolean).length > nodes.length / 2;
     if (!hasMajority) await unlock(owner);
     return hasMajority;
   };

@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { bestPeer, cellsOf, compareWith } from '../../bench/report/cells.js';
 import { tables } from '../../bench/report/tables.js';
-import { verdicts } from '../../bench/report/targets.js';
+import { targetResults } from '../../bench/report/targets.js';
 import { assertExclusion, median, percentile } from '../../bench/statistics.js';
 import { seeded } from '../support/scale.js';
 
@@ -52,7 +52,7 @@ test('a shorter time is better, and each target has its own rivals', () => {
     ...rounds('hand-off', 'redis-semaphore', 'handOffMs', [6]),
     ...rounds('hand-off', 'verrou', 'handOffMs', [120]),
   ];
-  expect(verdicts(samples)).toMatchObject([
+  expect(targetResults(samples)).toMatchObject([
     { target: '2× node-redisson', measured: '1.5× (1.5–1.5)', met: false },
     { target: '5× any poller', measured: '6× (6–6)', met: true },
   ]);
@@ -64,7 +64,7 @@ test('one failure of fencepost misses the target, and a peer that always fails i
     ...rounds('wide', 'verrou', 'rate', [1, 1]),
     ...rounds('wide', 'redlock', 'rate', ['timed out', 'timed out']),
   ];
-  expect(verdicts(samples)).toMatchObject([{ measured: 'failed 1 of 2: holders overlapped', met: false }]);
+  expect(targetResults(samples)).toMatchObject([{ measured: 'failed 1 of 2: holders overlapped', met: false }]);
   expect(tables(samples).join('\n')).toMatch(/redlock +\| failed 2 of 2: timed out/);
 });
 
@@ -77,5 +77,5 @@ test.each([
     ...rounds('drain', 'fencepost', 'ms', [10], 1000),
     ...rounds('drain', 'fencepost', 'ms', [large], 10_000),
   ];
-  expect(verdicts(samples)).toMatchObject([{ met }]);
+  expect(targetResults(samples)).toMatchObject([{ met }]);
 });

@@ -6,12 +6,12 @@ import { launch, MAIN } from '../support/launch.js';
 import { tempFolder } from '../support/reaper.js';
 import { until } from '../support/until.js';
 
-let scenes = 0;
+let fixtures = 0;
 
 /** A working folder and a store of a test's own: a SQLite file, or a namespace on the server at `serverUrl`. */
-export function scene({ onTestFinished }: TestContext, serverUrl?: string) {
+export function cliFixture({ onTestFinished }: TestContext, serverUrl?: string) {
   const folder = tempFolder('cli');
-  const namespace = `cli${++scenes}`;
+  const namespace = `cli${++fixtures}`;
   const url = serverUrl ? `${serverUrl}&namespace=${namespace}` : `sqlite:${join(folder, 'locks.db')}`;
   const env = { FENCEPOST_URL: url, XDG_STATE_HOME: join(folder, 'state'), SHELL: '/bin/sh' };
   const read = (file: string) => (existsSync(join(folder, file)) ? readFileSync(join(folder, file), 'utf8') : '');
@@ -33,7 +33,7 @@ export function scene({ onTestFinished }: TestContext, serverUrl?: string) {
 }
 
 /** A script that notes TERM but carries on, and has a helper that ignores it. Both keep adding to the file `beats`. */
-export const STUBBORN = `
+export const IGNORES_TERM = `
   (trap '' TERM; while :; do echo helper >>beats; sleep 0.01; done) &
   trap 'echo TERM >>signals' TERM
   echo ready

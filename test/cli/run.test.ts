@@ -4,11 +4,11 @@ import { describe, expect, test } from 'vitest';
 import { launch, MAIN } from '../support/launch.js';
 import { freePort, LOOPBACK } from '../support/ports.js';
 import { until } from '../support/until.js';
-import { STUBBORN, scene } from './harness.js';
+import { cliFixture, IGNORES_TERM } from './harness.js';
 
 describe('the command', () => {
   test('gets its arguments, input, environment, the name and the token', async (context) => {
-    const { start, client } = scene(context);
+    const { start, client } = cliFixture(context);
     const { locks } = await client();
     const name = `it's $HOME\n"é"`;
     const script = `console.log(JSON.stringify([process.argv.slice(1), process.env, fs.readFileSync(0, 'utf8')]))`;
@@ -29,35 +29,35 @@ describe('the command', () => {
     [['no-such-program'], 127],
     [['./not-executable'], 126],
   ] as const)('%j gives the status %i, and the lock is released', async ([command, status], context) => {
-    const { cli, client, folder } = scene(context);
+    const { cli, client, folder } = cliFixture(context);
     writeFileSync(join(folder, 'not-executable'), '');
     expect((await cli('run', 'x', ...command)).status).toBe(status);
     expect(await (await client()).locks.list()).toEqual([]);
   });
 
   test('loses no output to a slow reader of the pipe that it shares with run', async (context) => {
-    const { env } = scene(context);
+    const { env } = cliFixture(context);
     const run = `'${process.execPath}' '${MAIN}' run x -c 'echo; sleep 0.2; head -c 1000000 /dev/zero'`;
     const { stdout } = await launch('sh', ['-c', `${run} 2>&1 | { read line; sleep 0.5; wc -c; }`], { env }).result;
     expect(Number(stdout)).toBe(1_000_000);
   });
 
   test('may have = in its path', async (context) => {
-    const { start, folder } = scene(context);
+    const { start, folder } = cliFixture(context);
     writeFileSync(join(folder, 'day=1.sh'), '#!/bin/sh\necho ran', { mode: 0o755 });
     const result = await start(['run', 'x', './day=1.sh'], { 'log.level': 'debug' }).result;
     expect(result).toMatchObject({ status: 0, stdout: 'ran\n' });
   });
 
   test('may leave background work that ends promptly', async (context) => {
-    const result = await scene(context).cli('run', 'x', '-c', '(sleep 0.1; echo flushed) & exit 3');
+    const result = await cliFixture(context).cli('run', 'x', '-c', '(sleep 0.1; echo flushed) & exit 3');
     expect(result).toMatchObject({ status: 3, stdout: 'flushed\n', stderr: '' });
   });
 
   test('has its other background work stopped before the release', async (context) => {
-    const { start, client, read } = scene(context);
+    const { start, client, read } = cliFixture(context);
     const { locks } = await client();
-    const run = start(['run', '--lease', '2s', 'x', '-c', `(${STUBBORN}) & exit 3`]);
+    const run = start(['run', '--lease', '2s', 'x', '-c', `(${IGNORES_TERM}) & exit 3`]);
     await run.prints(/ready/);
     const beats = await locks.withLock('x', () => read('beats'));
     expect(await run.result).toMatchObject({ status: 3, stderr: expect.stringContaining('background processes') });
@@ -66,7 +66,7 @@ describe('the command', () => {
   });
 
   test('may leave a daemon that it starts with setsid', async (context) => {
-    const { cli, read } = scene(context);
+    const { cli, read } = cliFixture(context);
     const daemon = 'for turn in $(seq 300); do [ -e go ] && break; sleep 0.1; done; echo alive >log';
     const script = `(sleep 0.1; exec setsid sh -c '${daemon}' >/dev/null 2>&1) &`;
     expect(await cli('run', 'x', '-c', script)).toMatchObject({ status: 0, stderr: '' });
@@ -76,14 +76,14 @@ describe('the command', () => {
 
   test('is stopped at --max-hold, and its own success does not hide that', async (context) => {
     const script = `trap 'exit 0' TERM; sleep 60 & wait`;
-    const result = await scene(context).cli('run', '--max-hold', '500ms', 'x', '-c', script);
+    const result = await cliFixture(context).cli('run', '--max-hold', '500ms', 'x', '-c', script);
     expect(result).toMatchObject({ status: 75, stderr: expect.stringContaining('maxHold') });
   });
 });
 
 describe('a busy lock', () => {
   test('gives 1 or -E, and names the holder unless -q', async (context) => {
-    const { cli, client } = scene(context);
+    const { cli, client } = cliFixture(context);
     await (await client('host-7')).locks.acquire('x');
     const busy = { status: 1, stdout: '', stderr: expect.stringContaining('host-7') };
     expect(await cli('run', '-n', 'x', 'echo', 'ran')).toMatchObject(busy);
@@ -92,7 +92,7 @@ describe('a busy lock', () => {
   });
 
   test('admits by -s and --limit', async (context) => {
-    const { cli, client } = scene(context);
+    const { cli, client } = cliFixture(context);
     const { locks } = await client();
     const statusOf = async (...args: string[]) => (await cli('run', '-n', ...args, 'true')).status;
     await locks.acquire('read', { mode: 'shared' });
@@ -105,7 +105,7 @@ describe('a busy lock', () => {
 
   test('is not what an unreachable store looks like', async (context) => {
     const url = `redis://:hunter2@${LOOPBACK}:${await freePort()}`;
-    const { status, stdout, stderr } = await scene(context).cli('--store', url, 'run', '-n', 'x', 'echo', 'ran');
+    const { status, stdout, stderr } = await cliFixture(context).cli('--store', url, 'run', '-n', 'x', 'echo', 'ran');
     expect({ status, stdout }).toEqual({ status: 69, stdout: '' });
     expect(stderr).not.toContain('hunter2');
   });
@@ -113,7 +113,7 @@ describe('a busy lock', () => {
 
 describe('a signal to run', () => {
   test('cancels the wait: the command never runs, and no claim stays', async (context) => {
-    const { start, client } = scene(context);
+    const { start, client } = cliFixture(context);
     const { locks, queued } = await client();
     await locks.acquire('x');
     const run = start(['run', 'x', 'echo', 'ran']);
@@ -126,7 +126,7 @@ describe('a signal to run', () => {
   test.for(['TERM', 'INT', 'HUP', 'USR1'] as const)(
     '%s reaches the command, which ends before the release',
     async (signal, context) => {
-      const { start, client, read } = scene(context);
+      const { start, client, read } = cliFixture(context);
       const { locks, queued } = await client();
       const script = `trap 'sleep 0.3; echo tidied >log; exit 5' ${signal}; echo ready; while :; do sleep 0.05; done`;
       const run = start(['run', 'x', '-c', script]);
@@ -141,7 +141,7 @@ describe('a signal to run', () => {
 });
 
 test('--once runs one of several callers, and again only after a failure', async (context) => {
-  const { cli, read } = scene(context);
+  const { cli, read } = cliFixture(context);
   const once = async (script: string, ...more: string[]) =>
     (await cli('run', '--once', '1h', ...more, 'report', '-c', script)).status;
   expect(await once('echo failed >>log; exit 4')).toBe(4);
@@ -151,7 +151,7 @@ test('--once runs one of several callers, and again only after a failure', async
 });
 
 test('--once waits for a running job, is busy with -n or -w, and runs it after a SIGKILL', async (context) => {
-  const { cli, start, read } = scene(context);
+  const { cli, start, read } = cliFixture(context);
   const once = (...args: string[]) => cli('run', '--once', '1h', ...args, 'report', '-c', 'echo sent >>log');
   const first = start(['run', '--once', '1h', '--lease', '4s', 'report', '-c', 'echo ready; exec sleep 600']);
   await first.prints(/ready/);
@@ -164,7 +164,7 @@ test('--once waits for a running job, is busy with -n or -w, and runs it after a
 });
 
 test('--local is one store from any folder, and wins over FENCEPOST_URL', async (context) => {
-  const { folder, start } = scene(context);
+  const { folder, start } = cliFixture(context);
   const env = { XDG_STATE_HOME: undefined, HOME: join(folder, 'a %41 ?#@ home') };
   mkdirSync(join(folder, 'elsewhere'));
   await start(['run', '--local', 'x', '-c', 'echo ready; cat'], env).prints(/ready/);
@@ -176,7 +176,7 @@ test('--local is one store from any folder, and wins over FENCEPOST_URL', async 
 });
 
 test('the lock is released even if nobody reads the output', async (context) => {
-  const { start, client } = scene(context);
+  const { start, client } = cliFixture(context);
   const run = start(['run', '--max-hold', '100ms', 'x', 'sleep', '60']);
   run.child.stdout!.destroy();
   run.child.stderr!.destroy();

@@ -6,7 +6,7 @@ import { describeNeeding } from '../needs.js';
 import { launch, MAIN } from '../support/launch.js';
 import { type RedisServer, startRedis } from '../support/servers/redis.js';
 import { until } from '../support/until.js';
-import { STUBBORN, scene } from './harness.js';
+import { cliFixture, IGNORES_TERM } from './harness.js';
 
 describeNeeding('on a terminal', ['tmux', 'ps', 'redis-server'], () => {
   let redis: RedisServer;
@@ -17,7 +17,7 @@ describeNeeding('on a terminal', ['tmux', 'ps', 'redis-server'], () => {
 
   /** An interactive shell on a real terminal, with `fencepost` on its path. */
   async function terminal(context: TestContext) {
-    const stage = scene(context, redis.url());
+    const stage = cliFixture(context, redis.url());
     const { folder } = stage;
     writeFileSync(join(folder, 'fencepost'), `#!/bin/sh\nexec '${process.execPath}' '${MAIN}' "$@"\n`, { mode: 0o755 });
     const socket = join(folder, 'tmux');
@@ -98,7 +98,7 @@ describeNeeding('on a terminal', ['tmux', 'ps', 'redis-server'], () => {
 
   test('after a long Ctrl-Z, neither the command nor its helper runs beside the next holder', async (context) => {
     const { folder, client, read, type, press, shows } = await terminal(context);
-    writeFileSync(join(folder, 'stubborn.sh'), STUBBORN);
+    writeFileSync(join(folder, 'stubborn.sh'), IGNORES_TERM);
     type('fencepost run --lease 3s x sh stubborn.sh');
     await until(() => read('beats').includes('helper'));
     press('C-z');
@@ -111,7 +111,7 @@ describeNeeding('on a terminal', ['tmux', 'ps', 'redis-server'], () => {
 
   test("TERM from elsewhere stops a script's current step before the next holder enters", async (context) => {
     const { folder, client, read, type, shows } = await terminal(context);
-    writeFileSync(join(folder, 'stubborn.sh'), STUBBORN);
+    writeFileSync(join(folder, 'stubborn.sh'), IGNORES_TERM);
     type(`fencepost run --lease 3s x -c 'echo $PPID >pid; sh stubborn.sh; true'`);
     await until(() => read('beats').includes('helper'));
     process.kill(Number(read('pid')), 'SIGTERM');

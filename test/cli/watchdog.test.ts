@@ -5,7 +5,7 @@ import { MAIN, ROOT } from '../support/launch.js';
 import { startProxy } from '../support/proxy.js';
 import { type RedisServer, startRedis } from '../support/servers/redis.js';
 import { until } from '../support/until.js';
-import { STUBBORN, scene } from './harness.js';
+import { cliFixture, IGNORES_TERM } from './harness.js';
 
 function watchdogOf(run: number) {
   return Number(execFileSync('pgrep', ['-P', String(run), '-f', 'count_down']));
@@ -27,13 +27,13 @@ describeNeeding('the watchdog', ['redis-server', 'ps'], () => {
   afterAll(() => redis.stop());
 
   /** A stubborn command holds the lock through a proxy, and another client waits behind it. */
-  async function contest(context: TestContext, lease: string, script = STUBBORN) {
-    const { start, client, read, namespace } = scene(context, redis.url());
+  async function holderAndWaiter(context: TestContext, lease: string, script = IGNORES_TERM) {
+    const { start, client, read, namespace } = cliFixture(context, redis.url());
     const proxy = await startProxy(redis.ports);
     context.onTestFinished(() => proxy.stop());
     const { locks, queued } = await client();
     const store = ['--store', redis.url(proxy.route), '--namespace', namespace];
-    const run = start(['run', ...store, '--lease', lease, 'x', '-c', script], { STUBBORN });
+    const run = start(['run', ...store, '--lease', lease, 'x', '-c', script], { IGNORES_TERM });
     await run.prints(/ready/);
     await until(() => read('beats').includes('helper'));
     const beatsAtEntry = locks.withLock('x', () => read('beats'));
@@ -57,14 +57,14 @@ describeNeeding('the watchdog', ['redis-server', 'ps'], () => {
   }
 
   test.for(['500ms', '2s'])('stops the group in time when run is killed (lease %s)', async (lease, context) => {
-    const { run, read, expectNoOverlap } = await contest(context, lease);
+    const { run, read, expectNoOverlap } = await holderAndWaiter(context, lease);
     process.kill(-run.child.pid!, 'SIGKILL');
     await expectNoOverlap();
     expect(read('signals')).toBe('TERM\n');
   });
 
   test.for(['500ms', '2s'])('stops the group in time when run is frozen (lease %s)', async (lease, context) => {
-    const { run, expectNoOverlap } = await contest(context, lease);
+    const { run, expectNoOverlap } = await holderAndWaiter(context, lease);
     process.kill(-run.child.pid!, 'SIGSTOP');
     expect((await expectNoOverlap()).status).toBe(75);
   });
@@ -76,20 +76,24 @@ describeNeeding('the watchdog', ['redis-server', 'ps'], () => {
     ['timeout', 'SIGTERM'],
     ['another run', 'SIGKILL'],
   ] as const)('stops a step that %s took out of the group, after %s', async ([wrapper, signal], context) => {
-    const { run, expectNoOverlap } = await contest(context, '3s', `${WRAPPERS[wrapper]} sh -c "$STUBBORN"; true`);
+    const { run, expectNoOverlap } = await holderAndWaiter(
+      context,
+      '3s',
+      `${WRAPPERS[wrapper]} sh -c "$STUBBORN"; true`,
+    );
     run.child.kill(signal);
     await expectNoOverlap();
   });
 
   test('stops the group in time when the store goes silent, with one TERM first', async (context) => {
-    const { proxy, read, expectNoOverlap } = await contest(context, '2s');
+    const { proxy, read, expectNoOverlap } = await holderAndWaiter(context, '2s');
     proxy.silence();
     expect(await expectNoOverlap()).toMatchObject({ status: 75, stderr: expect.stringContaining('was lost') });
     expect(read('signals')).toBe('TERM\n');
   });
 
   test('counts from the last renewal when run is frozen after renewals began to fail', async (context) => {
-    const { run, proxy, read, freeze, expectNoOverlap } = await contest(context, '4s');
+    const { run, proxy, read, freeze, expectNoOverlap } = await holderAndWaiter(context, '4s');
     const watchdog = watchdogOf(run.child.pid!);
     proxy.silence();
     // While renewals succeed, more than half of the lease is always left.
@@ -100,7 +104,7 @@ describeNeeding('the watchdog', ['redis-server', 'ps'], () => {
   });
 
   test('stops the group in time when run is frozen while it stops a revoked command', async (context) => {
-    const { locks, read, freeze, expectNoOverlap } = await contest(context, '2s');
+    const { locks, read, freeze, expectNoOverlap } = await holderAndWaiter(context, '2s');
     await locks.revoke('x', { token: (await locks.inspect('x')).holders[0]!.token! });
     await until(() => read('signals'));
     await freeze();
@@ -108,13 +112,13 @@ describeNeeding('the watchdog', ['redis-server', 'ps'], () => {
   });
 
   test('takes the command with it if it is killed', async (context) => {
-    const { run, expectNoOverlap } = await contest(context, '10s');
+    const { run, expectNoOverlap } = await holderAndWaiter(context, '10s');
     process.kill(-watchdogOf(run.child.pid!), 'SIGKILL');
     expect(await expectNoOverlap()).toMatchObject({ status: 75, stderr: expect.stringContaining('watchdog') });
   });
 
   test('lets a command outlive many leases, and a TERM to every process, and then leaves', async (context) => {
-    const run = scene(context, redis.url()).start(['run', '--lease', '1s', 'x', '-c', 'echo ready; sleep 3']);
+    const run = cliFixture(context, redis.url()).start(['run', '--lease', '1s', 'x', '-c', 'echo ready; sleep 3']);
     await run.prints(/ready/);
     const watchdog = watchdogOf(run.child.pid!);
     process.kill(-watchdog, 'SIGTERM');
@@ -128,7 +132,7 @@ describeNeeding('the watchdog', ['redis-server', 'ps'], () => {
     ['arming', 'SIGCONT'],
     ['starting', 'SIGCONT'],
   ] as const)('never starts the command after a freeze at the step "%s" and %s', async ([step, signal], context) => {
-    const { start, client } = scene(context, redis.url());
+    const { start, client } = cliFixture(context, redis.url());
     const { locks } = await client();
     const env = { NODE_OPTIONS: `--require "${ROOT}test/cli/freeze-at.cjs"`, FREEZE_AT: step };
     const run = start(['run', '--lease', '1s', 'x', 'echo', 'ran'], env);

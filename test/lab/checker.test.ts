@@ -4,7 +4,7 @@ import { check, violations } from '../../lab/checker.js';
 import { seeded } from '../support/scale.js';
 
 const hold = (id, from, until, more = {}) => ({ id, client: id, name: 'a', mode: 'exclusive', from, until, ...more });
-const history = (parts) => ({ holds: [], deposits: [], balances: [], incidents: [], troubles: [], ...parts });
+const history = (parts) => ({ holds: [], deposits: [], balances: [], incidents: [], problems: [], ...parts });
 const pairs = (...holds) => check(history({ holds })).overlaps.map((overlap) => overlap.holds.join());
 const falling = (...holds) => check(history({ holds })).fallingTokens;
 const shared = { mode: 'shared' };
@@ -24,7 +24,7 @@ describe('overlaps', () => {
   });
 
   test('end at the last yes, however late the holder is told', () => {
-    expect(pairs(hold('A', 0, 1, { toldAt: 9 }), hold('B', 2, 3))).toEqual([]);
+    expect(pairs(hold('A', 0, 1, { lossSeenAt: 9 }), hold('B', 2, 3))).toEqual([]);
   });
 
   test('allow readers together, and no writer among them', () => {
@@ -79,7 +79,7 @@ describe('balances', () => {
 
   test('lose the updates that a late write covers', () => {
     const late = run([deposit('a', undefined, 0, 9, 'accepted'), ...others], 1, 'a');
-    expect(check(late).audits).toEqual({ token: { accepted: 3, refused: 0, lost: ['b', 'c'], stale: ['a'] } });
+    expect(check(late).byGuard).toEqual({ token: { accepted: 3, refused: 0, lost: ['b', 'c'], stale: ['a'] } });
     expect(violations(check(late), late)).toEqual([
       'updates lost behind the fence: 2',
       'stale writes through the fence: 1',
@@ -88,12 +88,12 @@ describe('balances', () => {
 
   test('lose nothing if it is refused', () => {
     const refused = run([deposit('a', undefined, 0, 9, 'refused'), ...others], 2, 'c');
-    expect(check(refused).audits.token).toEqual({ accepted: 2, refused: 1, lost: [], stale: [] });
+    expect(check(refused).byGuard.token).toEqual({ accepted: 2, refused: 1, lost: [], stale: [] });
     expect(violations(check(refused), refused)).toEqual([]);
   });
 
   test('show a write out of turn even if it loses nothing', () => {
-    const { token } = check(run([...others, deposit('a', 'c', 8, 9, 'accepted')], 3, 'a')).audits;
+    const { token } = check(run([...others, deposit('a', 'c', 8, 9, 'accepted')], 3, 'a')).byGuard;
     expect(token).toMatchObject({ lost: [], stale: ['a'] });
   });
 
@@ -101,7 +101,7 @@ describe('balances', () => {
     const unanswered = deposit('a', undefined, 0, undefined);
     for (const builtOn of ['a', undefined]) {
       const deposits = [unanswered, deposit('b', builtOn, 2, 3, 'accepted')];
-      expect(check(run(deposits, builtOn ? 2 : 1, 'b')).audits.token!.lost).toEqual([]);
+      expect(check(run(deposits, builtOn ? 2 : 1, 'b')).byGuard.token!.lost).toEqual([]);
     }
   });
 

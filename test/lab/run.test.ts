@@ -2,9 +2,9 @@
 
 import { test } from 'vitest';
 import { failures } from '../../lab/cell.js';
+import { programsFor } from '../../lab/harness/deployment.js';
 import { CELLS, runMatrix } from '../../lab/matrix.js';
 import { runSoak } from '../../lab/soak.js';
-import { programsFor } from '../../lab/stage/stage.js';
 import { describeNeeding } from '../needs.js';
 import { SEED } from '../support/scale.js';
 
@@ -27,22 +27,22 @@ describeNeeding('the fault lab', programsFor(['redis', 'mysql']), () => {
   ])('flags %s for the textbook lock %s', slow, async ([fault, library, store], { expect }) => {
     const { findings } = await run(fault, library, store);
     expect(findings.overlaps).not.toEqual([]);
-    expect(findings.audits.token).toBeUndefined();
-    expect(findings.audits.id!.lost).toEqual([]);
+    expect(findings.byGuard.token).toBeUndefined();
+    expect(findings.byGuard.id!.lost).toEqual([]);
   });
 
   test('flags fencepost after a restart with grace=0, and not with the default', slow, async ({ expect }) => {
     const [off, on] = await Promise.all(['grace-off', 'grace-on'].map((fault) => run(fault, 'fencepost', 'redis')));
     expect(off.findings.overlaps).not.toEqual([]);
     expect(failures(on)).toEqual([]);
-    expect(on.recoveryMs).toBeGreaterThan(on.toldMs!);
+    expect(on.recoveryMs).toBeGreaterThan(on.detectionMs!);
   });
 
   test("shows that only a guard stops a frozen holder's write", slow, async ({ expect }) => {
     const result = await run('freeze', 'fencepost', 'sqlite');
     expect(failures(result)).toEqual([]);
-    expect(result.findings.audits.none!.lost).not.toEqual([]);
-    expect(result.findings.audits.token).toMatchObject({ lost: [], refused: 1 });
+    expect(result.findings.byGuard.none!.lost).not.toEqual([]);
+    expect(result.findings.byGuard.token).toMatchObject({ lost: [], refused: 1 });
   });
 
   test('finds nothing wrong in a short soak of Redlock', slow, async ({ expect }) => {

@@ -6,7 +6,7 @@ import { now } from '../meter.js';
 const PROBE_EVERY_MS = 50;
 
 /** A client that counts what its core asks of its lease. */
-export class Spy {
+export class InstrumentedClient {
   calls = 0;
   /** Claims whose `add` has been answered. */
   added = 0;
@@ -19,7 +19,7 @@ export class Spy {
     const { parseStoreUrl, takeParam } = await import('../../dist/clients/url.js');
     const parsed = parseStoreUrl(url);
     const grace = takeParam(parsed, 'grace');
-    return connect(this.#watchStore(await storeFromUrl(parsed)), grace === undefined ? {} : { grace: Number(grace) });
+    return connect(this.#wrapStore(await storeFromUrl(parsed)), grace === undefined ? {} : { grace: Number(grace) });
   }
 
   /** Renews again and again during the work, since the client's own renewals are too rare to meet a short stall. */
@@ -39,19 +39,19 @@ export class Spy {
     return Promise.all([work().finally(() => (working = false)), probing]);
   }
 
-  #watchStore(store: Store): Store {
+  #wrapStore(store: Store): Store {
     return {
       kind: store.kind,
       connect: async (settings, signal) => {
         const connection = await store.connect(settings, signal);
         const open = connection.open.bind(connection);
-        connection.open = async (id, listener) => this.#watchLease(await open(id, listener));
+        connection.open = async (id, listener) => this.#wrapLease(await open(id, listener));
         return connection;
       },
     };
   }
 
-  #watchLease(lease: Lease): Lease {
+  #wrapLease(lease: Lease): Lease {
     this.#lease = lease;
     return new Proxy(lease, {
       get: (_, key) => {

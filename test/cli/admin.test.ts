@@ -5,11 +5,22 @@ import { table } from '../../src/cli/table.js';
 import { describeNeeding } from '../needs.js';
 import { startProxy } from '../support/proxy.js';
 import { type RedisServer, startRedis, startRedlock } from '../support/servers/redis.js';
-import { STUBBORN, scene } from './harness.js';
+import { cliFixture, IGNORES_TERM } from './harness.js';
 
 test('a stuck holder is found with ls, read with show, removed with revoke, and the next waiter enters', async (context) => {
-  const { start, cli, client, read } = scene(context);
-  const stuck = start(['run', '--lease', '3s', '--label', 'ci-4', '--memo', 'release 2.4', 'deploy', '-c', STUBBORN]);
+  const { start, cli, client, read } = cliFixture(context);
+  const stuck = start([
+    'run',
+    '--lease',
+    '3s',
+    '--label',
+    'ci-4',
+    '--memo',
+    'release 2.4',
+    'deploy',
+    '-c',
+    IGNORES_TERM,
+  ]);
   await stuck.prints(/ready/);
   const next = start(['run', '--label', 'ci-2', 'deploy', 'cp', 'beats', 'beats-at-entry']);
   await (await client()).queued('deploy');
@@ -30,7 +41,7 @@ test('a stuck holder is found with ls, read with show, removed with revoke, and 
 });
 
 test('control characters are escaped in tables and in JSON, which loses nothing', async (context) => {
-  const { cli, client } = scene(context);
+  const { cli, client } = cliFixture(context);
   const { locks } = await client('tab\there');
   const name = 'a\x1b[2J\n\x9b\u202e';
   await locks.acquire(name, { memo: 'bell\x07\0' });
@@ -51,7 +62,7 @@ test('control characters are escaped in tables and in JSON, which loses nothing'
 });
 
 test('schema prints the statements for a namespace, with no store', async (context) => {
-  const { start } = scene(context);
+  const { start } = cliFixture(context);
   for (const dialect of ['mysql', 'postgres'] as const) {
     const result = await start(['schema', dialect, '--namespace', 'app'], { FENCEPOST_URL: undefined }).result;
     expect(result).toMatchObject({ status: 0, stdout: `${schemaSql(dialect, 'app').trimEnd()}\n` });
@@ -79,7 +90,7 @@ describeNeeding('on Redis', ['redis-server'], () => {
   afterAll(() => redis.stop());
 
   test('ls lists 100,000 locks, and a reader may leave early', async (context) => {
-    const { start, cli, client } = scene(context, redis.url());
+    const { start, cli, client } = cliFixture(context, redis.url());
     const { locks } = await client();
     for (let batch = 0; batch < 100; batch++) {
       await locks.acquire(Array.from({ length: 1000 }, (_, index) => `order:${batch}:${index}`));
@@ -96,7 +107,7 @@ describeNeeding('on Redis', ['redis-server'], () => {
   });
 
   test('ls --watch carries on through an outage', async (context) => {
-    const { start, client, namespace } = scene(context, redis.url());
+    const { start, client, namespace } = cliFixture(context, redis.url());
     const proxy = await startProxy(redis.ports);
     context.onTestFinished(() => proxy.stop());
     const watch = start(['ls', '--watch', '--json', '--store', redis.url(proxy.route), '--namespace', namespace]);
@@ -109,7 +120,7 @@ describeNeeding('on Redis', ['redis-server'], () => {
   });
 
   test('doctor reports a weak setting with its mend', async (context) => {
-    const { cli } = scene(context, redis.url());
+    const { cli } = cliFixture(context, redis.url());
     const healthy = await cli('doctor', '--json');
     expect(healthy.status).toBe(0);
     expect(JSON.parse(healthy.stdout)).toMatchObject({ store: 'redis', roundTripMs: expect.any(Number) });
@@ -122,7 +133,7 @@ describeNeeding('on Redis', ['redis-server'], () => {
     const redlock = await startRedlock(3);
     context.onTestFinished(() => redlock.stop());
     await redlock.nodes[0]!.process.kill();
-    const result = await scene(context, redlock.url()).cli('doctor');
+    const result = await cliFixture(context, redlock.url()).cli('doctor');
     expect(result).toMatchObject({ status: 1, stdout: expect.stringContaining('fault: ') });
   });
 });

@@ -3,11 +3,11 @@ import { offsetClock } from '../../test/support/clock.js';
 import type { TestEnsemble } from '../../test/support/servers/ensemble.js';
 import { startEtcd } from '../../test/support/servers/etcd.js';
 import { startZookeeper } from '../../test/support/servers/zookeeper.js';
-import type { Server, ServerClock, Stage } from './stage.js';
+import type { Deployment, Server, ServerClock } from './deployment.js';
 
 const NODES = 3;
 
-function stageOf(product: string, ensemble: TestEnsemble, clock?: ServerClock): Stage {
+function deploymentOf(product: string, ensemble: TestEnsemble, clock?: ServerClock): Deployment {
   const servers = ensemble.servers.map(
     (process, index): Server => ({
       name: `${product} ${index + 1}`,
@@ -26,7 +26,7 @@ function stageOf(product: string, ensemble: TestEnsemble, clock?: ServerClock): 
 }
 
 /** The three servers share one wrong clock. */
-export async function startZookeeperStage(): Promise<Stage> {
+export async function deployZookeeper(): Promise<Deployment> {
   const { env, set } = offsetClock();
   const ensemble = await startZookeeper({ nodes: NODES, env });
   // ZooKeeper tells its time only as the stamp on a node that has just been written.
@@ -34,9 +34,9 @@ export async function startZookeeperStage(): Promise<Stage> {
     await using locks = await connect(ensemble.url(), { namespace: 'clock' });
     return Date.now() + Number((await locks.diagnose()).clockAheadMs);
   }
-  return stageOf('ZooKeeper', ensemble, { set, read });
+  return deploymentOf('ZooKeeper', ensemble, { set, read });
 }
 
-export async function startEtcdStage(): Promise<Stage> {
-  return stageOf('etcd', await startEtcd({ nodes: NODES }));
+export async function deployEtcd(): Promise<Deployment> {
+  return deploymentOf('etcd', await startEtcd({ nodes: NODES }));
 }

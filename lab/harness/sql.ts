@@ -8,21 +8,25 @@ import { startPostgres } from '../../test/support/servers/postgres.js';
 import type { SqlOptions, SqlServer } from '../../test/support/servers/sql.js';
 import { startSqlite } from '../../test/support/servers/sqlite.js';
 import { confirm } from './confirm.js';
-import type { Stage, StaleReplica } from './stage.js';
+import type { Deployment, StaleReplica } from './deployment.js';
 
-export async function startSqliteStage(): Promise<Stage> {
+export async function deploySqlite(): Promise<Deployment> {
   return { ...startSqlite(), servers: [] };
 }
 
-export function startMysqlStage(): Promise<Stage> {
-  return stageOf('MariaDB', startMariadb, 'UNIX_TIMESTAMP()');
+export function deployMysql(): Promise<Deployment> {
+  return deploymentOf('MariaDB', startMariadb, 'UNIX_TIMESTAMP()');
 }
 
-export function startPostgresStage(): Promise<Stage> {
-  return stageOf('PostgreSQL', startPostgres, 'extract(epoch FROM now())');
+export function deployPostgres(): Promise<Deployment> {
+  return deploymentOf('PostgreSQL', startPostgres, 'extract(epoch FROM now())');
 }
 
-async function stageOf(name: string, start: (options: SqlOptions) => Promise<SqlServer>, time: string): Promise<Stage> {
+async function deploymentOf(
+  name: string,
+  start: (options: SqlOptions) => Promise<SqlServer>,
+  time: string,
+): Promise<Deployment> {
   const { env, set } = offsetClock();
   const database = await start({ env });
   const read = async (): Promise<number> => 1000 * (await database.query(`SELECT ${time} AS seconds`))[0].seconds;

@@ -6,14 +6,14 @@ const WARM_UP_MS = 200;
 const START_TIMEOUT_MS = 30_000;
 
 /** Java is slower than Node to reach its full speed, so it warms up for this many times as long. */
-export const JAVA_WARM_UP = 6;
+export const JAVA_WARM_UP_FACTOR = 6;
 
 export function warmUpMs(subject: Subject, nodeMs: number): number {
-  return subject.open ? nodeMs : nodeMs * JAVA_WARM_UP;
+  return subject.open ? nodeMs : nodeMs * JAVA_WARM_UP_FACTOR;
 }
 
 /** The processes of one subject for one round. Each starts with a short warm-up. */
-export class Team {
+export class WorkerPool {
   readonly subject: Subject;
   /** Where the first process writes a CPU profile of each job. */
   profile: string | undefined;

@@ -3,9 +3,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { BaseLock, Lock, Locks } from '../../src/index.js';
 import { Random } from '../random.js';
-import { settings } from './self.js';
-import { deposit } from './teller.js';
-import { type Granted, Watch } from './watch.js';
+import { settings } from './context.js';
+import { deposit } from './deposit.js';
+import { type Granted, HoldMonitor } from './hold-monitor.js';
 
 const ACCOUNTS = ['account-1', 'account-2'];
 const POOL_LIMIT = 2;
@@ -13,7 +13,7 @@ const TASKS = 2;
 /** One hold in this many is long enough to need renewal. */
 const LONG_HOLD_ODDS = 60;
 
-type Move = (locks: Locks, random: Random) => Promise<unknown>;
+type Operation = (locks: Locks, random: Random) => Promise<unknown>;
 
 function grantOf(lock: BaseLock, name: string, token: number): Granted {
   const limit = lock.mode === 'semaphore' ? POOL_LIMIT : undefined;
@@ -27,71 +27,76 @@ function workMs(random: Random): number {
 /** Only an exclusive holder writes. */
 function use(lock: Lock, ms: number): Promise<void> {
   const granted = grantOf(lock, lock.name, lock.token);
-  return Watch.during(granted, (watch) => (lock.mode === 'exclusive' ? deposit(watch, ms) : sleep(ms)));
+  return HoldMonitor.during(granted, (monitor) => (lock.mode === 'exclusive' ? deposit(monitor, ms) : sleep(ms)));
 }
 
-const exclusive: Move = (locks, random) => locks.withLock(random.pick(ACCOUNTS), (lock) => use(lock, workMs(random)));
+const exclusive: Operation = (locks, random) =>
+  locks.withLock(random.pick(ACCOUNTS), (lock) => use(lock, workMs(random)));
 
-const shared: Move = (locks, random) =>
+const shared: Operation = (locks, random) =>
   locks.withLock(random.pick(ACCOUNTS), { mode: 'shared' }, (lock) => use(lock, workMs(random)));
 
-const semaphore: Move = (locks, random) =>
+const semaphore: Operation = (locks, random) =>
   locks.withLock('pool', { limit: POOL_LIMIT }, (lock) => use(lock, 5 * random.between(20, 100)));
 
-const manyNames: Move = (locks, random) =>
+const manyNames: Operation = (locks, random) =>
   locks.withLock(random.shuffle(ACCOUNTS), (lock) => {
     const ms = workMs(random);
     const grants = Array.from(lock.tokens, ([name, token]) => grantOf(lock, name, token));
-    return Promise.all(grants.map((granted) => Watch.during(granted, (watch) => deposit(watch, ms))));
+    return Promise.all(grants.map((granted) => HoldMonitor.during(granted, (monitor) => deposit(monitor, ms))));
   });
 
 // The inner calls have one token, so no fence would hide it if they failed to take turns.
-const nested: Move = (locks, random) =>
+const nested: Operation = (locks, random) =>
   locks.withLock(random.pick(ACCOUNTS), (lock) =>
-    Watch.during(grantOf(lock, lock.name, lock.token), async (watch) => {
+    HoldMonitor.during(grantOf(lock, lock.name, lock.token), async (monitor) => {
       const inner = [1, 2].map(() =>
-        locks.withLock(lock.name, { within: lock }, () => deposit(watch, random.between(5, 30))),
+        locks.withLock(lock.name, { within: lock }, () => deposit(monitor, random.between(5, 30))),
       );
       await Promise.allSettled(inner);
       await Promise.all(inner);
     }),
   );
 
-const impatient: Move = async (locks, random) => {
+const shortWait: Operation = async (locks, random) => {
   const lock = await locks.tryAcquire(random.pick(ACCOUNTS), { wait: random.pick([0, 5, 50]) });
   if (lock) await use(lock, workMs(random)).finally(() => lock.release());
 };
 
-const cancelled: Move = async (locks, random) => {
+const cancelled: Operation = async (locks, random) => {
   const signal = AbortSignal.timeout(Math.ceil(random.between(0, 20)));
   await locks
     .withLock(random.pick(ACCOUNTS), { signal }, (lock) => use(lock, workMs(random)))
     .catch((error) => (error === signal.reason ? undefined : Promise.reject(error)));
 };
 
-const overstaying: Move = (locks, random) =>
+const exceedMaxHold: Operation = (locks, random) =>
   locks.withLock(random.pick(ACCOUNTS), { maxHold: 30 }, (lock) => use(lock, random.between(5, 60)));
 
-const revoke: Move = async (locks, random) => {
+const revoke: Operation = async (locks, random) => {
   const { name, holders } = await locks.inspect(random.pick([...ACCOUNTS, 'pool']));
   const token = holders[0]?.token;
   if (token !== undefined) await locks.revoke(name, { token });
 };
 
-const lead: Move = (locks, random) => locks.lead('leader', (lock) => use(lock, workMs(random)));
+const lead: Operation = (locks, random) => locks.lead('leader', (lock) => use(lock, workMs(random)));
 
-const once: Move = (locks, random) => locks.once('job', { keep: 500 }, (lock) => use(lock, workMs(random)));
+const once: Operation = (locks, random) => locks.once('job', { keep: 500 }, (lock) => use(lock, workMs(random)));
 
-const MOVES = [
+const OPERATIONS = [
   ...[exclusive, exclusive, shared, shared, shared, semaphore, semaphore, manyNames, nested],
-  ...[impatient, cancelled, overstaying, revoke, lead, once],
+  ...[shortWait, cancelled, exceedMaxHold, revoke, lead, once],
 ];
 
-export async function mix(locks: Locks, signal: AbortSignal, tolerate: (error: unknown) => unknown): Promise<void> {
+export async function mixedWorkload(
+  locks: Locks,
+  signal: AbortSignal,
+  tolerate: (error: unknown) => unknown,
+): Promise<void> {
   const tasks = Array.from({ length: TASKS }, async (_, task) => {
-    const random = new Random(settings.seed, settings.name, settings.life, task);
+    const random = new Random(settings.seed, settings.name, settings.incarnation, task);
     while (!signal.aborted) {
-      await random.pick(MOVES)(locks, random).catch(tolerate);
+      await random.pick(OPERATIONS)(locks, random).catch(tolerate);
       await sleep(random.between(50, 400));
     }
   });

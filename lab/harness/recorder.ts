@@ -8,7 +8,7 @@ export class Recorder {
   readonly #holds = new Map<string, Hold>();
   readonly #deposits = new Map<string, Deposit>();
   readonly #incidents: Incident[] = [];
-  readonly #troubles: string[] = [];
+  readonly #problems: string[] = [];
 
   get holds(): Hold[] {
     return [...this.#holds.values()];
@@ -22,7 +22,7 @@ export class Recorder {
     if ('hold' in report) this.#addHold(report.hold);
     else if ('deposit' in report) this.#deposits.set(report.deposit.id, report.deposit);
     else if ('incident' in report) this.#incidents.push(report.incident);
-    else this.#troubles.push(report.trouble);
+    else this.#problems.push(report.problem);
   }
 
   #addHold(hold: Hold): void {
@@ -50,7 +50,7 @@ export class Recorder {
       deposits,
       balances: await Promise.all(accounts.flatMap((name) => GUARDS.map((guard) => bank.balance(name, guard)))),
       incidents: this.#incidents.map((incident) => ({ ...incident, until: Math.min(incident.until, end) })),
-      troubles: this.#troubles,
+      problems: this.#problems,
     };
   }
 }

@@ -4,38 +4,41 @@ import { readFileSync } from 'node:fs';
 import type { TcpProxy } from '../../test/support/proxy.js';
 import { until } from '../../test/support/until.js';
 import type { Pause } from '../client/protocol.js';
-import type { Client } from '../stage/client.js';
-import { confirm } from '../stage/confirm.js';
-import type { Scene } from '../stage/scene.js';
-import type { Server, ServerClock } from '../stage/stage.js';
-import type { Mend, Target } from './fault.js';
+import type { Client } from '../harness/client.js';
+import { confirm } from '../harness/confirm.js';
+import type { Server, ServerClock } from '../harness/deployment.js';
+import type { Experiment } from '../harness/experiment.js';
+import type { Heal, Target } from './fault.js';
 
 const CLOCK_TOLERANCE_MS = 60_000;
 
-export async function kill(scene: Scene, client: Client): Promise<Mend> {
-  const end = scene.recorder.begin([client], 'killed');
+export async function kill(experiment: Experiment, client: Client): Promise<Heal> {
+  const end = experiment.recorder.begin([client], 'killed');
   await client.kill();
   return end;
 }
 
 /** The client records the pause itself, because it knows best when that began and ended. */
-export async function pause({ scene, holder }: Target, how: Pause): Promise<Mend> {
-  confirm(await scene.expect(`${holder.name} to reach its pause`, holder.ask('pause', how)), 'the holder paused');
-  if (how.blockMs !== undefined) return () => scene.expect('the pause to end', holder.ask('wallClock'));
+export async function pause({ experiment, holder }: Target, how: Pause): Promise<Heal> {
+  confirm(
+    await experiment.waitFor(`${holder.name} to reach its pause`, holder.call('pause', how)),
+    'the holder paused',
+  );
+  if (how.blockMs !== undefined) return () => experiment.waitFor('the pause to end', holder.call('wallClock'));
   return stopped(holder);
 }
 
-export function freeze(client: Client): Promise<Mend> {
+export function freeze(client: Client): Promise<Heal> {
   client.signal('SIGSTOP');
   return stopped(client);
 }
 
-async function stopped(client: Client): Promise<Mend> {
+async function stopped(client: Client): Promise<Heal> {
   await confirmStopped(client.pid);
   return () => client.signal('SIGCONT');
 }
 
-export async function freezeServers(servers: readonly Server[]): Promise<Mend> {
+export async function freezeServers(servers: readonly Server[]): Promise<Heal> {
   for (const server of servers) server.process.freeze();
   for (const server of servers) await confirmStopped(server.process.pid);
   return () => servers.map((server) => server.process.thaw());
@@ -47,44 +50,48 @@ async function confirmStopped(pid: number | undefined): Promise<void> {
 }
 
 /** Does something to a client's links. Mending them fails if no traffic met the fault. */
-export function impair(links: readonly TcpProxy[], harm: (link: TcpProxy) => void): Mend {
-  const bytes = (): number => links.reduce((sum, { traffic }) => sum + traffic.requestBytes, 0);
+export function impair(proxies: readonly TcpProxy[], impairment: (proxy: TcpProxy) => void): Heal {
+  const bytes = (): number => proxies.reduce((sum, { traffic }) => sum + traffic.requestBytes, 0);
   const before = bytes();
-  links.forEach(harm);
+  proxies.forEach(impairment);
   return () => {
-    for (const link of links) {
-      link.delay(0);
-      link.heal();
+    for (const proxy of proxies) {
+      proxy.delay(0);
+      proxy.heal();
     }
     confirm(bytes() > before, 'the client sent something meanwhile');
   };
 }
 
 /** Records an incident until it is mended. */
-export function during(scene: Scene, lanes: readonly { name: string }[], label: string, mend: Mend): Mend {
-  const end = scene.recorder.begin(lanes, label);
+export function during(experiment: Experiment, lanes: readonly { name: string }[], label: string, heal: Heal): Heal {
+  const end = experiment.recorder.begin(lanes, label);
   return () => {
     end();
-    return mend();
+    return heal();
   };
 }
 
 /** No packet passes and no connection is reset. What was sent meanwhile arrives afterwards, as TCP would have it. */
-export function cutOff(scene: Scene, client: Client): Mend {
-  const heal = impair(client.links, (link) => link.hold());
-  return during(scene, [client], 'network silent', heal);
+export function cutOff(experiment: Experiment, client: Client): Heal {
+  const heal = impair(client.proxies, (proxy) => proxy.hold());
+  return during(experiment, [client], 'network silent', heal);
 }
 
-export async function crash(scene: Scene, servers: readonly Server[], label: string): Promise<() => Promise<void>> {
-  const end = scene.recorder.begin(servers, label);
+export async function crash(
+  experiment: Experiment,
+  servers: readonly Server[],
+  label: string,
+): Promise<() => Promise<void>> {
+  const end = experiment.recorder.begin(servers, label);
   await Promise.all(servers.map((server) => server.process.kill()));
   return () => Promise.all(servers.map((server) => server.process.start())).then(end);
 }
 
 /** Redis comes back empty. The others have their disks. */
-export async function restart(scene: Scene, servers: readonly Server[]): Promise<void> {
+export async function restart(experiment: Experiment, servers: readonly Server[]): Promise<void> {
   await Promise.all(servers.map((server) => server.call?.('set', 'before-the-restart', 1)));
-  const start = await crash(scene, servers, servers[0]?.call ? 'restarted empty' : 'crashed and restarted');
+  const start = await crash(experiment, servers, servers[0]?.call ? 'restarted empty' : 'crashed and restarted');
   await start();
   for (const server of servers) confirm(!(await server.call?.('exists', 'before-the-restart')), 'it came back empty');
 }
@@ -98,7 +105,7 @@ export async function setServerClocks(servers: readonly Server[], offsetMs: numb
 
 export async function setClientClocks(clients: readonly Client[], offsetMs: number): Promise<void> {
   for (const client of clients) client.clock.set(offsetMs);
-  for (const client of clients) confirmClock(client.name, await client.ask('wallClock'), offsetMs);
+  for (const client of clients) confirmClock(client.name, await client.call('wallClock'), offsetMs);
 }
 
 function confirmClock(name: string, reading: number, offsetMs: number): void {

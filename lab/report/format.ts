@@ -1,8 +1,8 @@
 // How every report words a result.
 
 import type { CellResult } from '../cell.js';
+import { STORES } from '../harness/deployment.js';
 import { GUARDS, type Guard, STALLED } from '../history.js';
-import { STORES } from '../stage/stage.js';
 import { LIBRARY_TITLES, type Subject } from '../subjects/index.js';
 
 export const GUARD_TITLES: Record<Guard, string> = {
@@ -11,32 +11,32 @@ export const GUARD_TITLES: Record<Guard, string> = {
   id: 'id check-and-set',
 };
 
-export interface Verdict {
+export interface Assessment {
   /** `'late'`: the lock did its part, and only a guard at the resource could have done the rest. */
   readonly level: 'safe' | 'late' | 'broken';
   readonly text: string;
 }
 
-export function verdictOf({ findings, history }: CellResult): Verdict {
-  const { overlaps, fallingTokens, audits } = findings;
-  const hasStalled = history.troubles.some((trouble) => trouble.startsWith(STALLED));
+export function assess({ findings, history }: CellResult): Assessment {
+  const { overlaps, fallingTokens, byGuard } = findings;
+  const hasStalled = history.problems.some((problem) => problem.startsWith(STALLED));
   const broken = [
     overlaps.length && 'two holders',
     fallingTokens?.length && 'token fell',
     hasStalled && STALLED,
   ].filter(Boolean);
   if (broken.length > 0) return { level: 'broken', text: broken.join(', ') };
-  const isLate = audits.none?.lost.length || audits.none?.stale.length;
+  const isLate = byGuard.none?.lost.length || byGuard.none?.stale.length;
   return isLate ? { level: 'late', text: 'late write' } : { level: 'safe', text: 'safe' };
 }
 
 /** Lost updates behind each guard, such as `7 · n/a · 0`. */
 export function lostUpdates({ findings }: CellResult): string {
-  return GUARDS.map((guard) => findings.audits[guard]?.lost.length ?? 'n/a').join(' · ');
+  return GUARDS.map((guard) => findings.byGuard[guard]?.lost.length ?? 'n/a').join(' · ');
 }
 
-export function told({ toldMs, recoveryMs, fault }: CellResult): string {
-  if (toldMs !== undefined) return seconds(toldMs);
+export function told({ detectionMs, recoveryMs, fault }: CellResult): string {
+  if (detectionMs !== undefined) return seconds(detectionMs);
   return recoveryMs === undefined || fault.name === 'kill' ? '–' : 'never';
 }
 

@@ -1,9 +1,9 @@
 import type { OffsetClock } from '../../test/support/clock.js';
 import type { ServerProcess } from '../../test/support/process.js';
 import type { Program } from '../../test/support/programs.js';
-import { startEtcdStage, startZookeeperStage } from './consensus.js';
-import { startRedisStage, startRedlockStage } from './redis.js';
-import { startMysqlStage, startPostgresStage, startSqliteStage } from './sql.js';
+import { deployEtcd, deployZookeeper } from './coordination.js';
+import { deployRedis, deployRedlock } from './redis.js';
+import { deployMysql, deployPostgres, deploySqlite } from './sql.js';
 
 export interface Server {
   /** Names its lane. */
@@ -26,11 +26,11 @@ export interface StaleReplica {
   /** Kills the primary. The replica takes its place, at the same address. */
   takeOver(): Promise<void>;
   /** Redis only: promotes the replica while the primary lives on, and gives the replica's URL. */
-  secede?(): Promise<string>;
+  promoteBesidePrimary?(): Promise<string>;
 }
 
 /** One store's real servers, with the controls that faults need. */
-export interface Stage {
+export interface Deployment {
   readonly servers: readonly Server[];
   /** With no parameters that change a default. */
   url(route?: (port: number) => number): string;
@@ -44,17 +44,17 @@ export interface Stage {
 interface Store {
   readonly title: string;
   readonly needs: readonly Program[];
-  start(): Promise<Stage>;
+  start(): Promise<Deployment>;
 }
 
 export const STORES = {
-  redis: { title: 'Redis', needs: [], start: startRedisStage },
-  redlock: { title: 'Redis × 5', needs: [], start: startRedlockStage },
-  mysql: { title: 'MariaDB', needs: ['mysqld', 'mariadb-install-db'], start: startMysqlStage },
-  postgres: { title: 'PostgreSQL', needs: ['postgres', 'initdb'], start: startPostgresStage },
-  sqlite: { title: 'SQLite', needs: [], start: startSqliteStage },
-  zookeeper: { title: 'ZooKeeper × 3', needs: ['java', '/usr/share/java/zookeeper.jar'], start: startZookeeperStage },
-  etcd: { title: 'etcd × 3', needs: ['etcd'], start: startEtcdStage },
+  redis: { title: 'Redis', needs: [], start: deployRedis },
+  redlock: { title: 'Redis × 5', needs: [], start: deployRedlock },
+  mysql: { title: 'MariaDB', needs: ['mysqld', 'mariadb-install-db'], start: deployMysql },
+  postgres: { title: 'PostgreSQL', needs: ['postgres', 'initdb'], start: deployPostgres },
+  sqlite: { title: 'SQLite', needs: [], start: deploySqlite },
+  zookeeper: { title: 'ZooKeeper × 3', needs: ['java', '/usr/share/java/zookeeper.jar'], start: deployZookeeper },
+  etcd: { title: 'etcd × 3', needs: ['etcd'], start: deployEtcd },
 } satisfies Record<string, Store>;
 
 export type StoreName = keyof typeof STORES;

@@ -6,10 +6,10 @@ import type * as features from '../worker/features.js';
 import type * as scale from '../worker/scale.js';
 import { COMMANDS, timeCommand, timeLocalRun } from './commands.js';
 import type { Servers } from './servers.js';
-import type { Team } from './team.js';
+import type { WorkerPool } from './worker-pool.js';
 import { hot } from './workloads.js';
 
-export interface Row {
+export interface SizedWorkload {
   readonly name: string;
   readonly sizes: readonly number[];
   readonly rounds: number;
@@ -18,7 +18,7 @@ export interface Row {
   readonly delayMs?: number;
   /** For a workload that leaves locks, waiters or garbage which would distort its next run. */
   readonly freshProcesses?: boolean;
-  run(team: Team, size: number, servers: Servers): Promise<Figures>;
+  run(pool: WorkerPool, size: number, servers: Servers): Promise<Figures>;
 }
 
 type Job = keyof typeof features | Exclude<keyof typeof scale, 'hold'> | 'fence';
@@ -26,48 +26,48 @@ type Job = keyof typeof features | Exclude<keyof typeof scale, 'hold'> | 'fence'
 const TIMEOUT_MS = 150_000;
 const NETWORKED = STORES.filter((store) => store !== 'sqlite');
 
-async function runJob(team: Team, job: Job, size: number): Promise<Figures> {
-  return (await team.first()).call(job, { size }, TIMEOUT_MS);
+async function runJob(pool: WorkerPool, job: Job, size: number): Promise<Figures> {
+  return (await pool.first()).call(job, { size }, TIMEOUT_MS);
 }
 
-function row(name: string, job: Job, small: number, rounds: number): Row {
-  return { name, sizes: [small, small * 10], rounds, run: (team, size) => runJob(team, job, size) };
+function sized(name: string, job: Job, small: number, rounds: number): SizedWorkload {
+  return { name, sizes: [small, small * 10], rounds, run: (pool, size) => runJob(pool, job, size) };
 }
 
 /** Its target is a limit on growth, which a small run on cold code would flatter. */
-async function drain(team: Team, size: number): Promise<Figures> {
-  if (size === 1000) await runJob(team, 'drain', size);
-  return runJob(team, 'drain', size);
+async function drain(pool: WorkerPool, size: number): Promise<Figures> {
+  if (size === 1000) await runJob(pool, 'drain', size);
+  return runJob(pool, 'drain', size);
 }
 
-async function frozen(team: Team, size: number, { nodes }: Servers): Promise<Figures> {
-  const { ms: healthyMs = 0 } = await runJob(team, 'serial', size);
+async function frozen(pool: WorkerPool, size: number, { nodes }: Servers): Promise<Figures> {
+  const { ms: healthyMs = 0 } = await runJob(pool, 'serial', size);
   const minority = nodes.slice(0, 2);
   for (const node of minority) node.freeze();
   try {
-    const figures = await runJob(team, 'serial', size);
+    const figures = await runJob(pool, 'serial', size);
     return { ...figures, slowdown: (figures.ms ?? 0) / healthyMs };
   } finally {
     for (const node of minority) node.thaw();
   }
 }
 
-export const ROWS: Row[] = [
-  { ...row('held', 'held', 10_000, 1), freshProcesses: true },
+export const SIZED_WORKLOADS: SizedWorkload[] = [
+  { ...sized('held', 'held', 10_000, 1), freshProcesses: true },
   { name: 'drain', sizes: [1000, 10_000], rounds: 1, run: drain },
-  row('idle', 'idle', 100, 1),
-  row('burst', 'burst', 10_000, 1),
-  row('list', 'list', 2000, 1),
+  sized('idle', 'idle', 100, 1),
+  sized('burst', 'burst', 10_000, 1),
+  sized('list', 'list', 2000, 1),
   { name: 'frozen', sizes: [200, 2000], rounds: 5, stores: ['redlock'], freshProcesses: true, run: frozen },
-  row('shared', 'shared', 100, 3),
-  row('semaphore', 'semaphore', 50, 3),
-  row('pairs', 'pairs', 100, 3),
-  row('array', 'array', 100, 3),
-  row('once', 'once', 100, 3),
-  row('nested', 'nested', 1000, 3),
-  row('long-names', 'longNames', 51, 3),
-  { ...row('fence', 'fence', 20, 3), stores: ['sqlite', 'redis', 'mysql', 'postgres'] },
-  { ...row('wide-delayed', 'wide', 128, 1), stores: NETWORKED, delayMs: 1 },
+  sized('shared', 'shared', 100, 3),
+  sized('semaphore', 'semaphore', 50, 3),
+  sized('pairs', 'pairs', 100, 3),
+  sized('array', 'array', 100, 3),
+  sized('once', 'once', 100, 3),
+  sized('nested', 'nested', 1000, 3),
+  sized('long-names', 'longNames', 51, 3),
+  { ...sized('fence', 'fence', 20, 3), stores: ['sqlite', 'redis', 'mysql', 'postgres'] },
+  { ...sized('wide-delayed', 'wide', 128, 1), stores: NETWORKED, delayMs: 1 },
   {
     name: 'hot-delayed',
     sizes: [2, 20],
@@ -75,15 +75,15 @@ export const ROWS: Row[] = [
     stores: NETWORKED,
     delayMs: 1,
     freshProcesses: true,
-    run: (team, tasks) => hot(team, { warmMs: 200, ms: 1000 }, tasks),
+    run: (pool, tasks) => hot(pool, { warmMs: 200, ms: 1000 }, tasks),
   },
   ...Object.entries(COMMANDS).map(
-    ([command, argsFor]): Row => ({
+    ([command, argsFor]): SizedWorkload => ({
       name: `cli-${command}`,
       sizes: [100, 1000],
       rounds: 1,
       freshProcesses: true,
-      run: (team, size, { url }) => timeCommand(team, url, size, argsFor),
+      run: (pool, size, { url }) => timeCommand(pool, url, size, argsFor),
     }),
   ),
   { name: 'cli-local', sizes: [1], rounds: 15, stores: ['sqlite'], run: timeLocalRun },

@@ -2,13 +2,13 @@ import type { Locks } from '../../dist/index.js';
 import type { Locker, Subject } from '../subjects/subject.js';
 
 /** What a job has to work with. */
-export interface Session {
+export interface JobContext {
   readonly store: string;
   readonly subject: Subject;
   readonly url: string;
   readonly locker: Locker;
   /** Connects a further client, which is closed with the process. */
-  another(): Promise<Locker>;
+  connectAnother(): Promise<Locker>;
 }
 
 export interface Sized {
@@ -16,6 +16,6 @@ export interface Sized {
 }
 
 /** For the jobs that only fencepost runs. */
-export function locksOf(session: Session): Locks {
-  return session.locker as Locks;
+export function locksOf(context: JobContext): Locks {
+  return context.locker as Locks;
 }

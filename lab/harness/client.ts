@@ -3,40 +3,40 @@ import { offsetClock } from '../../test/support/clock.js';
 import { startProxy, type TcpProxy } from '../../test/support/proxy.js';
 import { spawnOwned } from '../../test/support/reaper.js';
 import type { Actions, ClientSettings, Report, Request } from '../client/protocol.js';
+import type { Deployment } from './deployment.js';
 import type { Recorder } from './recorder.js';
-import type { Stage } from './stage.js';
 
 /** The lab's handle on one client process, with its own wall clock and, if asked, its own faulty network. */
 export class Client {
   readonly settings: ClientSettings;
   readonly clock = offsetClock();
   /** One for each server, in the same order. */
-  links: readonly TcpProxy[] = [];
+  proxies: readonly TcpProxy[] = [];
   url: string;
   isAlive = true;
-  readonly #stage: Stage;
+  readonly #deployment: Deployment;
   readonly #child: ChildProcess;
   readonly #exited: Promise<unknown>;
-  readonly #answers: ((result: never) => void)[] = [];
+  readonly #resolvers: ((result: never) => void)[] = [];
 
-  constructor(bundle: string, settings: ClientSettings, stage: Stage, recorder: Recorder) {
+  constructor(bundle: string, settings: ClientSettings, deployment: Deployment, recorder: Recorder) {
     this.settings = settings;
-    this.#stage = stage;
-    this.url = stage.url();
+    this.#deployment = deployment;
+    this.url = deployment.url();
     this.#child = spawnOwned(process.execPath, ['--no-warnings', bundle, JSON.stringify(settings)], {
       env: { ...process.env, ...this.clock.env },
       stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
     });
-    let complaints = '';
+    let stderr = '';
     this.#child.stderr?.on('data', (text) => {
-      complaints += text;
+      stderr += text;
     });
     this.#child.on('message', (report: Report) => {
-      if ('call' in report) this.#answers[report.call]?.(report.result as never);
+      if ('call' in report) this.#resolvers[report.call]?.(report.result as never);
       else recorder.add(report);
     });
     this.#exited = new Promise((resolve) => this.#child.once('close', resolve)).then(() => {
-      if (this.isAlive) recorder.add({ trouble: `${this.name} crashed: ${complaints}` });
+      if (this.isAlive) recorder.add({ problem: `${this.name} crashed: ${stderr}` });
       this.isAlive = false;
     });
   }
@@ -50,23 +50,23 @@ export class Client {
   }
 
   /** Call it before `connect`. */
-  async addLinks(): Promise<void> {
-    const ports = this.#stage.servers.map(({ port }) => port);
-    this.links = await Promise.all(ports.map((port) => startProxy(port)));
-    this.url = this.#stage.url((port) => (this.links[ports.indexOf(port)] as TcpProxy).port);
+  async addProxies(): Promise<void> {
+    const ports = this.#deployment.servers.map(({ port }) => port);
+    this.proxies = await Promise.all(ports.map((port) => startProxy(port)));
+    this.url = this.#deployment.url((port) => (this.proxies[ports.indexOf(port)] as TcpProxy).port);
   }
 
   connect(): Promise<void> {
-    return this.ask('connect', this.url);
+    return this.call('connect', this.url);
   }
 
   /** Resolves to nothing if the client dies first. The history has the crash. */
-  ask<A extends keyof Actions>(action: A, ...[argument]: Parameters<Actions[A]>): ReturnType<Actions[A]> {
-    const answer = new Promise((resolve) => {
-      const request: Request = { call: this.#answers.push(resolve) - 1, action, argument };
+  call<A extends keyof Actions>(action: A, ...[argument]: Parameters<Actions[A]>): ReturnType<Actions[A]> {
+    const reply = new Promise((resolve) => {
+      const request: Request = { call: this.#resolvers.push(resolve) - 1, action, argument };
       this.#child.send(request, () => {});
     });
-    return Promise.race([answer, this.#exited]) as ReturnType<Actions[A]>;
+    return Promise.race([reply, this.#exited]) as ReturnType<Actions[A]>;
   }
 
   signal(signal: NodeJS.Signals): void {
@@ -77,6 +77,6 @@ export class Client {
     this.isAlive = false;
     this.signal('SIGKILL');
     await this.#exited;
-    await Promise.all(this.links.map((link) => link.stop()));
+    await Promise.all(this.proxies.map((proxy) => proxy.stop()));
   }
 }

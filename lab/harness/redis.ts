@@ -3,7 +3,7 @@ import { startProxy } from '../../test/support/proxy.js';
 import { hostList, type RedisServer, startRedis, stopAll } from '../../test/support/servers/redis.js';
 import { startReplica } from '../../test/support/servers/redis-replicated.js';
 import { confirm } from './confirm.js';
-import type { Server, Stage } from './stage.js';
+import type { Deployment, Server } from './deployment.js';
 
 type Node = RedisServer & Server;
 
@@ -12,7 +12,7 @@ async function startNode(name: string, { env, set } = offsetClock()): Promise<No
   return { ...node, name, clock: { set, read: async () => 1000 * (await node.call('time'))[0] } };
 }
 
-export async function startRedisStage(): Promise<Stage> {
+export async function deployRedis(): Promise<Deployment> {
   const clock = offsetClock();
   const primary = await startNode('Redis', clock);
   const { port } = primary;
@@ -37,14 +37,14 @@ export async function startRedisStage(): Promise<Stage> {
           await promote();
           await replica.call('config', 'set', 'port', port);
         },
-        secede: () => promote().then(() => replica.plainUrl),
+        promoteBesidePrimary: () => promote().then(() => replica.plainUrl),
       };
     },
     stop: async () => void (await Promise.all(started.map((part) => part.stop()))),
   };
 }
 
-export async function startRedlockStage(): Promise<Stage> {
+export async function deployRedlock(): Promise<Deployment> {
   const nodes = await Promise.all([1, 2, 3, 4, 5].map((number) => startNode(`Redis ${number}`)));
   const ports = nodes.map(({ port }) => port);
   return { servers: nodes, url: (route) => `redlock://${hostList(ports, route)}`, stop: () => stopAll(nodes) };

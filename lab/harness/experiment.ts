@@ -5,23 +5,23 @@ import type { ClientSettings } from '../client/protocol.js';
 import { type History, STALLED } from '../history.js';
 import { clientBundle } from './bundle.js';
 import { Client } from './client.js';
+import type { Deployment } from './deployment.js';
 import { Recorder } from './recorder.js';
-import type { Stage } from './stage.js';
 
 /** Longer than the default grace, an election and a slow restart together. */
-const PATIENCE_MS = 40_000;
+const STALL_TIMEOUT_MS = 40_000;
 
-export type SceneSettings = Omit<ClientSettings, 'run' | 'name' | 'life'>;
+export type ExperimentSettings = Omit<ClientSettings, 'run' | 'name' | 'incarnation'>;
 
 /** One run: some servers, the clients that use them, and the record of what happens. */
-export class Scene {
-  readonly stage: Stage;
+export class Experiment {
+  readonly deployment: Deployment;
   readonly recorder = new Recorder();
-  readonly #settings: SceneSettings & { run: string };
+  readonly #settings: ExperimentSettings & { run: string };
   readonly #clients: Client[] = [];
 
-  constructor(stage: Stage, settings: SceneSettings) {
-    this.stage = stage;
+  constructor(deployment: Deployment, settings: ExperimentSettings) {
+    this.deployment = deployment;
     this.#settings = { ...settings, run: `lab_${randomBytes(4).toString('hex')}` };
   }
 
@@ -33,33 +33,33 @@ export class Scene {
     return this.#clients.filter((client) => client.isAlive);
   }
 
-  async startClient(name: string, changes: Partial<SceneSettings> = {}): Promise<Client> {
-    const life = this.#clients.filter((client) => client.name === name).length + 1;
-    const settings = { ...this.#settings, ...changes, name, life };
-    const client = new Client(await clientBundle(), settings, this.stage, this.recorder);
+  async startClient(name: string, changes: Partial<ExperimentSettings> = {}): Promise<Client> {
+    const incarnation = this.#clients.filter((client) => client.name === name).length + 1;
+    const settings = { ...this.#settings, ...changes, name, incarnation };
+    const client = new Client(await clientBundle(), settings, this.deployment, this.recorder);
     this.#clients.push(client);
     return client;
   }
 
   /** Waits for something that a working lock brings about. If it never comes, that is recorded as a stall. */
-  async expect(what: string, event: Promise<unknown> | (() => unknown)): Promise<boolean> {
-    let hasCome = false;
+  async waitFor(what: string, event: Promise<unknown> | (() => unknown)): Promise<boolean> {
+    let hasSettled = false;
     if (event instanceof Promise) {
       void event.then(() => {
-        hasCome = true;
+        hasSettled = true;
       });
     }
     try {
-      await until(event instanceof Promise ? () => hasCome : event, { timeoutMs: PATIENCE_MS, everyMs: 10 });
+      await until(event instanceof Promise ? () => hasSettled : event, { timeoutMs: STALL_TIMEOUT_MS, everyMs: 10 });
       return true;
     } catch {
-      this.recorder.add({ trouble: `${STALLED}: waited ${PATIENCE_MS / 1000} s for ${what}` });
+      this.recorder.add({ problem: `${STALLED}: waited ${STALL_TIMEOUT_MS / 1000} s for ${what}` });
       return false;
     }
   }
 
   /** Runs a script, ends the clients whatever happens, and gives the history. */
-  async play(script: () => Promise<void>): Promise<History> {
+  async run(script: () => Promise<void>): Promise<History> {
     try {
       await script();
     } finally {
@@ -67,7 +67,7 @@ export class Scene {
     }
     const bank = new Bank(this.#settings.bankPort, this.#settings.run);
     const clients = [...new Set(this.#clients.map(({ name }) => name))].sort();
-    const servers = this.stage.servers.map(({ name }) => name);
+    const servers = this.deployment.servers.map(({ name }) => name);
     return this.recorder.finish(bank, { clients, servers }).finally(() => bank.close());
   }
 }

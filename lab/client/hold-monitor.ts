@@ -1,7 +1,7 @@
 import { type Hold, now } from '../history.js';
-import { newId, report, settings } from './self.js';
+import { newId, report, settings } from './context.js';
 
-const ASK_EVERY_MS = 10;
+const POLL_EVERY_MS = 10;
 /** Only a killed client's last answers go unreported, which shortens its hold by up to this much. */
 const REPORT_EVERY_MS = 40;
 
@@ -12,7 +12,7 @@ export interface Granted extends Pick<Hold, 'name' | 'mode' | 'limit' | 'token'>
 }
 
 /** Records a hold, by asking its library over and over whether it is still held. */
-export class Watch {
+export class HoldMonitor {
   readonly hold: Hold;
   readonly #isHeld: () => boolean;
   #reportedAt = -Infinity;
@@ -24,27 +24,27 @@ export class Watch {
   }
 
   /** Runs `work` under watch. A grant that was lost before the first question never counted, so it is not recorded. */
-  static async during(granted: Granted, work: (watch: Watch) => Promise<unknown>): Promise<void> {
-    const watch = new Watch(granted);
+  static async during(granted: Granted, work: (monitor: HoldMonitor) => Promise<unknown>): Promise<void> {
+    const monitor = new HoldMonitor(granted);
     if (!granted.isHeld()) return;
-    watch.flush();
-    const timer = setInterval(() => watch.isHeld(), ASK_EVERY_MS);
+    monitor.flush();
+    const timer = setInterval(() => monitor.isHeld(), POLL_EVERY_MS);
     try {
-      await work(watch);
+      await work(monitor);
     } finally {
       clearInterval(timer);
-      watch.isHeld();
-      watch.flush();
+      monitor.isHeld();
+      monitor.flush();
     }
   }
 
   isHeld(): boolean {
-    if (this.hold.toldAt !== undefined) return false;
+    if (this.hold.lossSeenAt !== undefined) return false;
     // The time is read first, so that a pause between these two lines cannot stretch the hold.
     const at = now();
     const held = this.#isHeld();
     if (held) this.hold.until = at;
-    else this.hold.toldAt = now();
+    else this.hold.lossSeenAt = now();
     if (!held || at - this.#reportedAt > REPORT_EVERY_MS) this.flush();
     return held;
   }

@@ -6,7 +6,7 @@ let idsMade = 0;
 
 /** Unique in the run. */
 export function newId(): string {
-  return `${settings.name}${settings.life}.${++idsMade}`;
+  return `${settings.name}${settings.incarnation}.${++idsMade}`;
 }
 
 export function report(message: Report): void {

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Bank, type Entry, REFUSED } from '../bank.js';
+import { type BalanceValue, Bank, REFUSED } from '../bank.js';
 import { type Deposit, GUARDS, type Guard, type Hold, now } from '../history.js';
+import { newId, report, settings } from './context.js';
+import type { HoldMonitor } from './hold-monitor.js';
 import type { Pause } from './protocol.js';
-import { newId, report, settings } from './self.js';
-import type { Watch } from './watch.js';
 
 const bank = new Bank(settings.bankPort, settings.run);
 let nextPause: (Pause & { begin(): void }) | undefined;
@@ -14,17 +14,17 @@ export function armPause(pause: Pause, begin: () => void): void {
 }
 
 /** Adds 1 to each balance of the account, as careful code does: it checks the lock before it reads and writes. */
-export async function deposit(watch: Watch, workMs: number): Promise<void> {
-  const { hold } = watch;
-  if (!watch.isHeld()) return;
-  const pausedEarly = pauseIfArmed('read', watch);
+export async function deposit(monitor: HoldMonitor, workMs: number): Promise<void> {
+  const { hold } = monitor;
+  if (!monitor.isHeld()) return;
+  const pausedEarly = pauseIfArmed('read', monitor);
   const guards = GUARDS.filter((guard) => guard !== 'token' || hold.token !== undefined);
   const writes = await Promise.all(guards.map((guard) => read(guard, hold)));
   // The early pause stands for code that checks once, and then reads and writes in one go.
   if (!pausedEarly) {
     await sleep(workMs);
-    if (!watch.isHeld()) return;
-    pauseIfArmed('write', watch);
+    if (!monitor.isHeld()) return;
+    pauseIfArmed('write', monitor);
   }
   await Promise.all(writes.map((write) => write?.()));
 }
@@ -40,23 +40,23 @@ async function read(guard: Guard, hold: Hold): Promise<(() => Promise<void>) | u
   return () => write(deposit, hold, { amount: found.amount + 1, writtenBy: deposit.id });
 }
 
-async function write(deposit: Deposit, hold: Hold, entry: Entry): Promise<void> {
+async function write(deposit: Deposit, hold: Hold, value: BalanceValue): Promise<void> {
   deposit.writtenAt = now();
-  deposit.outcome = (await bank.write(deposit.guard, hold, entry)) ? 'accepted' : 'refused';
+  deposit.outcome = (await bank.write(deposit.guard, hold, value)) ? 'accepted' : 'refused';
   report({ deposit });
 }
 
-function pauseIfArmed(before: Pause['before'], watch: Watch): boolean {
+function pauseIfArmed(before: Pause['before'], monitor: HoldMonitor): boolean {
   if (nextPause?.before !== before) return false;
   const { blockMs, begin } = nextPause;
   nextPause = undefined;
-  watch.flush();
+  monitor.flush();
   const from = now();
   begin();
   if (blockMs === undefined) process.kill(process.pid, 'SIGSTOP');
   else Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, blockMs);
   // What the library says at the next statement is recorded, but not acted on: the caller has made its check.
-  watch.isHeld();
+  monitor.isHeld();
   const label = blockMs === undefined ? 'frozen' : 'event loop blocked';
   report({ incident: { lane: settings.name, label, isPause: true, from, until: now() } });
   return true;

@@ -1,0 +1,126 @@
+// Runs for fencepost alone: its documented limits, and a safeguard turned off.
+
+import type { Client } from '../harness/client.js';
+import { confirm } from '../harness/confirm.js';
+import type { StaleReplica } from '../harness/deployment.js';
+import { type Fault, HOUR_MS, type Inject, REDIS_FAMILY, SQL_SERVERS } from './fault.js';
+import { failover } from './matrix.js';
+import { cutOff, restart, setClientClocks, setServerClocks } from './primitives.js';
+
+const DEFAULT_GRACE_MS = 10_000;
+
+/** The holder is cut off as well. It would otherwise hear of the fault at its next renewal, perhaps in time. */
+function withHolderCutOff(inject: Inject): () => Inject {
+  return () => async (target) => {
+    const reconnect = cutOff(target.experiment, target.holder);
+    await inject(target);
+    return reconnect;
+  };
+}
+
+const restartWithHolderCutOff = withHolderCutOff(({ experiment }) =>
+  restart(experiment, experiment.deployment.servers),
+);
+
+const graceOn: Fault = {
+  name: 'grace-on',
+  title: 'Restart, with the default grace',
+  description: 'Every server restarts empty while A is cut off, so A does not hear of it.',
+  stores: REDIS_FAMILY,
+  limitCase: { expect: 'safe' },
+  prepare: restartWithHolderCutOff,
+};
+
+const graceOff: Fault = {
+  ...graceOn,
+  name: 'grace-off',
+  title: 'The same restart, with grace=0',
+  limitCase: { expect: 'broken', graceMs: 0 },
+};
+
+const twoClocks: Fault = {
+  name: 'two-clocks',
+  title: 'Two clocks jump',
+  description: "The store's clock and the contenders' clocks all jump an hour ahead, while A is cut off.",
+  stores: [...REDIS_FAMILY, ...SQL_SERVERS],
+  limitCase: { expect: 'broken' },
+  prepare: withHolderCutOff(async ({ experiment, contenders }) => {
+    experiment.recorder.begin([...contenders, ...experiment.deployment.servers], 'clock +1 h');
+    await setServerClocks(experiment.deployment.servers, HOUR_MS);
+    await setClientClocks(contenders, HOUR_MS);
+  }),
+};
+
+const twoPrimaries: Fault = {
+  name: 'two-primaries',
+  title: 'Two primaries',
+  description: 'A replica is promoted while A keeps renewing on the old primary. C connects to the new one.',
+  stores: ['redis'],
+  limitCase: { expect: 'broken', noWaiter: true, lastsMs: DEFAULT_GRACE_MS + 3000 },
+  async prepare({ experiment }) {
+    const replica = (await experiment.deployment.staleReplica?.()) as Required<StaleReplica>;
+    return async ({ contenders }) => {
+      experiment.recorder.begin(experiment.deployment.servers, 'two primaries');
+      (contenders[0] as Client).url = await replica.promoteBesidePrimary();
+    };
+  },
+};
+
+const deletedByHand: Fault = {
+  name: 'deleted',
+  title: 'State deleted by hand',
+  description: "Someone deletes fencepost's key with DEL while A is cut off.",
+  stores: ['redis'],
+  limitCase: { expect: 'broken', noWaiter: true },
+  prepare: withHolderCutOff(async ({ experiment }) => {
+    const [server] = experiment.deployment.servers;
+    const end = experiment.recorder.begin(experiment.deployment.servers, 'key deleted');
+    const keys = (await server?.call?.('keys', '*')) as string[];
+    confirm(Number(await server?.call?.('del', ...keys)) > 0, 'a key was deleted');
+    end();
+  }),
+};
+
+const longerLease: Fault = {
+  name: 'longer-lease',
+  title: 'A lease that the newcomer never saw',
+  description:
+    'A has a lease of 30 s and is cut off. Redis restarts empty, and C sits out only the default grace of 10 s.',
+  stores: ['redis'],
+  limitCase: { expect: 'broken', noWaiter: true, holderLeaseMs: 30_000, lastsMs: DEFAULT_GRACE_MS + 3000 },
+  prepare: restartWithHolderCutOff,
+};
+
+const clockBehind: Fault = {
+  name: 'restart-behind',
+  title: 'Restart with the clock set back',
+  description: 'Every server restarts empty with its clock an hour behind, and only a new client comes.',
+  stores: REDIS_FAMILY,
+  limitCase: { expect: 'broken', noWaiter: true, lastsMs: DEFAULT_GRACE_MS + 3000 },
+  prepare: withHolderCutOff(async ({ experiment }) => {
+    await setServerClocks(experiment.deployment.servers, -HOUR_MS);
+    await restart(experiment, experiment.deployment.servers);
+    experiment.recorder.begin(experiment.deployment.servers, 'clock −1 h');
+  }),
+};
+
+const sqlFailover: Fault = {
+  name: 'sql-failover',
+  title: 'Failover to an asynchronous replica',
+  description:
+    'The database dies, and a copy from before the last four grants starts at its address. A has a lease of 30 s.',
+  stores: SQL_SERVERS,
+  // A long lease, so that A outlasts the time that the database takes to start.
+  limitCase: { expect: 'broken', holderLeaseMs: 30_000 },
+  async prepare(target) {
+    const inject = await failover.prepare(target);
+    for (let grant = 0; grant < 3; grant++)
+      await target.experiment.waitFor('a deposit', target.holder.call('depositOnce'));
+    return inject;
+  },
+};
+
+export const LIMIT_FAULTS: readonly Fault[] = [
+  ...[graceOn, graceOff, twoClocks, twoPrimaries],
+  ...[deletedByHand, longerLease, clockBehind, sqlFailover],
+];

@@ -1,0 +1,190 @@
+// What the soak draws from. None is a documented limit, alone or beside one from the other list.
+
+import { rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Client } from '../harness/client.js';
+import { confirm } from '../harness/confirm.js';
+import type { StoreName } from '../harness/deployment.js';
+import type { Random } from '../random.js';
+import {
+  COORDINATION_STORES,
+  EVERY_STORE,
+  type Heal,
+  HOUR_MS,
+  type Inject,
+  NETWORKED,
+  REDIS_FAMILY,
+  SETTABLE_CLOCKS,
+  type Target,
+} from './fault.js';
+import { leaderLost, quorumLost } from './matrix.js';
+import {
+  crash,
+  cutOff,
+  during,
+  freeze,
+  freezeServers,
+  impair,
+  kill,
+  pause,
+  restart,
+  setClientClocks,
+  setServerClocks,
+} from './primitives.js';
+
+/** A target, and what a long run needs besides. */
+export interface SoakTarget extends Target {
+  readonly random: Random;
+  /** How far the servers' clocks have been put ahead for good. */
+  readonly clocks: { aheadMs: number };
+  replace(killed: Client): Promise<void>;
+}
+
+export interface SoakFault {
+  readonly name: string;
+  readonly stores: readonly StoreName[];
+  /** Two wrong clocks are a documented limit, so two of these never run together. */
+  readonly setsClock?: boolean;
+  inject(target: SoakTarget): ReturnType<Inject>;
+}
+
+/** At least one. */
+function someOf<T>(items: readonly T[], random: Random): T[] {
+  return random.shuffle(items).slice(0, random.between(1, items.length + 1));
+}
+
+export const CLIENT_FAULTS: readonly SoakFault[] = [
+  {
+    name: 'kill',
+    stores: EVERY_STORE,
+    async inject({ experiment, holder, replace }) {
+      const end = await kill(experiment, holder);
+      return () => replace(holder).then(end);
+    },
+  },
+  { name: 'freeze', stores: EVERY_STORE, inject: (target) => pause(target, { before: 'write' }) },
+  {
+    name: 'block',
+    stores: EVERY_STORE,
+    inject: (target) => pause(target, { before: 'read', blockMs: target.lastsMs }),
+  },
+  {
+    name: 'freeze-anywhere',
+    stores: EVERY_STORE,
+    inject: async ({ experiment, holder }) => during(experiment, [holder], 'frozen', await freeze(holder)),
+  },
+  { name: 'silence', stores: NETWORKED, inject: async ({ experiment, holder }) => cutOff(experiment, holder) },
+  {
+    name: 'lost-packets',
+    stores: NETWORKED,
+    async inject({ experiment, holder, random }) {
+      const direction = random.pick(['requests', 'replies', 'both'] as const);
+      const heal = impair(holder.proxies, (proxy) => proxy.silence(direction));
+      return during(experiment, [holder], `lost ${direction}`, heal);
+    },
+  },
+  {
+    name: 'reset',
+    stores: NETWORKED,
+    async inject({ experiment, holder, random }) {
+      const proxies = someOf(
+        holder.proxies.filter((proxy) => proxy.openConnections > 0),
+        random,
+      );
+      confirm(proxies.length > 0, 'the client had a connection');
+      for (const proxy of proxies) proxy.refuse();
+      return during(experiment, [holder], 'connections reset', () => proxies.map((proxy) => proxy.heal()));
+    },
+  },
+  {
+    name: 'slow-network',
+    stores: NETWORKED,
+    async inject({ experiment, holder, random }) {
+      const heal = impair(holder.proxies, (proxy) => proxy.delay(random.between(10, experiment.leaseMs / 4)));
+      return during(experiment, [holder], 'slow network', heal);
+    },
+  },
+  {
+    name: 'client-clock',
+    stores: EVERY_STORE,
+    setsClock: true,
+    async inject({ experiment, holder, contenders, random }) {
+      const client = random.pick([holder, ...contenders]);
+      await setClientClocks([client], random.pick([HOUR_MS, -HOUR_MS]));
+      return during(experiment, [client], 'clock jumped', () => setClientClocks([client], 0));
+    },
+  },
+];
+
+export const SERVER_FAULTS: readonly SoakFault[] = [
+  {
+    name: 'restart',
+    stores: NETWORKED,
+    inject: ({ experiment, random }) => restart(experiment, someOf(experiment.deployment.servers, random)),
+  },
+  {
+    name: 'outage',
+    stores: NETWORKED,
+    inject: ({ experiment, random }) => crash(experiment, someOf(experiment.deployment.servers, random), 'down'),
+  },
+  {
+    name: 'server-freeze',
+    stores: NETWORKED,
+    async inject({ experiment, random }) {
+      const servers = someOf(experiment.deployment.servers, random);
+      return during(experiment, servers, 'frozen', await freezeServers(servers));
+    },
+  },
+  {
+    name: 'old-snapshot',
+    stores: REDIS_FAMILY,
+    async inject({ experiment, random, lastsMs }) {
+      const servers = someOf(experiment.deployment.servers, random);
+      await Promise.all(servers.map((server) => server.call?.('save')));
+      await sleep(lastsMs);
+      await (await crash(experiment, servers, 'restarted from an old snapshot'))();
+      for (const server of servers) {
+        const setting = (await server.call?.('config', 'get', 'dir')) as [name: string, folder: string];
+        // Later restarts are to be empty again.
+        await rm(join(setting[1], 'dump.rdb'));
+      }
+    },
+  },
+  {
+    name: 'flush',
+    stores: REDIS_FAMILY,
+    async inject({ experiment, random }) {
+      const servers = someOf(experiment.deployment.servers, random);
+      await Promise.all(servers.map((server) => server.call?.('flushall')));
+      experiment.recorder.begin(servers, 'flushed')();
+    },
+  },
+  {
+    name: 'server-clock',
+    stores: SETTABLE_CLOCKS,
+    setsClock: true,
+    async inject({ experiment, random, clocks }) {
+      const { servers } = experiment.deployment;
+      const jumped = someOf(servers, random);
+      const jumpMs = random.pick([HOUR_MS, -HOUR_MS]);
+      await setServerClocks(jumped, clocks.aheadMs + jumpMs);
+      // A later restart with a clock that is behind the tokens is a documented limit, so a jump ahead is never undone.
+      clocks.aheadMs += Math.max(0, jumpMs);
+      return during(experiment, jumped, 'clock jumped', () => setServerClocks(servers, clocks.aheadMs));
+    },
+  },
+  {
+    name: 'partition',
+    stores: COORDINATION_STORES,
+    async inject({ experiment, random }) {
+      const server = random.pick(experiment.deployment.servers);
+      return during(experiment, [server], 'cut off from its peers', experiment.deployment.isolate?.(server) as Heal);
+    },
+  },
+  ...[leaderLost, quorumLost].map(({ name, stores, prepare }) => ({
+    name,
+    stores,
+    inject: async (target: SoakTarget) => (await prepare(target))(target),
+  })),
+];
