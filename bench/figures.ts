@@ -18,7 +18,7 @@ export const UNITS = {
 
 export type Figure = keyof typeof UNITS;
 
-/** The first one is the headline. */
+/** The first one is the main figure. */
 export type Figures = Partial<Record<Figure, number>>;
 
 /** One measurement, or the reason that there is none. */

@@ -5,7 +5,7 @@ import { WORKLOADS } from './run/workloads.js';
 import { STORES, type StoreName, SUBJECTS } from './subjects/index.js';
 
 export interface Options {
-  /** What repeats this run. */
+  /** The command line that repeats this run. */
   readonly command: string;
   readonly stores: readonly StoreName[];
   readonly workloads: readonly string[];
@@ -40,7 +40,7 @@ export const HELP = `Usage: npm run bench -- [options]
   -v, --verbose       print each sample
   -o, --out FILE      where the samples go; bench/results/latest.json by default
       --from FILE     report the samples of an earlier run, and measure nothing
-      --record        write the figures and the chart into docs/`;
+      --record        write the comparison into docs/, and the detail into bench/RESULTS.md`;
 
 function pick<Name extends string>(list: string, known: Name[], groups: Record<string, Name[]> = {}): Name[] {
   const choices = new Map([...Object.entries(groups), ...known.map((name): [string, Name[]] => [name, [name]])]);
@@ -77,7 +77,7 @@ export function parseOptions(args: string[]): Options {
       help: { type: 'boolean', short: 'h' },
     },
   });
-  // Only the flags that shape a measurement belong in its record.
+  // Only the flags that affect a measurement belong in its record.
   const { verbose, out, from, record, help, ...measurementFlags } = values;
   const flags = Object.entries(measurementFlags).map(([flag, value]) =>
     value === true ? `--${flag}` : `--${flag} ${value}`,

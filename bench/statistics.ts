@@ -1,4 +1,4 @@
-/** The nearest-rank percentile: the least value that `share` of the values do not exceed. */
+/** The nearest-rank percentile: the smallest value that `share` of the values do not exceed. */
 export function percentile(values: readonly number[], share: number): number {
   return values.toSorted((a, b) => a - b)[Math.ceil(share * values.length) - 1] ?? Number.NaN;
 }
@@ -28,7 +28,7 @@ export interface Hold {
   readonly left: number;
 }
 
-/** Throws if any two holds share a moment. */
+/** Throws if any two holds overlap in time. */
 export function assertExclusion(holds: readonly Hold[]): void {
   const inOrder = holds.toSorted((a, b) => a.entered - b.entered);
   const overlaps = inOrder.filter(({ entered }, index) => entered < (inOrder[index - 1]?.left ?? entered));

@@ -5,13 +5,13 @@ export async function readCounter(file: string): Promise<number> {
   return Number(await readFile(file, 'utf8'));
 }
 
-/** By rename, so that a reader never sees half a write: the only fault on show is the lost update. */
+/** Writes by rename, so that a reader never sees a partial write and the only possible error is a lost update. */
 export async function writeCounter(file: string, count: number): Promise<void> {
   await writeFile(`${file}.${process.pid}`, String(count));
   await rename(`${file}.${process.pid}`, file);
 }
 
-/** Read, think, write: right only if nobody else does the same meanwhile. */
+/** A read-modify-write, which is correct only if no other process does one meanwhile. */
 export async function increment(file: string): Promise<number> {
   const count = (await readCounter(file)) + 1;
   await sleep(2);

@@ -26,7 +26,7 @@ const children: ChildProcess[] = [];
 
 interface Worker {
   readonly child: ChildProcess;
-  /** Gives an order, and resolves when it is carried out. */
+  /** Sends a command, and resolves when the worker has run it. */
   send(command: Command): Promise<Report>;
 }
 

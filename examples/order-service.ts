@@ -12,7 +12,7 @@ import { connect, LockError } from 'fencepost';
 
 const locks = await connect(process.env.FENCEPOST_URL);
 
-// A check and then an act: without the lock, two requests could both find the order unpaid.
+// Check-then-act: without the lock, two requests could both find the order unpaid.
 // The receipt file stands in for your database.
 function pay(order: string, clientGone: AbortSignal): Promise<boolean> {
   return locks.withLock(`order:${order}`, { wait: '5s', signal: clientGone, memo: 'payment' }, async (lock) => {
@@ -45,7 +45,7 @@ server.listen(Number(process.env.PORT ?? 8080), '127.0.0.1', () => {
   console.log(`Listening on port ${(server.address() as AddressInfo).port}`);
 });
 
-// Payments under way get time to finish. Requests that still wait for their lock get a 503.
+// Payments in flight get time to finish. Requests that still wait for their lock get a 503.
 process.once('SIGTERM', async () => {
   server.close();
   await locks.close({ drain: '10s' });

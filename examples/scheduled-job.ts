@@ -10,7 +10,7 @@ const day = process.argv[2] ?? new Date().toISOString().slice(0, 10);
 
 await using locks = await connect(process.env.FENCEPOST_URL);
 
-// A plain lock would not do: the job is over before the slowest host asks, and that host would run it again.
+// A plain lock is not enough: a host that starts after the job has finished would run it again.
 // The day is in the name, and the mark is kept for longer than any host could be late.
 // A host that finds the job running waits for the outcome, and takes over if the job fails.
 const result = await locks.once(`report:${day}`, { keep: '2d' }, async (lock) => {

@@ -32,16 +32,16 @@ export class Bank {
   async read(guard: Guard, { id, name, token }: Hold): Promise<BalanceValue | typeof REFUSED> {
     const key = this.#key(name, guard);
     if (guard === 'none') return parse(await this.#redis.get(key));
-    if (guard === 'id') return parse(await this.#redis.eval(SET_OWNER_AND_READ, 2, key, `${key}:claim`, id));
+    if (guard === 'id') return parse(await this.#redis.eval(SET_OWNER_AND_READ, 2, key, `${key}:owner`, id));
     return fencedGet(this.#redis, { name, token: token as number }, key).then(parse, refusal);
   }
 
-  /** False if the guard refuses it. */
+  /** False if the guard refuses the write. */
   async write(guard: Guard, { id, name, token }: Hold, value: BalanceValue): Promise<boolean> {
     const key = this.#key(name, guard);
     const text = JSON.stringify(value);
     if (guard === 'none') return (await this.#redis.set(key, text)) === 'OK';
-    if (guard === 'id') return (await this.#redis.eval(WRITE_IF_OWNER, 2, key, `${key}:claim`, id, text)) === 1;
+    if (guard === 'id') return (await this.#redis.eval(WRITE_IF_OWNER, 2, key, `${key}:owner`, id, text)) === 1;
     return (await fencedSet(this.#redis, { name, token: token as number }, key, text).catch(refusal)) !== REFUSED;
   }
 

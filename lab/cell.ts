@@ -1,4 +1,4 @@
-// One cell of the matrix: one subject meets one fault.
+// One cell of the matrix: one subject under one fault.
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { check, type Findings, violations } from './checker.js';
@@ -21,7 +21,7 @@ export interface CellResult extends Cell {
   readonly injectedAt: number;
   /** From the fault until the holder was told of a loss. Missing if it never was. */
   readonly detectionMs?: number;
-  /** From the fault until the next grant. Missing if the holder kept the lock to itself until its job was done. */
+  /** From the fault until the next grant. Missing if the holder kept the lock until its job was done. */
   readonly recoveryMs?: number;
 }
 
@@ -40,7 +40,7 @@ export async function runCell(cell: Cell, deployment: Deployment, settings: Sett
   });
 
   const { jobId, jobEndedAt } = timestamps;
-  // A pause begins a little after it is ordered, at the holder's next read or write.
+  // A pause begins a little after it is requested, at the holder's next read or write.
   const injectedAt = history.incidents.find(({ from }) => from >= timestamps.injectedAt)?.from ?? timestamps.injectedAt;
   const job = history.holds.find(({ id }) => id === jobId) as Hold;
   const nextGrant = Math.min(...history.holds.filter(({ from }) => from > job.from).map(({ from }) => from));
@@ -55,7 +55,7 @@ export async function runCell(cell: Cell, deployment: Deployment, settings: Sett
   };
 }
 
-/** What is wrong with a result. Other libraries are only measured, so nothing is ever wrong with theirs. */
+/** Why a result fails the lab. Other libraries are only measured, so their results never do. */
 export function failures({ library, fault, findings, history }: CellResult): string[] {
   if (library !== 'fencepost') return [];
   const broken = violations(findings, history);
@@ -70,7 +70,7 @@ interface Timestamps {
   readonly jobEndedAt: number;
 }
 
-/** A holds the lock, B waits for it, the fault strikes, and C arrives knowing nothing of what went before. */
+/** A holds the lock, B waits for it, the fault is injected, and C connects for the first time. */
 async function runScenario(experiment: Experiment, { fault, store }: Cell, random: Random): Promise<Timestamps> {
   const { recorder, leaseMs } = experiment;
   const { holderLeaseMs = leaseMs, noWaiter, lastsMs = 2 * leaseMs } = fault.limitCase ?? {};
@@ -96,14 +96,14 @@ async function runScenario(experiment: Experiment, { fault, store }: Cell, rando
   await sleep(random.between(250, 400));
 
   const injectedAt = now();
-  confirm(job()?.lossSeenAt === undefined, 'A held the lock when it struck');
+  confirm(job()?.lossSeenAt === undefined, 'A held the lock when the fault began');
   const heal = await inject(target);
   compete();
   const arrival = newcomer.connect().then(() => newcomer.call('depositOften'));
   work.set(newcomer, arrival);
   await sleep(lastsMs);
   await heal?.();
-  // A library that hears of a loss only from its store gets time to do so.
+  // Allow time for a library that detects a loss only when its store reports it.
   if (heal) await Promise.race([work.get(holder), sleep(leaseMs / 2)]);
 
   const jobEndedAt = now();

@@ -1,15 +1,15 @@
-// Judges a history. It knows nothing of the library or the fault that made it.
+// Checks a history for safety violations. It does not depend on the library or the fault that produced it.
 
 import { type Balance, type Deposit, GUARDS, type Guard, type History, type Hold } from './history.js';
 
-/** Two holds that both reported "held" for this stretch, and should not have. */
+/** Two conflicting holds that both reported "held" during this interval. */
 export interface Overlap {
   readonly holds: readonly [string, string];
   readonly from: number;
   readonly until: number;
 }
 
-/** What became of the deposits behind one guard. Each list has deposits' ids. */
+/** The outcomes of the deposits behind one guard. The lists contain deposit ids. */
 export interface DepositSummary {
   readonly accepted: number;
   readonly refused: number;
@@ -80,7 +80,7 @@ function summarize({ holds, deposits: all, balances }: History, guard: Guard): D
   };
 }
 
-/** The deposits that a balance is made of. It includes those whose client died before it heard the answer. */
+/** The deposits that a balance is made of. It includes those whose client died before it got the reply. */
 function ancestry(balance: Balance, deposits: ReadonlyMap<string, Deposit>): string[] {
   const ids: string[] = [];
   for (let id = balance.writtenBy; id !== undefined; id = deposits.get(id)?.builtOn) ids.push(id);
@@ -107,7 +107,7 @@ function groupBy<T>(items: readonly T[], keyOf: (item: T) => string): T[][] {
   return [...new Set(items.map(keyOf))].map((key) => items.filter((item) => keyOf(item) === key));
 }
 
-/** Each promise of fencepost that the run broke, in words. An unprotected balance has no promise. */
+/** Describes each guarantee that the run violated. Nothing is guaranteed for the unprotected balance. */
 export function violations({ overlaps, fallingTokens = [], byGuard }: Findings, history: History): string[] {
   const counts: [string, number][] = [
     ['overlaps', overlaps.length],

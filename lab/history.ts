@@ -7,7 +7,7 @@ export function now(): number {
   return Number(process.hrtime.bigint() / 1000n) / 1000;
 }
 
-/** One grant of one name. The client asks its library "do I hold it?" over and over, and records the answers. */
+/** One grant of one name. The client polls its library for whether it holds the lock, and records the results. */
 export interface Hold {
   readonly id: string;
   readonly client: string;
@@ -16,11 +16,11 @@ export interface Hold {
   /** How many may hold a semaphore. */
   readonly limit?: number;
   readonly token?: number;
-  /** Read after the grant, and before the first yes. */
+  /** Taken after the grant, and before the first poll that said "held". */
   readonly from: number;
-  /** Read before the last yes. So the library claimed the lock for at least the time from `from` to `until`. */
+  /** Taken before the last poll that said "held". So the library reported the lock held from `from` to `until`. */
   until: number;
-  /** When the first no came, if it came before the release. */
+  /** When a poll first said "not held", if that was before the release. */
   lossSeenAt?: number;
 }
 
@@ -54,17 +54,18 @@ export interface Balance {
   readonly writtenBy?: string;
 }
 
-/** Something that the lab did to a client or a server. */
+/** A fault that the lab injected into one client or server. */
 export interface Incident {
+  /** The name of the client or server, each of which has a lane in the timeline. */
   readonly lane: string;
   readonly label: string;
-  /** The client stood still inside a deposit. */
+  /** The client was paused inside a deposit. */
   readonly isPause?: boolean;
   readonly from: number;
   until: number;
 }
 
-/** Starts the trouble that is recorded when the lock stops making progress. */
+/** The prefix of the problem that is recorded when the lock stops making progress. */
 export const STALLED = 'stalled';
 
 export interface History {
@@ -74,6 +75,6 @@ export interface History {
   readonly deposits: Deposit[];
   readonly balances: Balance[];
   readonly incidents: Incident[];
-  /** Crashes, stalls and left-over claims, in words. */
+  /** Descriptions of crashes, stalls and leaked claims. */
   readonly problems: string[];
 }

@@ -13,7 +13,7 @@ import { recordMatrix, recordSoak } from './report/record.js';
 import { matrixTable, soakTable } from './report/terminal.js';
 import { runSoak } from './soak.js';
 
-/** The least that etcd grants. Every subject gets the same. */
+/** The shortest lease that etcd grants. Every subject gets the same. */
 const LEASE_MS = 2000;
 
 const elapsed = (): string => new Date(performance.now()).toISOString().slice(11, 19);
@@ -35,7 +35,7 @@ function prepare(stores: readonly StoreName[], out: string): (file: string, text
   };
 }
 
-/** Each of these gives what went wrong, in words. */
+/** Like `soak`, it returns a description of each failure. */
 async function matrix({ cells, seed, jobs, out, record }: Options): Promise<string[]> {
   const save = prepare(
     cells.map(({ store }) => store),

@@ -22,7 +22,7 @@ export interface MatrixOptions {
   /** How many cells run at once. */
   readonly jobs: number;
   onResult?(result: CellResult): void;
-  /** Called for each attempt that could not be staged or judged. Without it, a cell's last such attempt rejects. */
+  /** Called for each attempt that could not be run or checked. Without it, a cell's last such attempt rejects. */
   onError?(cell: Cell, error: unknown): void;
 }
 
@@ -44,7 +44,7 @@ export async function runMatrix(cells: readonly Cell[], options: MatrixOptions):
     }
   }
 
-  // Only a run whose fault never took effect is repeated. A verdict stands, whatever it is.
+  // Retry only if the fault never took effect. A run that completes is never repeated, whatever its result.
   async function run(cell: Cell, attemptsLeft: number): Promise<CellResult | undefined> {
     try {
       const result = await attempt(cell);

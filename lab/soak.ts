@@ -22,7 +22,7 @@ export interface SoakOptions {
 
 export interface SoakResult {
   readonly store: StoreName;
-  /** How many of each took effect. */
+  /** How many faults of each kind took effect. */
   readonly faults: Record<string, number>;
   readonly history: History;
   readonly findings: Findings;
@@ -71,7 +71,7 @@ class Soak {
     const { clients } = experiment;
     for (const client of clients) void client.call('stop');
     await experiment.waitFor('every client to finish', Promise.all(clients.map((client) => this.#work.get(client))));
-    // The clients are still connected, so a claim that one of them has leaked stays for good.
+    // The clients are still connected, so a claim that one of them has leaked would never expire.
     await experiment.waitFor(
       'the store to have no claims',
       async () => (await clients[0]?.call('namesInUse'))?.length === 0,
@@ -85,7 +85,7 @@ class Soak {
     this.#work.set(client, client.call('mixedWorkload'));
   }
 
-  /** Strikes with one fault after another. Every kind comes once before any comes again. */
+  /** Injects one fault after another. Every kind is used once before any is repeated. */
   async #injectInTurn(all: readonly SoakFault[], stream: string, maxGapLeases: number): Promise<void> {
     const { leaseMs, seed } = this.#options;
     const random = new Random(seed, this.#store, stream);
@@ -95,7 +95,7 @@ class Soak {
         await sleep(random.between(0.25, 1) * maxGapLeases * leaseMs);
         const holder = await this.#nextHolder();
         if (!holder || now() > this.#endsAt) return;
-        // Each fault has choices of its own, so that one that is skipped does not change the rest.
+        // Each fault has its own random sequence, so that skipping one does not change the rest.
         await this.#inject(fault, holder, new Random(seed, this.#store, fault.name, round));
       }
     }
@@ -136,7 +136,7 @@ class Soak {
       if (!(error instanceof FaultNotInjectedError)) throw error;
     }
     if (!fault.setsClock) return;
-    // Stamps from the wrong clock stay in the store until their leases are renewed or over.
+    // Timestamps from the wrong clock stay in the store until their leases are renewed or expire.
     await sleep(experiment.leaseMs);
     this.#isClockWrong = false;
   }

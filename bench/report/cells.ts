@@ -50,12 +50,12 @@ export function valuesOf(samples: readonly Sample[], figure: Figure): number[] {
   return samples.flatMap((sample) => sample.figures?.[figure] ?? []);
 }
 
-/** How many times better the first value is. Only a rate is better for being greater. */
+/** How many times better the first value is. Higher is better for a rate, and lower for every other figure. */
 function advantage(figure: Figure, ours: number, theirs: number): number {
   return figure === 'rate' ? ours / theirs : theirs / ours;
 }
 
-/** The peer with the best median. Rounds in which it failed are not held against it. */
+/** The peer with the best median. Rounds in which it failed are ignored. */
 export function bestPeer(cell: Cell, among: (subject: string) => boolean = () => true): string | undefined {
   return distinct(cell.samples, 'subject')
     .filter((subject) => isPeer(subject) && among(subject))

@@ -4,7 +4,7 @@ import type { Sample } from '../figures.js';
 import { bestPeer, cellName, cellsOf, compareWith, distinct } from './cells.js';
 import { number } from './format.js';
 
-// Fixed colours on a background of its own: an image cannot learn the theme of the page that shows it.
+// Fixed colours on a background of its own: an image cannot detect the theme of the page that shows it.
 const [PAPER, INK, AHEAD, BEHIND] = ['#ffffff', '#1f2328', '#0969da', '#bc4c00'];
 const ROW_HEIGHT = 17;
 const TICKS = [0.001, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 1000];

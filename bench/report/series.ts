@@ -8,7 +8,7 @@ export interface Series {
   readonly workload: string;
   readonly samples: readonly Sample[];
   readonly steps: readonly { size: number; figures: Figures }[];
-  /** The headline figure at the large size, over the same at the small. */
+  /** The main figure at the large size, divided by that at the small size. */
   readonly growth: number | undefined;
 }
 

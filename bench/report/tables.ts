@@ -39,7 +39,7 @@ function targetTable(samples: readonly Sample[]): string {
 }
 
 function subjectTable(samples: readonly Sample[]): string {
-  // A workload with two cells has one row for each subject, with the ratio of its headline figure.
+  // A workload with two cells has one row for each subject, with the ratio of its main figure.
   const cells = cellsOf(samples).filter((cell) => cellName(cell) !== 'hot: grants');
   const rows = cells.flatMap((cell) =>
     distinct(cell.samples, 'subject').map((subject) => {

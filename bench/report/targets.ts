@@ -43,7 +43,7 @@ const RATIOS: [stores: string[], cell: string, atLeast: number, group: keyof typ
 
 const NETWORKED = STORES.filter((store) => store !== 'sqlite');
 
-/** Each applies at the larger size. */
+/** Upper limits, which apply at the larger size. */
 const CEILINGS: [stores: string[], workload: string, figure: Figure | 'growth', atMost: number][] = [
   [['redlock'], 'frozen', 'slowdown', 1.5],
   [NETWORKED, 'held', 'heapBytes', 1000],
@@ -84,7 +84,7 @@ function ceilingResults(all: readonly Sample[]): TargetResult[] {
   );
 }
 
-/** The targets that these samples can decide. A cell in which fencepost failed even once has missed its target. */
+/** The targets that these samples cover. A cell in which fencepost failed even once has missed its target. */
 export function targetResults(samples: readonly Sample[]): TargetResult[] {
   return [...ratioResults(samples), ...ceilingResults(samples)];
 }

@@ -11,7 +11,7 @@ import { WORKLOADS, type Workload } from './workloads.js';
 const DURABLE_STORES = ['mysql', 'postgres', 'zookeeper', 'etcd'];
 
 function windowFor(store: StoreName, subject: Subject, workload: Workload, { duration }: Options): Window {
-  // No wait can be longer than the run, and where each grant is a write to disk, even a fair wait is long.
+  // The window caps the measured waits. Where each grant is a write to disk even a FIFO wait is long, so double it.
   const longer = workload.name === 'hot' && DURABLE_STORES.includes(store) ? 2 : 1;
   // etcd3's gRPC library and ZooKeeper's own JVM are as slow to reach full speed as Curator is.
   const slowStart = workload.name === 'wide' && (store === 'etcd' || store === 'zookeeper');
@@ -25,7 +25,7 @@ export async function compare(store: StoreName, url: string, options: Options, r
   const chosen: Subject[] = SUBJECTS[store].filter(({ name }) => options.subjects.includes(name));
   let subjects = chosen;
   for (let round = 0; round < (options.rounds ?? (options.quick ? 3 : 5)); round++) {
-    // Turning the order round cancels a steady drift in the machine's speed.
+    // Reversing the order cancels a steady drift in the machine's speed.
     for (const subject of round % 2 ? subjects.toReversed() : subjects) {
       const pool = new WorkerPool(store, subject, url);
       for (const workload of workloads) {

@@ -62,7 +62,7 @@ export async function run(options: Options): Promise<Results> {
   const running = (await Promise.all(options.stores.map(start))).flat();
 
   for (const servers of running) {
-    // A store that cannot answer shows in its samples.
+    // Ignore a failure here: the store's samples will report it.
     await serverVersion(servers.url).then(
       (version) => recorder.addVersion(version),
       () => {},

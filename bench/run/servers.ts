@@ -23,14 +23,14 @@ const START: Record<StoreName, () => Started | Promise<Started>> = {
 };
 
 const NO_GRACE = '?grace=0';
-/** The default grace, and time for Redis's count of whole seconds to pass it. */
+/** The default grace, plus a margin because Redis counts its uptime in whole seconds. */
 const PAST_GRACE_MS = 12_000;
 
 /** A store's servers, ready to grant. */
 export interface Servers {
   readonly store: StoreName;
   readonly url: string;
-  /** Redlock's. */
+  /** The Redis nodes of Redlock. Empty for other stores. */
   readonly nodes: readonly ServerProcess[];
   /** Gives the work a URL on which each round trip takes `ms` longer. */
   delayed<T>(ms: number, work: (url: string) => Promise<T>): Promise<T>;

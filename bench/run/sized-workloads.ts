@@ -13,7 +13,7 @@ export interface SizedWorkload {
   readonly name: string;
   readonly sizes: readonly number[];
   readonly rounds: number;
-  /** All of them, if it is missing. */
+  /** The default is every store. */
   readonly stores?: readonly StoreName[];
   readonly delayMs?: number;
   /** For a workload that leaves locks, waiters or garbage which would distort its next run. */
@@ -34,7 +34,7 @@ function sized(name: string, job: Job, small: number, rounds: number): SizedWork
   return { name, sizes: [small, small * 10], rounds, run: (pool, size) => runJob(pool, job, size) };
 }
 
-/** Its target is a limit on growth, which a small run on cold code would flatter. */
+/** Warms up first. The target limits growth, which a slow small run on cold code would understate. */
 async function drain(pool: WorkerPool, size: number): Promise<Figures> {
   if (size === 1000) await runJob(pool, 'drain', size);
   return runJob(pool, 'drain', size);

@@ -39,7 +39,7 @@ function contentionFigures(reports: Contention[], { from, until }: { from: numbe
   assertExclusion(holds);
   const grants = holds.filter(({ entered }) => entered >= from && entered < until);
   if (grants.length === 0) throw new Error(`stalled: no grant in ${Math.round(until - from)} ms`);
-  // A task that starves gets no grant, so the waits that are unfinished at the end count too, as far as they got.
+  // A task that starves gets no grant, so unfinished waits count too, up to the end of the window.
   const waits = [
     ...grants.map(({ asked, entered }) => entered - asked),
     ...reports.flatMap((report) => report.waiting.map((asked) => until - asked)),

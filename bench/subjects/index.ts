@@ -7,7 +7,7 @@ import type { Subject } from './subject.js';
 
 const curator: Subject = { name: 'curator' };
 
-/** Who is measured on each store, in the order in which the stores run. */
+/** The subjects on each store, in the order in which the stores run. */
 export const SUBJECTS = {
   sqlite: [fencepost, properLockfile],
   redis: [fencepost, fencepostOnNodeRedis, ...redisSemaphore, ...redlock, ...verrouOnRedis, ...redisson],

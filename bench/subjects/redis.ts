@@ -3,7 +3,7 @@ import { type Locker, lockerOf, type Subject } from './subject.js';
 
 type Nodes = [RedisOptions, ...RedisOptions[]];
 
-/** A peer twice: with ioredis as it comes, and with auto-pipelining. Which is quicker depends on the workload. */
+/** Two subjects for a peer: with ioredis's defaults, and with auto-pipelining. Which is quicker depends on the workload. */
 function withAndWithoutPipelining(peer: Subject, open: (nodes: Nodes) => Promise<Locker>): Subject[] {
   return [false, true].map((enableAutoPipelining) => ({
     ...peer,

@@ -47,7 +47,7 @@ export const mysqlTableLock: Subject = {
   async open(url) {
     const pool = (await mysqlPool(url)).promise();
     await pool.query(CREATE_TABLE);
-    // Inserts that wait on a deleted row deadlock now and then. The victim has changed nothing.
+    // Inserts that wait on a deleted row deadlock now and then. The rolled-back statement changed nothing.
     const changes = (sql: string, row: string[]): Promise<boolean> =>
       pool.execute<ResultSetHeader>(sql, row).then(
         ([result]) => result.affectedRows === 1,

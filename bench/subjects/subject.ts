@@ -24,7 +24,7 @@ export const RETRY_MS = 10;
 
 type Release = () => unknown;
 
-/** Makes a `Locker` of a function that takes a lock, or gives nothing if it is busy. */
+/** Builds a `Locker` from a try-lock, which resolves to undefined if the lock is busy. */
 export function lockerOf(acquire: (name: string) => Promise<Release | undefined>, retryMs = () => RETRY_MS): Locker {
   return {
     async withLock(name, work) {

@@ -22,7 +22,7 @@ import org.apache.curator.framework.CuratorFrameworkFactory;
 import org.apache.curator.framework.recipes.locks.InterProcessMutex;
 import org.apache.curator.retry.ExponentialBackoffRetry;
 
-/** The twin of main.ts and timing.ts for Curator's InterProcessMutex, with a thread for each task. */
+/** The Java version of main.ts and timing.ts for Curator's InterProcessMutex, with a thread for each task. */
 public class Curator {
   static final ExecutorService THREADS = Executors.newCachedThreadPool();
   static final String PREFIX = UUID.randomUUID().toString().substring(0, 8) + "-";

@@ -1,7 +1,7 @@
 import type { Locks } from '../../dist/index.js';
 import type { Locker, Subject } from '../subjects/subject.js';
 
-/** What a job has to work with. */
+/** The first argument of every job. */
 export interface JobContext {
   readonly store: string;
   readonly subject: Subject;

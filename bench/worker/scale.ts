@@ -1,4 +1,4 @@
-// Jobs that load one fencepost client far beyond the usual.
+// Jobs that load one fencepost client far beyond normal use.
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Lock, Locks } from '../../dist/index.js';
@@ -107,7 +107,7 @@ export async function list(context: JobContext, { size }: Sized): Promise<Figure
   return { ms, renewalMs };
 }
 
-/** Holds locks until the process ends, for the command line to look at. */
+/** Holds locks until the process ends, for the CLI's commands to inspect. */
 export async function hold(context: JobContext, { size }: Sized): Promise<{ name: string; token: number }> {
   await acquireMany(locksOf(context), size - 1);
   const { name, token } = await locksOf(context).acquire(freshName());

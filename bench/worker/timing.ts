@@ -1,4 +1,4 @@
-// The three jobs that every subject runs. Curator.java is their twin.
+// The three jobs that every subject runs. Curator.java has the same three in Java.
 
 import { setTimeout as sleep, setImmediate as turn } from 'node:timers/promises';
 import { type Cost, freshName, inParallel, now, timed } from '../meter.js';
@@ -50,7 +50,7 @@ export async function handOff(context: JobContext, { warmMs, ms }: Window): Prom
     return entered - left;
   }
 
-  // So short a hold can make a peer miss its wake-up, which is not held against it.
+  // Holds in the warm-up are so short that a peer may miss its wake-up, so do not wait long for one.
   for (const end = now() + warmMs; now() < end; ) await Promise.race([pass(turn), sleep(MIN_HOLD_MS)]);
 
   // Releases are spread evenly over a poller's whole retry delay, or the length of the hold would decide its result.
@@ -79,7 +79,7 @@ export interface ContentionArgs {
 export interface Contention {
   readonly cpuMs: number;
   readonly holds: (Hold & { asked: number })[];
-  /** When each task that still waits at the end asked. */
+  /** The start time of each wait that is unfinished at the end. */
   readonly waiting: number[];
 }
 

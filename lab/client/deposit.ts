@@ -8,7 +8,7 @@ import type { Pause } from './protocol.js';
 const bank = new Bank(settings.bankPort, settings.run);
 let nextPause: (Pause & { begin(): void }) | undefined;
 
-/** `begin` is called as the last thing before the pause. */
+/** Makes the next deposit pause. `begin` is called just before it does. */
 export function armPause(pause: Pause, begin: () => void): void {
   nextPause = { ...pause, begin };
 }
@@ -29,13 +29,13 @@ export async function deposit(monitor: HoldMonitor, workMs: number): Promise<voi
   await Promise.all(writes.map((write) => write?.()));
 }
 
-/** Gives the write that completes the deposit, unless the read was refused. */
+/** Returns the write that completes the deposit, unless the read was refused. */
 async function read(guard: Guard, hold: Hold): Promise<(() => Promise<void>) | undefined> {
   const found = await bank.read(guard, hold);
   const attempt: Deposit = { id: newId(), hold: hold.id, name: hold.name, guard, readAt: now() };
   if (found === REFUSED) return void report({ deposit: { ...attempt, outcome: 'refused' } });
   const deposit = { ...attempt, builtOn: found.writtenBy };
-  // Reported now, so that the history has it even if this process dies with the write under way.
+  // Reported now, so that the history has it even if this process dies with the write in flight.
   report({ deposit });
   return () => write(deposit, hold, { amount: found.amount + 1, writtenBy: deposit.id });
 }
@@ -55,7 +55,7 @@ function pauseIfArmed(before: Pause['before'], monitor: HoldMonitor): boolean {
   begin();
   if (blockMs === undefined) process.kill(process.pid, 'SIGSTOP');
   else Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, blockMs);
-  // What the library says at the next statement is recorded, but not acted on: the caller has made its check.
+  // Poll at once after the pause, but ignore the result: the caller has already made its check.
   monitor.isHeld();
   const label = blockMs === undefined ? 'frozen' : 'event loop blocked';
   report({ incident: { lane: settings.name, label, isPause: true, from, until: now() } });

@@ -2,16 +2,16 @@ import { type Hold, now } from '../history.js';
 import { newId, report, settings } from './context.js';
 
 const POLL_EVERY_MS = 10;
-/** Only a killed client's last answers go unreported, which shortens its hold by up to this much. */
+/** A killed client's last polls go unreported, which shortens its recorded hold by up to this much. */
 const REPORT_EVERY_MS = 40;
 
 /** A granted lock, from any library. */
 export interface Granted extends Pick<Hold, 'name' | 'mode' | 'limit' | 'token'> {
-  /** What the library says now, with no I/O. */
+  /** Whether the library reports the lock as held, with no I/O. */
   isHeld(): boolean;
 }
 
-/** Records a hold, by asking its library over and over whether it is still held. */
+/** Records a hold, by polling its library for whether the lock is still held. */
 export class HoldMonitor {
   readonly hold: Hold;
   readonly #isHeld: () => boolean;
@@ -23,7 +23,7 @@ export class HoldMonitor {
     this.#isHeld = isHeld;
   }
 
-  /** Runs `work` under watch. A grant that was lost before the first question never counted, so it is not recorded. */
+  /** Monitors the hold while `work` runs. A grant that is lost before the first poll is not used or recorded. */
   static async during(granted: Granted, work: (monitor: HoldMonitor) => Promise<unknown>): Promise<void> {
     const monitor = new HoldMonitor(granted);
     if (!granted.isHeld()) return;

@@ -1,4 +1,4 @@
-// A client process. It does what the lab asks, and reports every hold and deposit.
+// A client process. It runs the actions that the lab requests, and reports every hold and deposit.
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { LockError, type Locks } from '../../src/index.js';
@@ -18,7 +18,7 @@ const workMs = (): number => random.between(160, 240);
 let locker: Locker;
 let stopping = new AbortController();
 
-/** Rides out what a store's fault may cause. From fencepost that is a `LockError`, and anything else is a bug. */
+/** Waits before a retry. A fault may make fencepost throw a `LockError`, but any other error from it is a bug. */
 async function tolerate(error: unknown): Promise<void> {
   const isBug = !(error instanceof LockError) || error.code === 'LOCK_USAGE';
   if (settings.library === 'fencepost' && isBug) report({ problem: `${settings.name} got ${(error as Error).stack}` });
@@ -73,6 +73,6 @@ process.on('message', ({ call, action, argument }: Request) => {
   if (action === 'pause') armPause(argument as never, reply);
   else void actions[action](argument as never).then(reply);
 });
-// Some libraries let a failed renewal escape. That would end a real process, but here it would hide what comes next.
+// Some libraries leave a failed renewal unhandled. A real process would exit, but that would hide the rest of the run.
 process.on('unhandledRejection', (error) => report({ problem: `${settings.name} had an unhandled ${error}` }));
 process.on('disconnect', () => process.exit());

@@ -46,7 +46,7 @@ const manyNames: Operation = (locks, random) =>
     return Promise.all(grants.map((granted) => HoldMonitor.during(granted, (monitor) => deposit(monitor, ms))));
   });
 
-// The inner calls have one token, so no fence would hide it if they failed to take turns.
+// The inner calls share one token, so the fence cannot hide a failure to serialize them.
 const nested: Operation = (locks, random) =>
   locks.withLock(random.pick(ACCOUNTS), (lock) =>
     HoldMonitor.during(grantOf(lock, lock.name, lock.token), async (monitor) => {

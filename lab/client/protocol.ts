@@ -1,4 +1,4 @@
-// What the lab and a client process say to each other.
+// The messages between the lab and a client process.
 
 import type { Deposit, Hold, Incident } from '../history.js';
 import type { Library } from '../subjects/index.js';
@@ -25,11 +25,11 @@ export interface Pause {
 }
 
 export interface Actions {
-  /** Tries until it has connected. */
+  /** Retries until it has connected. */
   connect(url: string): Promise<void>;
   /** Takes the lock and makes one deposit. */
   depositOnce(): Promise<void>;
-  /** The same again and again, until `stop`. */
+  /** Repeats `depositOnce` until `stop`. */
   depositOften(): Promise<void>;
   /** Takes the lock once and makes deposits until `stop`, or until it is told of a loss. */
   longJob(): Promise<void>;

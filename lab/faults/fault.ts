@@ -2,7 +2,7 @@ import type { Client } from '../harness/client.js';
 import type { StoreName } from '../harness/deployment.js';
 import type { Experiment } from '../harness/experiment.js';
 
-/** Whom a fault hits, and for how long. */
+/** The clients that a fault affects, and for how long. */
 export interface Target {
   readonly experiment: Experiment;
   readonly holder: Client;
@@ -13,8 +13,8 @@ export interface Target {
 /** Ends a fault. */
 export type Heal = () => unknown;
 
-/** Resolves once it has seen the fault take effect, and throws `NotStagedError` if it did not. */
-// biome-ignore lint/suspicious/noConfusingVoidType: most strikes have nothing to mend
+/** Resolves once it has seen the fault take effect, and throws `FaultNotInjectedError` if it did not. */
+// biome-ignore lint/suspicious/noConfusingVoidType: most faults have nothing to heal
 export type Inject = (target: Target) => Promise<Heal | void>;
 
 export interface Fault {
@@ -24,13 +24,13 @@ export interface Fault {
   /** One or two sentences for the report. A is the holder, B waits, and C connects after the fault. */
   readonly description: string;
   readonly stores: readonly StoreName[];
-  /** It touches no server, so its runs can share theirs. */
+  /** It affects no server, so its runs can share one deployment. */
   readonly clientsOnly?: boolean;
-  /** There B first asks after the fault, as its failed attempts could fill the free nodes and keep everyone out. */
+  /** On this store B starts after the fault, as its failed attempts could fill the free nodes and block everyone. */
   readonly delaysWaiterOn?: StoreName;
-  /** Does what must come before the holder takes the lock, and gives the strike. */
+  /** Runs before the holder takes the lock, and returns the function that injects the fault. */
   prepare(target: Target): Inject | Promise<Inject>;
-  /** Makes it a run for fencepost alone, outside the matrix. */
+  /** Set for a test of a documented limit, which runs on fencepost alone, outside the matrix. */
   readonly limitCase?: LimitCase;
 }
 

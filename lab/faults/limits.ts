@@ -9,7 +9,7 @@ import { cutOff, restart, setClientClocks, setServerClocks } from './primitives.
 
 const DEFAULT_GRACE_MS = 10_000;
 
-/** The holder is cut off as well. It would otherwise hear of the fault at its next renewal, perhaps in time. */
+/** Also cuts the holder off. Otherwise its next renewal might detect the fault in time, by luck. */
 function withHolderCutOff(inject: Inject): () => Inject {
   return () => async (target) => {
     const reconnect = cutOff(target.experiment, target.holder);
@@ -25,7 +25,7 @@ const restartWithHolderCutOff = withHolderCutOff(({ experiment }) =>
 const graceOn: Fault = {
   name: 'grace-on',
   title: 'Restart, with the default grace',
-  description: 'Every server restarts empty while A is cut off, so A does not hear of it.',
+  description: 'Every server restarts empty while A is cut off, so A cannot detect it.',
   stores: REDIS_FAMILY,
   limitCase: { expect: 'safe' },
   prepare: restartWithHolderCutOff,
@@ -85,7 +85,7 @@ const longerLease: Fault = {
   name: 'longer-lease',
   title: 'A lease that the newcomer never saw',
   description:
-    'A has a lease of 30 s and is cut off. Redis restarts empty, and C sits out only the default grace of 10 s.',
+    'A has a lease of 30 s and is cut off. Redis restarts empty, and C waits out only the default grace of 10 s.',
   stores: ['redis'],
   limitCase: { expect: 'broken', noWaiter: true, holderLeaseMs: 30_000, lastsMs: DEFAULT_GRACE_MS + 3000 },
   prepare: restartWithHolderCutOff,

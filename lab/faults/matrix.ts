@@ -1,4 +1,4 @@
-// The faults that every subject meets: the columns of the matrix.
+// The faults that every subject is tested under: the columns of the matrix.
 
 import { until } from '../../test/support/until.js';
 import type { Pause } from '../client/protocol.js';
@@ -29,7 +29,7 @@ import {
 
 const ON_CLIENTS = { stores: EVERY_STORE, clientsOnly: true };
 
-/** Gives the servers to hit. With five Redis nodes, the holder gets just three of them, and only one is hit. */
+/** Returns the servers to fault. Of five Redis nodes, the holder reaches a bare quorum, and one of those is faulted. */
 function weakenQuorum({ experiment, holder }: Target): readonly Server[] {
   const { servers } = experiment.deployment;
   if (servers.length < 5) return servers;
@@ -38,7 +38,7 @@ function weakenQuorum({ experiment, holder }: Target): readonly Server[] {
   return servers.slice(2, 3);
 }
 
-/** Thaws the holder when the latest deposit of the others fits, or a lease later if none does. */
+/** Pauses the holder. Healing resumes it once the latest deposit meets `condition`, or after a lease at most. */
 function pauseUntil(before: Pause['before'], condition: (latest: Deposit) => boolean): Inject {
   return async (target) => {
     const { recorder, leaseMs } = target.experiment;
@@ -73,7 +73,7 @@ export const frozen: Fault = {
   name: 'freeze',
   title: 'Frozen before a write',
   description: 'A reads, checks that it holds the lock, and is stopped for two leases. Then it writes.',
-  // At the worst moment: a holder that was at work would overwrite the late write, and lose only that one update.
+  // Resume at the worst moment, between holders. An active holder would overwrite the late write, and lose only that.
   prepare: () => pauseUntil('write', ({ writtenAt = Infinity }) => now() - writtenAt > 80),
 };
 
@@ -187,7 +187,8 @@ export const leaderLost: Fault = {
 export const leaderFrozen: Fault = {
   name: 'leader-freeze',
   title: 'Leader frozen',
-  description: 'The leader is stopped for two leases. It wakes up deposed, and finds every lease that it knew overdue.',
+  description:
+    'The leader is stopped for two leases. When it resumes it no longer leads, and every lease that it knew is overdue.',
   stores: COORDINATION_STORES,
   async prepare({ experiment }) {
     const leaders = [await leaderOf(experiment)];

@@ -1,4 +1,4 @@
-// The single acts that faults are made of. Each records itself, and checks that it took effect.
+// The steps that faults are built from. They record their incidents, and check that they took effect.
 
 import { readFileSync } from 'node:fs';
 import type { TcpProxy } from '../../test/support/proxy.js';
@@ -49,7 +49,7 @@ async function confirmStopped(pid: number | undefined): Promise<void> {
   confirm(await until(isStopped).catch(() => false), 'the process has stopped');
 }
 
-/** Does something to a client's links. Mending them fails if no traffic met the fault. */
+/** Impairs a client's proxies. Healing throws if the client sent nothing meanwhile, as the fault had no effect. */
 export function impair(proxies: readonly TcpProxy[], impairment: (proxy: TcpProxy) => void): Heal {
   const bytes = (): number => proxies.reduce((sum, { traffic }) => sum + traffic.requestBytes, 0);
   const before = bytes();
@@ -63,7 +63,7 @@ export function impair(proxies: readonly TcpProxy[], impairment: (proxy: TcpProx
   };
 }
 
-/** Records an incident until it is mended. */
+/** Records an incident until it is healed. */
 export function during(experiment: Experiment, lanes: readonly { name: string }[], label: string, heal: Heal): Heal {
   const end = experiment.recorder.begin(lanes, label);
   return () => {
@@ -72,7 +72,7 @@ export function during(experiment: Experiment, lanes: readonly { name: string }[
   };
 }
 
-/** No packet passes and no connection is reset. What was sent meanwhile arrives afterwards, as TCP would have it. */
+/** No packet passes and no connection is reset. What was sent meanwhile arrives afterwards, as with TCP retransmission. */
 export function cutOff(experiment: Experiment, client: Client): Heal {
   const heal = impair(client.proxies, (proxy) => proxy.hold());
   return during(experiment, [client], 'network silent', heal);
@@ -88,7 +88,7 @@ export async function crash(
   return () => Promise.all(servers.map((server) => server.process.start())).then(end);
 }
 
-/** Redis comes back empty. The others have their disks. */
+/** Redis restarts empty. The other stores recover from disk. */
 export async function restart(experiment: Experiment, servers: readonly Server[]): Promise<void> {
   await Promise.all(servers.map((server) => server.call?.('set', 'before-the-restart', 1)));
   const start = await crash(experiment, servers, servers[0]?.call ? 'restarted empty' : 'crashed and restarted');

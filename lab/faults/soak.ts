@@ -1,4 +1,4 @@
-// What the soak draws from. None is a documented limit, alone or beside one from the other list.
+// The soak's faults. None is a documented limit, either alone or combined with one from the other list.
 
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -33,10 +33,10 @@ import {
   setServerClocks,
 } from './primitives.js';
 
-/** A target, and what a long run needs besides. */
+/** A target, with the extra state that a soak needs. */
 export interface SoakTarget extends Target {
   readonly random: Random;
-  /** How far the servers' clocks have been put ahead for good. */
+  /** How far the servers' clocks have been permanently moved ahead. */
   readonly clocks: { aheadMs: number };
   replace(killed: Client): Promise<void>;
 }
@@ -146,7 +146,7 @@ export const SERVER_FAULTS: readonly SoakFault[] = [
       await (await crash(experiment, servers, 'restarted from an old snapshot'))();
       for (const server of servers) {
         const setting = (await server.call?.('config', 'get', 'dir')) as [name: string, folder: string];
-        // Later restarts are to be empty again.
+        // Delete the snapshot, so that later restarts are empty again.
         await rm(join(setting[1], 'dump.rdb'));
       }
     },

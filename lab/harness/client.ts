@@ -6,7 +6,7 @@ import type { Actions, ClientSettings, Report, Request } from '../client/protoco
 import type { Deployment } from './deployment.js';
 import type { Recorder } from './recorder.js';
 
-/** The lab's handle on one client process, with its own wall clock and, if asked, its own faulty network. */
+/** The lab's handle on one client process, with its own wall clock and, optionally, proxies that inject network faults. */
 export class Client {
   readonly settings: ClientSettings;
   readonly clock = offsetClock();
@@ -60,7 +60,7 @@ export class Client {
     return this.call('connect', this.url);
   }
 
-  /** Resolves to nothing if the client dies first. The history has the crash. */
+  /** Runs an action in the client. Resolves to undefined if the client dies first; the history records the crash. */
   call<A extends keyof Actions>(action: A, ...[argument]: Parameters<Actions[A]>): ReturnType<Actions[A]> {
     const reply = new Promise((resolve) => {
       const request: Request = { call: this.#resolvers.push(resolve) - 1, action, argument };

@@ -2,5 +2,5 @@
 export class FaultNotInjectedError extends Error {}
 
 export function confirm(condition: boolean, expectation: string): void {
-  if (!condition) throw new FaultNotInjectedError(`The fault was not staged: it is not true that ${expectation}.`);
+  if (!condition) throw new FaultNotInjectedError(`The fault did not take effect. Expected: ${expectation}.`);
 }

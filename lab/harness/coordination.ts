@@ -25,11 +25,11 @@ function deploymentOf(product: string, ensemble: TestEnsemble, clock?: ServerClo
   };
 }
 
-/** The three servers share one wrong clock. */
+/** The three servers share one adjustable clock. */
 export async function deployZookeeper(): Promise<Deployment> {
   const { env, set } = offsetClock();
   const ensemble = await startZookeeper({ nodes: NODES, env });
-  // ZooKeeper tells its time only as the stamp on a node that has just been written.
+  // ZooKeeper shows its time only as the timestamp of a node that has just been written.
   async function read(): Promise<number> {
     await using locks = await connect(ensemble.url(), { namespace: 'clock' });
     return Date.now() + Number((await locks.diagnose()).clockAheadMs);

@@ -6,7 +6,7 @@ import { deployRedis, deployRedlock } from './redis.js';
 import { deployMysql, deployPostgres, deploySqlite } from './sql.js';
 
 export interface Server {
-  /** Names its lane. */
+  /** Labels its lane in the timeline. */
   readonly name: string;
   readonly port: number;
   readonly process: ServerProcess;
@@ -21,11 +21,11 @@ export interface ServerClock extends Pick<OffsetClock, 'set'> {
   read(): Promise<number>;
 }
 
-/** A copy of the store that has stopped following it. */
+/** A replica that has stopped replicating. */
 export interface StaleReplica {
   /** Kills the primary. The replica takes its place, at the same address. */
   takeOver(): Promise<void>;
-  /** Redis only: promotes the replica while the primary lives on, and gives the replica's URL. */
+  /** Redis only: promotes the replica while the primary keeps running, and returns the replica's URL. */
   promoteBesidePrimary?(): Promise<string>;
 }
 
@@ -36,7 +36,7 @@ export interface Deployment {
   url(route?: (port: number) => number): string;
   staleReplica?(): Promise<StaleReplica>;
   leader?(): Promise<Server>;
-  /** Cuts a server off from its peers but not from its clients, until the result is called. */
+  /** Cuts a server off from its peers but not from its clients, until the returned function is called. */
   isolate?(server: Server): () => void;
   stop(): Promise<void>;
 }
@@ -61,7 +61,7 @@ export type StoreName = keyof typeof STORES;
 
 export const STORE_NAMES = Object.keys(STORES) as StoreName[];
 
-/** What runs on these stores need. The balances are in Redis, and wrong clocks come from a small C library. */
+/** The programs needed to test these stores. The balances are in Redis, and clock offsets need a small C library. */
 export function programsFor(stores: readonly StoreName[]): Program[] {
   return ['redis-server', 'gcc', '/usr/include/time.h', 'ps', ...stores.flatMap((store) => STORES[store].needs)];
 }

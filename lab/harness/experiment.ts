@@ -41,7 +41,7 @@ export class Experiment {
     return client;
   }
 
-  /** Waits for something that a working lock brings about. If it never comes, that is recorded as a stall. */
+  /** Waits for an event that must happen if the lock works. On a timeout it records a stall and returns false. */
   async waitFor(what: string, event: Promise<unknown> | (() => unknown)): Promise<boolean> {
     let hasSettled = false;
     if (event instanceof Promise) {
@@ -58,10 +58,10 @@ export class Experiment {
     }
   }
 
-  /** Runs a script, ends the clients whatever happens, and gives the history. */
-  async run(script: () => Promise<void>): Promise<History> {
+  /** Runs a scenario, kills the clients even if it throws, and returns the history. */
+  async run(scenario: () => Promise<void>): Promise<History> {
     try {
-      await script();
+      await scenario();
     } finally {
       await Promise.all(this.#clients.map((client) => client.kill()));
     }

@@ -30,7 +30,7 @@ export class Recorder {
     this.#holds.set(hold.id, hold);
   }
 
-  /** Starts an incident on each lane. It lasts until the result is called, or else to the end of the run. */
+  /** Starts an incident on each lane. It lasts until the returned function is called, or the run ends. */
   begin(lanes: readonly { name: string }[], label: string): () => void {
     const incidents = lanes.map(({ name }) => ({ lane: name, label, from: now(), until: Infinity }));
     this.#incidents.push(...incidents);

@@ -38,7 +38,7 @@ async function deploymentOf(
   };
 }
 
-/** A copy of the files at one instant has what a replica has if it stopped following at that instant. */
+/** Simulates a replica that stops replicating now, by copying the database's files. */
 async function copyOf({ folder, process, query }: SqlServer): Promise<StaleReplica> {
   const copy = (from: string, to: string): Promise<unknown> => promisify(execFile)('cp', ['-a', `${from}/.`, to]);
   const replica = `${folder}-replica`;

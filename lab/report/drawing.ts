@@ -1,4 +1,4 @@
-// What every picture shares: its size, colours, symbols and key.
+// What every picture shares: its size, colours, symbols and legend.
 
 import { readFileSync } from 'node:fs';
 import * as Plot from '@observablehq/plot';
@@ -40,9 +40,9 @@ export function draw(options: Plot.PlotOptions): string {
   return svg.outerHTML.replace(/(\.\d\d)\d+/g, '$1');
 }
 
-export const KEY_HEIGHT = 28;
+export const LEGEND_HEIGHT = 28;
 
-export function key(): string {
+export function legend(): string {
   const swatch = (fill: string): Plot.DotOptions => ({ symbol: 'square', r: 7, fill });
   const entries = [
     { title: 'holds (number: order of tokens)', dot: swatch(COLOURS.hold) },
@@ -56,5 +56,5 @@ export function key(): string {
     next += 40 + 6.4 * title.length;
     return [Plot.dot([x], { x, ...dot }), Plot.text([title], { x, text: String, textAnchor: 'start', dx: 12 })];
   });
-  return draw({ width: WIDTH, height: KEY_HEIGHT, margin: 0, x: { type: 'identity', axis: null }, marks });
+  return draw({ width: WIDTH, height: LEGEND_HEIGHT, margin: 0, x: { type: 'identity', axis: null }, marks });
 }

@@ -1,4 +1,4 @@
-// How every report words a result.
+// Formatting that all reports share.
 
 import type { CellResult } from '../cell.js';
 import { STORES } from '../harness/deployment.js';
@@ -12,7 +12,7 @@ export const GUARD_TITLES: Record<Guard, string> = {
 };
 
 export interface Assessment {
-  /** `'late'`: the lock did its part, and only a guard at the resource could have done the rest. */
+  /** `'late'`: the lock kept mutual exclusion, but a paused holder wrote late, which only the resource can prevent. */
   readonly level: 'safe' | 'late' | 'broken';
   readonly text: string;
 }

@@ -3,7 +3,7 @@
 import { readFileSync } from 'node:fs';
 import type { CellResult } from '../cell.js';
 import type { Fault } from '../faults/fault.js';
-import { COLOURS_CSS, key } from './drawing.js';
+import { COLOURS_CSS, legend } from './drawing.js';
 import { assess, escapeXml, lostUpdates, recovery, subjectTitle, told, unique } from './format.js';
 import { timeline } from './timeline.js';
 
@@ -32,7 +32,7 @@ export function htmlReport(results: readonly CellResult[], conditions: string): 
 <h1>Is this lock safe?</h1>
 ${INTRODUCTION}
 <p><small>${escapeXml(conditions).replace(/`(.*)`/, '<code>$1</code>')}</small></p>
-${matrix('Every lock, under every fault', 'An empty cell is a fault that cannot be staged on that store.', ordinary)}
+${matrix('Every lock, under every fault', 'An empty cell is a fault that cannot be injected on that store.', ordinary)}
 ${matrix("At fencepost's limits", 'Its documented limits, and what the safeguard grace is for.', limitCases)}
 <h2>Timelines</h2>
 ${unique(results.map(({ fault }) => fault))
@@ -71,7 +71,7 @@ function cell(result: CellResult | undefined): string {
 }
 
 function faultSection(fault: Fault, results: readonly CellResult[]): string {
-  const legend = key();
+  const legendSvg = legend();
   const runs = results
     .filter((result) => result.fault === fault)
     .map((result) => {
@@ -80,7 +80,7 @@ function faultSection(fault: Fault, results: readonly CellResult[]): string {
       return `<article id="${anchor(result)}">
 <h4>${fault.title}: ${subjectTitle(result)}<span class="${level}">${text}</span></h4>
 <p class="facts">${escapeXml([fault.description, ...problems].join(''))} <a href="#top">Back to the matrix</a></p>
-${timeline(result).svg}${legend}</article>`;
+${timeline(result).svg}${legendSvg}</article>`;
     });
   return `<h3>${fault.title} <small>--fault ${fault.name}</small></h3>\n${runs.join('\n')}`;
 }

@@ -1,5 +1,5 @@
 import type { CellResult } from '../cell.js';
-import { COLOURS, COLOURS_CSS, FONT, KEY_HEIGHT, key, WIDTH } from './drawing.js';
+import { COLOURS, COLOURS_CSS, FONT, LEGEND_HEIGHT, legend, WIDTH } from './drawing.js';
 import { escapeXml, subjectTitle } from './format.js';
 import { timeline } from './timeline.js';
 
@@ -20,7 +20,7 @@ export function picture(results: readonly CellResult[], captionOf: (result: Cell
     const caption = `<text x="16" y="12" font-size="13" fill="${COLOURS.faint}">${escapeXml(captionOf(result))}</text>`;
     return [place(title, TITLE_HEIGHT), place(caption, TITLE_HEIGHT), place(svg, height + PADDING)];
   });
-  parts.push(place(key(), KEY_HEIGHT + PADDING));
+  parts.push(place(legend(), LEGEND_HEIGHT + PADDING));
   return [
     `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 ${WIDTH} ${y}" width="${WIDTH}" height="${y}" role="img" font-family="${FONT}" style="color: ${COLOURS.ink}">`,
     `<title>${titles.join('. ')}</title>`,

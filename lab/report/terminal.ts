@@ -32,8 +32,9 @@ export function matrixTable(results: readonly CellResult[]): string {
       result.fault === fault ? [styleText(COLOURS[assess(result).level], lines[row] as string)] : [],
     ),
   ]);
-  const key = 'Lost updates: unprotected · behind a fencing token (n/a: the lock has none) · behind id check-and-set.';
-  return [heading, ...sections.flat(), '', key].join('\n');
+  const legend =
+    'Lost updates: unprotected · behind a fencing token (n/a: the lock has none) · behind id check-and-set.';
+  return [heading, ...sections.flat(), '', legend].join('\n');
 }
 
 export function soakTable(results: readonly SoakResult[]): string {

@@ -11,7 +11,7 @@ const LANE_HEIGHTS = { client: 40, server: 21, balance: 26 };
 const GROUP_GAP = 10;
 const HOLD_HEIGHT = 17;
 const RESUME_TOLERANCE_MS = 100;
-/** A restart may be too quick to see. */
+/** In pixels. Without it, a quick restart would be invisible. */
 const MIN_INCIDENT_WIDTH = 4;
 
 interface Lane {
@@ -100,7 +100,7 @@ function holdMarks({ history, findings }: CellResult, { lane, time, isShown }: A
   const span = { x1: (hold: Hold) => time(hold.from), x2: (hold: Hold) => time(hold.until) };
   const told = holds.filter(({ lossSeenAt }) => lossSeenAt !== undefined);
   const lossSeenAt = { x: (hold: Hold) => time(hold.lossSeenAt as number), y: middle };
-  // The word goes beside the mark, or above it if the client's next hold is in the way.
+  // The label goes beside the dot, or above it if the client's next hold is in the way.
   const toldLabelY = (hold: Hold): number => {
     const at = hold.lossSeenAt as number;
     const isCrowded = holds.some(({ client, from }) => client === hold.client && from > at && from < at + 1000);

@@ -8,7 +8,7 @@ import type { ClientSettings } from '../client/protocol.js';
 export interface Locker {
   /** Waits for the lock, runs `work`, and releases. If it rejects before `work` has run, it is called again. */
   withLock(work: (granted: Pick<Granted, 'token' | 'isHeld'>) => Promise<void>): Promise<unknown>;
-  /** Only fencepost has it. */
+  /** Set only for fencepost. */
   readonly locks?: Locks;
 }
 

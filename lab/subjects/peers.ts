@@ -30,7 +30,7 @@ export const verrou: Open = async (url, { run, leaseMs }) => {
     withLock(work) {
       const lock = factory.createLock(run, leaseMs);
       let isOwner = true;
-      // It leaves renewal to its caller, so this renews as often as fencepost does.
+      // verrou leaves renewal to its caller, so this renews as often as fencepost does.
       const renew = async (): Promise<void> => {
         for (await sleep(leaseMs / 4); isOwner; await sleep(leaseMs / 4)) {
           await lock.extend().catch((error) => {

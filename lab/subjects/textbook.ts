@@ -1,4 +1,4 @@
-// The locks that articles teach. None renews, so each gives up its job when the lease that it asked for is over.
+// The locks that tutorials describe. None renews, so each gives up its job when its lease expires.
 
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';

@@ -45,7 +45,7 @@ test('ratios pair the samples of one round, against the peer with the best media
   expect(compareWith(cell!, bestPeer(cell!))).toEqual({ peer: 'verrou', median: 3.5, min: 3, max: 4 });
 });
 
-test('a shorter time is better, and each target has its own rivals', () => {
+test('a shorter time is better, and each target has its own peers', () => {
   const samples = [
     ...rounds('hand-off', 'fencepost', 'handOffMs', [1]),
     ...rounds('hand-off', 'node-redisson', 'handOffMs', [1.5]),

@@ -119,7 +119,7 @@ describeNeeding('on Redis', ['redis-server'], () => {
     await watch.prints(/"name":"afterwards"/);
   });
 
-  test('doctor reports a weak setting with its mend', async (context) => {
+  test('doctor reports a weak setting with its fix', async (context) => {
     const { cli } = cliFixture(context, redis.url());
     const healthy = await cli('doctor', '--json');
     expect(healthy.status).toBe(0);

@@ -32,7 +32,7 @@ export function cliFixture({ onTestFinished }: TestContext, serverUrl?: string) 
   return { folder, namespace, url, env, read, start, client, cli: (...args: string[]) => start(args).result };
 }
 
-/** A script that notes TERM but carries on, and has a helper that ignores it. Both keep adding to the file `beats`. */
+/** A script that logs TERM but keeps running, and has a helper that ignores it. Both keep adding to the file `beats`. */
 export const IGNORES_TERM = `
   (trap '' TERM; while :; do echo helper >>beats; sleep 0.01; done) &
   trap 'echo TERM >>signals' TERM

@@ -26,7 +26,7 @@ describeNeeding('the watchdog', ['redis-server', 'ps'], () => {
   });
   afterAll(() => redis.stop());
 
-  /** A stubborn command holds the lock through a proxy, and another client waits behind it. */
+  /** A command that ignores TERM holds the lock through a proxy, and another client waits behind it. */
   async function holderAndWaiter(context: TestContext, lease: string, script = IGNORES_TERM) {
     const { start, client, read, namespace } = cliFixture(context, redis.url());
     const proxy = await startProxy(redis.ports);

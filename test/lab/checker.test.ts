@@ -23,7 +23,7 @@ describe('overlaps', () => {
     expect(pairs(hold('A', 0, 5), hold('B', 5, 9), hold('C', 0, 9, { name: 'other' }))).toEqual([]);
   });
 
-  test('end at the last yes, however late the holder is told', () => {
+  test('end at the last poll that said "held", however late the holder is told', () => {
     expect(pairs(hold('A', 0, 1, { lossSeenAt: 9 }), hold('B', 2, 3))).toEqual([]);
   });
 

@@ -10,7 +10,7 @@ import { SEED } from '../support/scale.js';
 
 const seed = 2026 + SEED;
 
-// The lease is longer than the lab's, so that a loaded machine still has time to stage an overlap within it.
+// The lease is longer than the lab's, so that a loaded machine still has time to produce an overlap within it.
 async function run(fault, library, store) {
   const cells = CELLS.filter((cell) => cell.fault.name === fault && cell.library === library && cell.store === store);
   const [result] = await runMatrix(cells, { seed, leaseMs: 3000, jobs: 1 });
