@@ -10,29 +10,29 @@ import {
 import { type JoinSteps, join, RETRY, type Refusals } from '../../store/join.js';
 import { awaitAll, groupBy } from '../../util/collections.js';
 import { Audit } from './audit.js';
-import { Doorman, followOn, screen } from './doorman.js';
-import { Line, type LineOwner } from './line.js';
-import type { Claim, Entry, Queues } from './queues.js';
+import { Doorman, followsDirectly, precheckAgainst } from './doorman.js';
+import { QueueWatcher, type WatcherOwner } from './queue-watcher.js';
+import type { Claim, OwnClaim, Queues } from './queues.js';
 
 /** Watches do the waking, and `check` costs no I/O. */
 const QUEUED: Outcome = { state: 'queued', recheckMs: 60_000 };
 const RETRY_MS = 100;
 
 /** The half of a `Lease` that moves claims, which is the same on ZooKeeper and etcd. */
-export class Claims implements JoinSteps<Claim[]> {
+export class Claims implements JoinSteps<OwnClaim[]> {
   readonly isPerName = true;
   readonly #queues: Queues;
   readonly #listener: LeaseListener;
-  readonly #claims = new Map<number, Claim>();
+  readonly #claims = new Map<number, OwnClaim>();
   /** Only those that met others in their queue, to save memory on the rest. */
-  readonly #byKey = new Map<string, Claim>();
+  readonly #byKey = new Map<string, OwnClaim>();
   /** Only for names that have a waiter. */
-  readonly #lines = new Map<string, Line>();
-  readonly #lineOwner: LineOwner;
+  readonly #watchers = new Map<string, QueueWatcher>();
+  readonly #watcherOwner: WatcherOwner;
   /** The latest call under way that adds to each name. */
   readonly #adding = new Map<string, Promise<unknown>>();
   readonly #audit: Audit;
-  #unconfirmed: Claim[] = [];
+  #unconfirmed: OwnClaim[] = [];
   #isConfirming = false;
   #isClosed = false;
 
@@ -40,7 +40,7 @@ export class Claims implements JoinSteps<Claim[]> {
     this.#queues = queues;
     this.#listener = listener;
     this.#audit = new Audit(queues, (claim) => this.#vanished(claim));
-    this.#lineOwner = {
+    this.#watcherOwner = {
       queues,
       own: (key) => this.#byKey.get(key),
       admitted: (claim) => {
@@ -51,9 +51,9 @@ export class Claims implements JoinSteps<Claim[]> {
     };
   }
 
-  async add(asks: readonly ClaimRequest[]): Promise<Outcome[]> {
-    const names = asks.map(({ name }) => name);
-    const adding = this.#addsUnderWay(names)?.then(() => join(this, asks)) ?? join(this, asks);
+  async add(requests: readonly ClaimRequest[]): Promise<Outcome[]> {
+    const names = requests.map(({ name }) => name);
+    const adding = this.#addsInFlight(names)?.then(() => join(this, requests)) ?? join(this, requests);
     for (const name of names) this.#adding.set(name, adding);
     try {
       return await adding;
@@ -62,19 +62,19 @@ export class Claims implements JoinSteps<Claim[]> {
     }
   }
 
-  async check(asks: readonly ClaimRequest[]): Promise<Outcome[]> {
-    return asks.map((ask) => this.outcomeOf(ask));
+  async check(requests: readonly ClaimRequest[]): Promise<Outcome[]> {
+    return requests.map((request) => this.outcomeOf(request));
   }
 
   remove(claims: readonly ClaimRef[]): Promise<void> {
     return this.#remove(claims.flatMap(({ seq }) => this.#claims.get(seq) ?? []));
   }
 
-  async abandon(asks: readonly ClaimRequest[]): Promise<void> {
+  async abandon(requests: readonly ClaimRequest[]): Promise<void> {
     // An add that the core has given up on may still have requests to send.
-    await this.#addsUnderWay(asks.map(({ name }) => name));
-    const unknown = asks.filter(({ seq }) => !this.#claims.has(seq));
-    await awaitAll([this.remove(asks), unknown.length > 0 ? this.#queues.abandon(unknown) : undefined]);
+    await this.#addsInFlight(requests.map(({ name }) => name));
+    const unknown = requests.filter(({ seq }) => !this.#claims.has(seq));
+    await awaitAll([this.remove(requests), unknown.length > 0 ? this.#queues.abandon(unknown) : undefined]);
   }
 
   /** Runs in the background, so that a renewal never waits for it. */
@@ -82,7 +82,7 @@ export class Claims implements JoinSteps<Claim[]> {
     const claims = expected.flatMap(({ seq }) => this.#claims.get(seq) ?? []);
     if (claims.length < this.#claims.size) {
       const wanted = new Set(claims);
-      for (const claim of this.#claims.values()) if (!wanted.has(claim)) this.#listener.found(claim.ask);
+      for (const claim of this.#claims.values()) if (!wanted.has(claim)) this.#listener.found(claim.request);
     }
     void this.#audit.run(claims);
   }
@@ -94,17 +94,17 @@ export class Claims implements JoinSteps<Claim[]> {
   }
 
   /** Stops all waiting, and gives the claims that there were. */
-  protected forgetAll(): Claim[] {
+  protected forgetAll(): OwnClaim[] {
     this.#isClosed = true;
     const claims = [...this.#claims.values()];
     this.#claims.clear();
     this.#byKey.clear();
-    for (const line of this.#lines.values()) line.reset([]);
-    this.#lines.clear();
+    for (const watcher of this.#watchers.values()) watcher.reset([]);
+    this.#watchers.clear();
     return claims;
   }
 
-  #addsUnderWay(names: Iterable<string>): Promise<unknown> | undefined {
+  #addsInFlight(names: Iterable<string>): Promise<unknown> | undefined {
     if (this.#adding.size === 0) return undefined;
     const calls = new Set<Promise<unknown> | undefined>();
     for (const name of names) calls.add(this.#adding.get(name));
@@ -113,51 +113,51 @@ export class Claims implements JoinSteps<Claim[]> {
   }
 
   isContended(name: string): boolean {
-    return this.#lines.has(name);
+    return this.#watchers.has(name);
   }
 
-  async takeIfFree(asks: readonly ClaimRequest[]): Promise<Map<number, number>> {
+  async takeIfFree(requests: readonly ClaimRequest[]): Promise<Map<number, number>> {
     const tokens = new Map<number, number>();
-    for (const claim of await this.#queues.take(asks)) {
+    for (const claim of await this.#queues.takeIfFree(requests)) {
       if (!claim) continue;
       claim.state = 'held';
-      this.#claims.set(claim.ask.seq, claim);
-      tokens.set(claim.ask.seq, claim.token);
+      this.#claims.set(claim.request.seq, claim);
+      tokens.set(claim.request.seq, claim.token);
     }
     return tokens;
   }
 
-  async precheck(asks: readonly ClaimRequest[]): Promise<Refusals> {
-    const tryLock = asks.find(({ mayQueue }) => !mayQueue);
-    return tryLock ? screen(await this.#queues.read(tryLock.name), asks) : new Map();
+  async precheck(requests: readonly ClaimRequest[]): Promise<Refusals> {
+    const tryLock = requests.find(({ mayQueue }) => !mayQueue);
+    return tryLock ? precheckAgainst(await this.#queues.read(tryLock.name), requests) : new Map();
   }
 
-  append(asks: readonly ClaimRequest[]): Promise<Claim[]> {
-    return this.#queues.join(asks);
+  append(requests: readonly ClaimRequest[]): Promise<OwnClaim[]> {
+    return this.#queues.append(requests);
   }
 
-  async readPositions(claims: Claim[]): Promise<Refusals> {
-    const { name } = (claims[0] as Claim).ask;
+  async readPositions(claims: OwnClaim[]): Promise<Refusals> {
+    const { name } = (claims[0] as OwnClaim).request;
     const refusals: Refusals = new Map();
     // Places are used again once a queue has been deleted or restored, so they tell nothing if the last claim has gone.
     const last = this.#lastWaiter(name);
     const isNext =
-      last && followOn(last, claims) && (await this.#queues.missing([last]).catch(() => [last])).length === 0;
+      last && followsDirectly(last, claims) && (await this.#queues.missing([last]).catch(() => [last])).length === 0;
     if (isNext && last === this.#lastWaiter(name)) {
       for (const claim of claims) this.#keep(claim);
-      this.#lines.get(name)?.extend(claims);
+      this.#watchers.get(name)?.extend(claims);
       return refusals;
     }
 
-    const unplaced = new Map(claims.map((claim) => [claim.key, claim]));
+    const unseen = new Map(claims.map((claim) => [claim.key, claim]));
     const doorman = new Doorman();
-    const entries: Entry[] = [];
-    for (const entry of await this.#queues.readUpTo(claims.at(-1) as Claim)) {
-      if (unplaced.size === 0) break;
-      const claim = unplaced.get(entry.key);
-      const refusal = claim && unplaced.delete(entry.key) && doorman.refusal(claim.ask);
+    const entries: Claim[] = [];
+    for (const entry of await this.#queues.readUpTo(claims.at(-1) as OwnClaim)) {
+      if (unseen.size === 0) break;
+      const claim = unseen.get(entry.key);
+      const refusal = claim && unseen.delete(entry.key) && doorman.refusal(claim.request);
       if (refusal) {
-        refusals.set(claim.ask, refusal);
+        refusals.set(claim.request, refusal);
         continue;
       }
       if (claim) this.#keep(claim);
@@ -166,20 +166,20 @@ export class Claims implements JoinSteps<Claim[]> {
     }
     // Nothing would ever stop a line that began now.
     if (this.#isClosed) return refusals;
-    const line = this.#lines.get(name) ?? new Line(this.#lineOwner);
-    this.#lines.set(name, line);
-    line.reset(entries);
+    const watcher = this.#watchers.get(name) ?? new QueueWatcher(this.#watcherOwner);
+    this.#watchers.set(name, watcher);
+    watcher.reset(entries);
     // The read that admitted these has also shown that they are there.
     for (const claim of claims) if (claim.state === 'admitted') claim.state = 'held';
-    if (!line.last) this.#lines.delete(name);
-    for (const { ask } of unplaced.values()) refusals.set(ask, RETRY);
+    if (!watcher.last) this.#watchers.delete(name);
+    for (const { request } of unseen.values()) refusals.set(request, RETRY);
     // Kept until they are gone, so that `remove` finds them, and `abandon` if that fails.
-    for (const claim of claims) if (refusals.has(claim.ask)) this.#keep(claim);
+    for (const claim of claims) if (refusals.has(claim.request)) this.#keep(claim);
     return refusals;
   }
 
-  #lastWaiter(name: string): Claim | undefined {
-    const last = this.#lines.get(name)?.last;
+  #lastWaiter(name: string): OwnClaim | undefined {
+    const last = this.#watchers.get(name)?.last;
     const claim = last && this.#byKey.get(last.key);
     return claim?.state === 'waiting' ? claim : undefined;
   }
@@ -203,30 +203,30 @@ export class Claims implements JoinSteps<Claim[]> {
       for (const claim of claims) {
         if (claim.state !== 'admitted') continue;
         claim.state = 'held';
-        this.#listener.granted(claim.ask.seq, claim.token);
+        this.#listener.granted(claim.request.seq, claim.token);
       }
     }
     this.#isConfirming = false;
   }
 
-  async #remove(claims: readonly Claim[]): Promise<void> {
+  async #remove(claims: readonly OwnClaim[]): Promise<void> {
     if (claims.length === 0) return;
     for (const claim of claims) claim.state = 'leaving';
     await this.#queues.remove(claims);
-    for (const { ask, key } of claims) {
-      this.#claims.delete(ask.seq);
+    for (const { request, key } of claims) {
+      this.#claims.delete(request.seq);
       this.#byKey.delete(key);
     }
-    if (this.#lines.size === 0) return;
-    for (const [name, gone] of groupBy(claims, ({ ask }) => ask.name)) {
-      const line = this.#lines.get(name);
-      line?.drop(gone);
-      if (!line?.last) this.#lines.delete(name);
+    if (this.#watchers.size === 0) return;
+    for (const [name, gone] of groupBy(claims, ({ request }) => request.name)) {
+      const watcher = this.#watchers.get(name);
+      watcher?.drop(gone);
+      if (!watcher?.last) this.#watchers.delete(name);
     }
   }
 
-  #keep(claim: Claim): void {
-    this.#claims.set(claim.ask.seq, claim);
+  #keep(claim: OwnClaim): void {
+    this.#claims.set(claim.request.seq, claim);
     this.#byKey.set(claim.key, claim);
   }
 
@@ -236,9 +236,9 @@ export class Claims implements JoinSteps<Claim[]> {
     return claim.state === 'held' ? { state: 'held', token: claim.token } : QUEUED;
   }
 
-  #vanished(claim: Claim): void {
+  #vanished(claim: OwnClaim): void {
     if (claim.state === 'leaving') return;
     claim.state = 'leaving';
-    this.#listener.lost(claim.ask.seq, CLAIM_GONE);
+    this.#listener.lost(claim.request.seq, CLAIM_GONE);
   }
 }

@@ -1,45 +1,45 @@
 import { refusalOf } from '../../store/admission.js';
 import type { ClaimRequest, Outcome } from '../../store/contract.js';
 import type { Refusals } from '../../store/join.js';
-import { Ahead } from './ahead.js';
-import type { Claim, Entry } from './queues.js';
+import { Predecessors } from './predecessors.js';
+import type { Claim, OwnClaim } from './queues.js';
 
 /** Tells which asks may not stand at the end of a queue, as the queue is walked from its front. */
 export class Doorman {
-  readonly #ahead = new Ahead();
+  readonly #ahead = new Predecessors();
   /** The first semaphore claim's, since one with another limit may be on its way out. */
   #limit = 0;
 
-  constructor(entries: readonly Entry[] = []) {
+  constructor(entries: readonly Claim[] = []) {
     for (const entry of entries) this.pass(entry);
   }
 
-  pass(entry: Entry): void {
+  pass(entry: Claim): void {
     this.#ahead.push(entry);
     this.#limit ||= entry.limit;
   }
 
-  refusal(ask: ClaimRequest): Outcome | undefined {
-    return refusalOf(ask, this.#limit, this.#ahead.admits(ask));
+  refusal(request: ClaimRequest): Outcome | undefined {
+    return refusalOf(request, this.#limit, this.#ahead.admits(request));
   }
 }
 
 /** The requests that would be refused at the end of this queue. */
-export function screen(queue: readonly Entry[], asks: readonly ClaimRequest[]): Refusals {
+export function precheckAgainst(queue: readonly Claim[], requests: readonly ClaimRequest[]): Refusals {
   const doorman = new Doorman(queue);
   const refusals: Refusals = new Map();
-  for (const ask of asks) {
-    const refusal = doorman.refusal(ask);
-    if (refusal) refusals.set(ask, refusal);
-    else doorman.pass({ key: String(ask.seq), place: Number.NaN, mode: ask.mode, limit: ask.limit });
+  for (const request of requests) {
+    const refusal = doorman.refusal(request);
+    if (refusal) refusals.set(request, refusal);
+    else doorman.pass({ key: String(request.seq), position: Number.NaN, mode: request.mode, limit: request.limit });
   }
   return refusals;
 }
 
 /** Whether new claims came right after one that still waits and cannot be refused, so that a read would tell nothing. */
-export function followOn(last: Claim, claims: readonly Claim[]): boolean {
+export function followsDirectly(last: OwnClaim, claims: readonly OwnClaim[]): boolean {
   return claims.every(
-    ({ place, limit, ask }, index) =>
-      last.place === place - index - 1 && ask.mayQueue && (!limit || limit === last.limit),
+    ({ position, limit, request }, index) =>
+      last.position === position - index - 1 && request.mayQueue && (!limit || limit === last.limit),
   );
 }

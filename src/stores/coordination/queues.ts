@@ -5,25 +5,25 @@ import type { ModeAndLimit } from '../../store/admission.js';
 import type { ClaimRequest } from '../../store/contract.js';
 
 /** A place in a queue: anyone's, even another library's. */
-export interface Entry extends ModeAndLimit {
+export interface Claim extends ModeAndLimit {
   /** Never the same for two entries of one queue, or of one lease. */
   readonly key: string;
   /** Nothing has joined between entries with consecutive places. NaN where that cannot be told. */
-  readonly place: number;
+  readonly position: number;
 }
 
 /** An entry of this lease. */
-export interface Claim extends Entry {
-  readonly ask: ClaimRequest;
+export interface OwnClaim extends Claim {
+  readonly request: ClaimRequest;
   readonly token: number;
   /** `'admitted'`: nothing blocks it any more, but the server has yet to confirm that it is still there. */
   state: 'waiting' | 'admitted' | 'held' | 'leaving';
   /** Left for the next in line when the claim is removed. */
-  note: Note | undefined;
+  hint: HandoffHint | undefined;
 }
 
 /** Saves the next in a long line from reading the line. Once true, it stays true. */
-export interface Note {
+export interface HandoffHint {
   /** The key of the claim that left it. */
   readonly of: string;
   /** The keys of all that can still be ahead of that claim. */
@@ -32,35 +32,35 @@ export interface Note {
 
 export interface Watch {
   /** Resolves when the entry has gone, with a note if one is at hand. Rejects if the watch breaks. */
-  readonly gone: Promise<Note | undefined>;
+  readonly gone: Promise<HandoffHint | undefined>;
   cancel(): void;
 }
 
 export interface Queues {
   /** Adds a claim for each ask whose queue is empty, and may pass over any ask. The names all differ. */
-  take(asks: readonly ClaimRequest[]): Promise<(Claim | undefined)[]>;
+  takeIfFree(requests: readonly ClaimRequest[]): Promise<(OwnClaim | undefined)[]>;
   /** Appends claims to one queue, in order. */
-  join(asks: readonly ClaimRequest[]): Promise<Claim[]>;
+  append(requests: readonly ClaimRequest[]): Promise<OwnClaim[]>;
   /** A queue, as it was at some moment during the call. */
-  read(name: string): Promise<Entry[]>;
+  read(name: string): Promise<Claim[]>;
   /** A claim's queue at least as far as that claim, as it was at some moment after the claim joined. */
-  readUpTo(claim: Claim): Promise<Entry[]>;
+  readUpTo(claim: OwnClaim): Promise<Claim[]>;
   /** Watches an entry that was ahead of the claim. */
-  watch(claim: Claim, key: string, wantsNote: boolean): Watch;
+  watch(claim: OwnClaim, key: string, wantsHint: boolean): Watch;
   /** Those of the claims that the server no longer has. It reads each one. */
-  missing(claims: readonly Claim[]): Promise<Claim[]>;
+  missing(claims: readonly OwnClaim[]): Promise<OwnClaim[]>;
   /**
    * Lists all that the lease has on the server, and removes what belongs to no current ask. Gives those of the claims
    * that were not listed, which only `missing` can prove to be gone.
    */
-  reconcile(claims: readonly Claim[]): Promise<Claim[]>;
-  remove(claims: readonly Claim[]): Promise<void>;
+  reconcile(claims: readonly OwnClaim[]): Promise<OwnClaim[]>;
+  remove(claims: readonly OwnClaim[]): Promise<void>;
   /** Removes whatever `take` and `join` have left of these asks, or could yet leave. */
-  abandon(asks: readonly ClaimRequest[]): Promise<void>;
+  abandon(requests: readonly ClaimRequest[]): Promise<void>;
 }
 
-export function newClaim(ask: ClaimRequest, key: string, place: number, token: number): Claim {
-  return { key, place, mode: ask.mode, limit: ask.limit, ask, token, state: 'waiting', note: undefined };
+export function newOwnClaim(request: ClaimRequest, key: string, position: number, token: number): OwnClaim {
+  return { key, position, mode: request.mode, limit: request.limit, request, token, state: 'waiting', hint: undefined };
 }
 
 /** The part of a key that says whose claim it is and of what kind, so that a list of keys is enough to judge a queue. */
@@ -90,7 +90,7 @@ export function ownTag(leaseId: string, path: string): Tag | undefined {
 }
 
 /** Another library's entry counts as exclusive, which is safe whatever it means to its owner. */
-export function entryOf(key: string, place: number): Entry {
+export function claimOf(key: string, position: number): Claim {
   const { mode = 'exclusive', limit = 0 } = parseTag(key) ?? {};
-  return { key, place, mode, limit };
+  return { key, position, mode, limit };
 }

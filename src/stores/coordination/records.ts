@@ -4,7 +4,7 @@ import { countHolders } from '../../store/admission.js';
 import { type ClaimRequest, claimId, type StoredClaim } from '../../store/contract.js';
 import { unknownFormat } from '../../store/format.js';
 import { quote } from '../../util/text.js';
-import { type Entry, type Note, parseTag } from './queues.js';
+import { type Claim, type HandoffHint, parseTag } from './queues.js';
 
 export const FORMAT = '1';
 /** The one child of a root that is no lock. No name is encoded like this. */
@@ -48,19 +48,19 @@ export function recordOf(label: string, { seq, memo }: ClaimRequest, more?: obje
   return JSON.stringify({ seq, label, memo: memo || undefined, ...more });
 }
 
-export function noteIn({ of, ahead }: Record<string, unknown>): Note | undefined {
+export function hintIn({ of, ahead }: Record<string, unknown>): HandoffHint | undefined {
   return typeof of === 'string' && Array.isArray(ahead) ? { of, ahead } : undefined;
 }
 
 /** An entry with what the server keeps for it. */
-export interface FullEntry extends Entry {
+export interface ClaimWithData extends Claim {
   readonly token: number;
   readonly value: string;
   /** Where the server records it. */
   readonly since: number | undefined;
 }
 
-export function describeQueue(name: string, queue: readonly FullEntry[]): StoredClaim[] {
+export function describeQueue(name: string, queue: readonly ClaimWithData[]): StoredClaim[] {
   const holders = countHolders(queue);
   return queue.flatMap(({ key, mode, value, token, since }, index) => {
     const tag = parseTag(key);

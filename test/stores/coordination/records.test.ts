@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import type { ModeAndLimit } from '../../../src/store/admission.js';
 import * as etcd from '../../../src/stores/coordination/etcd/layout.js';
-import { entryOf, parseTag, tagOf } from '../../../src/stores/coordination/queues.js';
+import { claimOf, parseTag, tagOf } from '../../../src/stores/coordination/queues.js';
 import { decodeName, describeQueue, RESERVED } from '../../../src/stores/coordination/records.js';
 import * as zookeeper from '../../../src/stores/coordination/zookeeper/layout.js';
 import { seeded } from '../../support/scale.js';
@@ -26,18 +26,18 @@ test.for([
   fc.assert(property, seeded(1000));
 });
 
-test("a key gives back its claim's kind and place, and any other key counts as exclusive", () => {
+test("a key gives back its claim's kind and position, and any other key counts as exclusive", () => {
   const kind = fc.oneof(
     fc.constantFrom<ModeAndLimit>({ mode: 'exclusive', limit: 0 }, { mode: 'shared', limit: 0 }),
     fc.integer({ min: 1 }).map((limit): ModeAndLimit => ({ mode: 'semaphore', limit })),
   );
-  const property = fc.property(kind, fc.maxSafeNat(), fc.nat(2 ** 31 - 2), text, (kind, number, place, other) => {
+  const property = fc.property(kind, fc.maxSafeNat(), fc.nat(2 ** 31 - 2), text, (kind, number, position, other) => {
     const tag = tagOf(LEASE, number, kind);
-    const node = `_c_${tag}-lock-${String(place).padStart(10, '0')}`;
-    for (const key of [tag, `${tag}@${place}`, node])
+    const node = `_c_${tag}-lock-${String(position).padStart(10, '0')}`;
+    for (const key of [tag, `${tag}@${position}`, node])
       expect(parseTag(key)).toEqual({ leaseId: LEASE, number, ...kind });
-    expect(zookeeper.placeOf(node)).toBe(place);
-    expect(entryOf(other, 0)).toMatchObject({ mode: 'exclusive', limit: 0 });
+    expect(zookeeper.positionOf(node)).toBe(position);
+    expect(claimOf(other, 0)).toMatchObject({ mode: 'exclusive', limit: 0 });
   });
   fc.assert(property, seeded(500));
 });
@@ -52,7 +52,7 @@ test('a claim can be shown whatever its value is', () => {
       record.map((fields) => JSON.stringify(fields)),
     ),
     (value) => {
-      const entry = entryOf(tagOf(LEASE, 1, { mode: 'exclusive', limit: 0 }), 1);
+      const entry = claimOf(tagOf(LEASE, 1, { mode: 'exclusive', limit: 0 }), 1);
       expect(describeQueue('x', [{ ...entry, token: 1, value, since: undefined }])).toMatchObject([
         { label: expect.any(String), memo: expect.any(String), since: expect.any(Number), token: 1 },
       ]);

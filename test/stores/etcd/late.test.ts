@@ -3,7 +3,7 @@ import { ensembleFromOptions } from '../../../src/clients/ensemble/options.js';
 import { EtcdClient } from '../../../src/clients/etcd/client.js';
 import type { Request } from '../../../src/clients/etcd/requests.js';
 import type { ClaimRequest } from '../../../src/store/contract.js';
-import { Layout, newLeaseNumber } from '../../../src/stores/coordination/etcd/layout.js';
+import { Layout, newEtcdLeaseId } from '../../../src/stores/coordination/etcd/layout.js';
 import { EtcdLease } from '../../../src/stores/coordination/etcd/lease.js';
 import { describeNeeding } from '../../needs.js';
 import { base64, startEtcd } from '../../support/servers/etcd.js';
@@ -27,13 +27,13 @@ class SteeredClient extends EtcdClient {
 
 describeNeeding('etcd calls that arrive late', ['etcd'], () => {
   const store = share(() => startEtcd());
-  const ask: ClaimRequest = { seq: 1, name: 'x', mode: 'exclusive', limit: 0, memo: '', mayQueue: true };
+  const request: ClaimRequest = { seq: 1, name: 'x', mode: 'exclusive', limit: 0, memo: '', mayQueue: true };
 
   async function openLease(namespace: string) {
     const steered = new SteeredClient(ensembleFromOptions({ hosts: `127.0.0.1:${store().ports[0]}` }, 0), 30_000);
     onTestFinished(() => steered.close());
     const layout = new Layout(`/${namespace}`);
-    const context = { client: steered, layout, label: 'test', id: '0'.repeat(24), number: newLeaseNumber() };
+    const context = { client: steered, layout, label: 'test', id: '0'.repeat(24), etcdLeaseId: newEtcdLeaseId() };
     const lease = new EtcdLease(context, { granted() {}, lost() {}, found() {}, ended() {} });
     await lease.open(30_000);
     return { steered, context, lease };
@@ -42,13 +42,13 @@ describeNeeding('etcd calls that arrive late', ['etcd'], () => {
   test('a move after an election, given up and done again, cannot put a claim on a lease that nobody renews', async () => {
     const namespace = freshNamespace();
     const { steered, context, lease } = await openLease(namespace);
-    await lease.add([ask]);
+    await lease.add([request]);
     await store().servers[0]!.restart();
 
-    const granted = context.number;
+    const granted = context.etcdLeaseId;
     let deliver: (() => Promise<unknown>) | undefined;
     steered.steer = ({ body }, send) => {
-      if (deliver || context.number === granted || !body.includes('/x/')) return send();
+      if (deliver || context.etcdLeaseId === granted || !body.includes('/x/')) return send();
       deliver = send;
       return Promise.reject(new Error('no answer'));
     };
@@ -56,7 +56,7 @@ describeNeeding('etcd calls that arrive late', ['etcd'], () => {
     await deliver!();
 
     const range = { key: base64(`/${namespace}/x/`), range_end: base64(`/${namespace}/x0`) };
-    expect((await store().post('kv/range', range)).kvs).toMatchObject([{ lease: String(context.number) }]);
+    expect((await store().post('kv/range', range)).kvs).toMatchObject([{ lease: String(context.etcdLeaseId) }]);
   });
 
   test('an add that is answered after its lease was closed starts no watch', async () => {
@@ -68,7 +68,7 @@ describeNeeding('etcd calls that arrive late', ['etcd'], () => {
       if (reply?.results?.[0]?.found.length === 2) await lease.close();
       return reply;
     };
-    await lease.add([ask]);
+    await lease.add([request]);
     expect(steered.streams).toBe(0);
   });
 });

@@ -13,14 +13,14 @@ import type {
 } from '../../../store/contract.js';
 import { groupBy } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
-import { entryOf } from '../queues.js';
-import { checkFormat, decodeName, describeQueue, type FullEntry } from '../records.js';
+import { claimOf } from '../queues.js';
+import { type ClaimWithData, checkFormat, decodeName, describeQueue } from '../records.js';
 import { diagnose } from './diagnose.js';
-import { encodeName, inQueueOrder, Layout, newLeaseNumber } from './layout.js';
+import { encodeName, inQueueOrder, Layout, newEtcdLeaseId } from './layout.js';
 import { EtcdLease } from './lease.js';
 
 /** For each page etcd counts all the keys that are left, so pages must not be small. */
-const PAGE = 2000;
+const PAGE_SIZE = 2000;
 
 export class EtcdConnection implements Connection {
   readonly batching = { size: BATCH_SIZE, maxInFlight: 2 };
@@ -38,7 +38,7 @@ export class EtcdConnection implements Connection {
 
   async open(id: string, listener: LeaseListener): Promise<Lease> {
     const { label, leaseMs } = this.#settings;
-    const context = { client: this.#client, layout: this.#layout, label, id, number: newLeaseNumber() };
+    const context = { client: this.#client, layout: this.#layout, label, id, etcdLeaseId: newEtcdLeaseId() };
     const lease = new EtcdLease(context, listener);
     try {
       await lease.open(leaseMs);
@@ -57,7 +57,7 @@ export class EtcdConnection implements Connection {
   }
 
   async read(name: string, limit: number): Promise<StoredClaim[]> {
-    return describeQueue(name, (await this.#readFull(name)).slice(0, limit));
+    return describeQueue(name, (await this.#readWithData(name)).slice(0, limit));
   }
 
   async *list(prefix: string): AsyncIterable<StoredClaim[]> {
@@ -66,26 +66,27 @@ export class EtcdConnection implements Connection {
     const folderOf = ({ key }: KeyValue): string => key.slice(0, key.indexOf('/', root.length) + 1);
     let unfinished: KeyValue[] = [];
     for (let from: string | undefined = start, revision = 0; from !== undefined; ) {
-      const page = await this.#read(get(under(start, from), { limit: PAGE, revision }));
+      const page = await this.#read(get(under(start, from), { limit: PAGE_SIZE, revision }));
       const found: KeyValue[] = page.found;
       revision ||= page.revision;
-      from = found.length < PAGE ? undefined : `${found.at(-1)?.key}\0`;
+      from = found.length < PAGE_SIZE ? undefined : `${found.at(-1)?.key}\0`;
       // The last lock of a page may go on in the next.
       const folders = [...groupBy([...unfinished, ...found], folderOf)];
       unfinished = (from && folders.pop()?.[1]) || [];
       yield folders.flatMap(([folder, pairs]) => {
         const name = decodeName(folder.slice(root.length, -1), encodeName);
-        return name === undefined ? [] : describeQueue(name, fullEntries(folder, pairs));
+        return name === undefined ? [] : describeQueue(name, withData(folder, pairs));
       });
     }
   }
 
   async revoke({ name, token, leaseId, seq }: Holder): Promise<boolean> {
     // The revocation goes on the claim's own etcd lease, so that it cannot outlive the holder.
-    const entry = (await this.#readFull(name)).find(({ created }) => created === token);
-    if (!entry) return false;
-    const request = put(`${this.#layout.lease(leaseId)}/${seq}`, '', entry.lease);
-    return (await this.#client.call(txn([request], createdAt(this.#layout.lock(name) + entry.key, token)))).succeeded;
+    const claim = (await this.#readWithData(name)).find(({ created }) => created === token);
+    if (!claim) return false;
+    const revocation = put(`${this.#layout.lease(leaseId)}/${seq}`, '', claim.lease);
+    return (await this.#client.call(txn([revocation], createdAt(this.#layout.lock(name) + claim.key, token))))
+      .succeeded;
   }
 
   diagnose(): Promise<Diagnosis> {
@@ -96,9 +97,9 @@ export class EtcdConnection implements Connection {
     this.#client.close();
   }
 
-  async #readFull(name: string): Promise<(FullEntry & KeyValue)[]> {
+  async #readWithData(name: string): Promise<(ClaimWithData & KeyValue)[]> {
     const prefix = this.#layout.lock(name);
-    return fullEntries(prefix, (await this.#read(get(under(prefix)))).found);
+    return withData(prefix, (await this.#read(get(under(prefix)))).found);
   }
 
   /** Checks the format too, since no lease may have been opened. */
@@ -111,9 +112,9 @@ export class EtcdConnection implements Connection {
   }
 }
 
-function fullEntries(prefix: string, pairs: readonly KeyValue[]): (FullEntry & KeyValue)[] {
+function withData(prefix: string, pairs: readonly KeyValue[]): (ClaimWithData & KeyValue)[] {
   return inQueueOrder(prefix, pairs).map(({ key, created, value, lease }) => {
-    const { mode, limit } = entryOf(key, created);
-    return { key, created, value, lease, mode, limit, place: created, token: created, since: undefined };
+    const { mode, limit } = claimOf(key, created);
+    return { key, created, value, lease, mode, limit, position: created, token: created, since: undefined };
   });
 }

@@ -4,7 +4,7 @@ import { countVoters, get, type Status, status, txn } from '../../../clients/etc
 import type { Address } from '../../../clients/url.js';
 import type { Diagnosis, Finding } from '../../../store/contract.js';
 import { bestEffort } from '../../../util/timeout.js';
-import { ensembleFindings, PROBE_MS } from '../health.js';
+import { ensembleFindings, PROBE_MS } from '../diagnose.js';
 import type { Layout } from './layout.js';
 import { gaugeIn, readMetrics } from './metrics.js';
 

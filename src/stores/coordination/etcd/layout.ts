@@ -20,7 +20,7 @@ export function sortable(count: number): string {
 }
 
 /** Chosen here, because those that etcd chooses do not fit in a number. */
-export function newLeaseNumber(): number {
+export function newEtcdLeaseId(): number {
   return randomInt(1, 2 ** 48);
 }
 

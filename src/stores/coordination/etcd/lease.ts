@@ -15,7 +15,7 @@ import { ignore } from '../../../util/promises.js';
 import { bestEffort, SHORT_TIMEOUT_MS } from '../../../util/timeout.js';
 import { Claims } from '../claims.js';
 import { checkFormat, FORMAT } from '../records.js';
-import { newLeaseNumber, sortable } from './layout.js';
+import { newEtcdLeaseId, sortable } from './layout.js';
 import { Marks } from './marks.js';
 import { EtcdQueues, type LeaseContext } from './queues.js';
 
@@ -36,9 +36,9 @@ export class EtcdLease extends Claims implements Lease {
     this.#marks = new Marks(context.client, context.layout);
   }
 
-  async open(askedMs: number): Promise<void> {
-    const { client, layout, id, number } = this.#context;
-    const granted = await client.call(grant(number, Math.ceil(askedMs / 1000)));
+  async open(requestedMs: number): Promise<void> {
+    const { client, layout, id, etcdLeaseId } = this.#context;
+    const granted = await client.call(grant(etcdLeaseId, Math.ceil(requestedMs / 1000)));
     this.leaseMs = granted.seconds * 1000;
     this.#term = granted.term;
     const { results, term } = await client.call(
@@ -46,7 +46,7 @@ export class EtcdLease extends Claims implements Lease {
         get(layout.format),
         this.#marks.findOverdue(),
         when(createdAt(layout.format, 0), put(layout.format, FORMAT)),
-        put(layout.lease(id), sortable(0), number),
+        put(layout.lease(id), sortable(0), etcdLeaseId),
       ]),
     );
     checkFormat(results[0]?.found[0]?.value ?? FORMAT, layout.root);
@@ -60,15 +60,17 @@ export class EtcdLease extends Claims implements Lease {
    * every lease afresh.
    */
   async renew(expected: readonly ClaimRequest[]): Promise<boolean> {
-    const { client, layout, id, number } = this.#context;
+    const { client, layout, id, etcdLeaseId } = this.#context;
     const grantTerm = this.#term;
-    if ((await client.call(keepAlive(number))) === 0) return false;
-    const gate = layout.lease(id);
-    const { results, term } = await client.call(txn([get(under(gate), { keysOnly: true }), this.#marks.findOverdue()]));
-    const [own, ...requests] = results[0]?.found ?? [];
-    if (own?.key !== gate) return false;
-    for (const { key } of requests) {
-      this.revoked(Number(key.slice(gate.length + 1)));
+    if ((await client.call(keepAlive(etcdLeaseId))) === 0) return false;
+    const leaseKey = layout.lease(id);
+    const { results, term } = await client.call(
+      txn([get(under(leaseKey), { keysOnly: true }), this.#marks.findOverdue()]),
+    );
+    const [own, ...revocations] = results[0]?.found ?? [];
+    if (own?.key !== leaseKey) return false;
+    for (const { key } of revocations) {
+      this.revoked(Number(key.slice(leaseKey.length + 1)));
       client.call(txn([remove(key)])).catch(ignore);
     }
     void this.#marks.sweep(results[1]?.found ?? [], term);
@@ -94,7 +96,7 @@ export class EtcdLease extends Claims implements Lease {
   close(): Promise<void> {
     this.forgetAll();
     this.#queues.close();
-    return this.#context.client.call(revoke(this.#context.number));
+    return this.#context.client.call(revoke(this.#context.etcdLeaseId));
   }
 
   /**
@@ -103,9 +105,9 @@ export class EtcdLease extends Claims implements Lease {
    */
   async #move(fromTerm: number): Promise<void> {
     if (fromTerm !== this.#term) return;
-    const number = newLeaseNumber();
-    const { term } = await this.#context.client.call(grant(number, this.leaseMs / 1000));
-    await this.#queues.moveTo(number);
+    const etcdLeaseId = newEtcdLeaseId();
+    const { term } = await this.#context.client.call(grant(etcdLeaseId, this.leaseMs / 1000));
+    await this.#queues.moveTo(etcdLeaseId);
     this.#term = term;
   }
 }

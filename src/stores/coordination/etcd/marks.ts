@@ -5,9 +5,9 @@ import type { Mark } from '../../../store/contract.js';
 import { groupBy } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
 import { fieldsOf, numberIn } from '../records.js';
-import { type Layout, newLeaseNumber, sortable } from './layout.js';
+import { type Layout, newEtcdLeaseId, sortable } from './layout.js';
 
-const SWEPT_AT_ONCE = 64;
+const SWEEP_PAGE_SIZE = 64;
 
 /**
  * The marks of `once`. Each is on a lease, which times it with no wall clock and sweeps it. But every election starts
@@ -23,15 +23,15 @@ export class Marks {
   }
 
   async add(marks: readonly Mark[]): Promise<void> {
-    const addAlike = async ([keepMs, alike]: [number, Mark[]]): Promise<void> => {
-      const lease = newLeaseNumber();
+    const addGroup = async ([keepMs, group]: [number, Mark[]]): Promise<void> => {
+      const lease = newEtcdLeaseId();
       const { term } = await this.#client.call(grant(lease, Math.ceil(keepMs / 1000) + 1));
       const until = Date.now() + keepMs;
-      const keys = new Set(alike.map(({ name }) => this.#layout.mark(name)));
+      const keys = new Set(group.map(({ name }) => this.#layout.mark(name)));
       keys.add(`${this.#layout.due}${sortable(until)}-${lease}`);
       await this.#client.call(txn([...keys].map((key) => put(key, JSON.stringify({ until, keepMs, term }), lease))));
     };
-    await Promise.all([...groupBy(marks, ({ keepMs }) => keepMs)].map(addAlike));
+    await Promise.all([...groupBy(marks, ({ keepMs }) => keepMs)].map(addGroup));
   }
 
   async has(names: readonly string[]): Promise<boolean[]> {
@@ -47,7 +47,7 @@ export class Marks {
 
   /** A read for the caller to send along with something else, and to pass the result of to `sweep`. */
   findOverdue(): Bytes {
-    return get(between(this.#layout.due, this.#layout.due + sortable(Date.now())), { limit: SWEPT_AT_ONCE });
+    return get(between(this.#layout.due, this.#layout.due + sortable(Date.now())), { limit: SWEEP_PAGE_SIZE });
   }
 
   /** Ends the leases that an election has prolonged. Never rejects: what one sweep leaves, the next finds. */
@@ -55,7 +55,7 @@ export class Marks {
     const prolonged = overdue.filter(({ value }) => fieldsOf(value).term !== term);
     const sweepAll = async (): Promise<void> => {
       await Promise.all(prolonged.map(({ lease }) => this.#client.call(revoke(lease))));
-      if (prolonged.length < SWEPT_AT_ONCE) return;
+      if (prolonged.length < SWEEP_PAGE_SIZE) return;
       await this.sweep((await this.#client.call(txn([this.findOverdue()]))).results[0]?.found ?? [], term);
     };
     await sweepAll().catch(ignore);

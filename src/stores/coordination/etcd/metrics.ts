@@ -3,7 +3,7 @@ import { text } from 'node:stream/consumers';
 import type { TlsOptions } from '../../../clients/tls.js';
 import { openSocket } from '../../../clients/tls.js';
 import type { Address } from '../../../clients/url.js';
-import { PROBE_MS } from '../health.js';
+import { PROBE_MS } from '../diagnose.js';
 
 /** A member's Prometheus page, which needs no login. Empty if the member does not serve it on its client port. */
 export function readMetrics(address: Address, tls: TlsOptions | undefined): Promise<string> {

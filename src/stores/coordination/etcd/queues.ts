@@ -23,10 +23,10 @@ import { Watches } from '../../../clients/etcd/watches.js';
 import type { ClaimRequest } from '../../../store/contract.js';
 import { awaitAll, pagesOf } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
-import { type Claim, type Entry, entryOf, newClaim, ownTag, type Queues, tagOf, type Watch } from '../queues.js';
-import { fieldsOf, noteIn, recordOf } from '../records.js';
+import { type Claim, claimOf, newOwnClaim, type OwnClaim, ownTag, type Queues, tagOf, type Watch } from '../queues.js';
+import { fieldsOf, hintIn, recordOf } from '../records.js';
+import { KeyNumbers } from './key-numbers.js';
 import { inQueueOrder, type Layout, sortable } from './layout.js';
-import { Slots } from './slots.js';
 
 export interface LeaseContext {
   readonly client: EtcdClient;
@@ -34,7 +34,7 @@ export interface LeaseContext {
   readonly label: string;
   readonly id: string;
   /** The id of the etcd lease that new keys are put on. */
-  number: number;
+  etcdLeaseId: number;
 }
 
 /** A key can be deleted and made again, so an entry's key here is etcd's, then `@` and the revision that created it. */
@@ -42,9 +42,9 @@ export class EtcdQueues implements Queues {
   readonly #lease: LeaseContext;
   readonly #onEnded: () => void;
   readonly #watches: Watches;
-  readonly #slots = new Slots();
+  readonly #keyNumbers = new KeyNumbers();
   /** Each add carries this, and is refused once the lease's own key has a greater one. */
-  #epoch = 0;
+  #guard = 0;
 
   constructor(lease: LeaseContext, onEnded: () => void) {
     this.#lease = lease;
@@ -52,101 +52,101 @@ export class EtcdQueues implements Queues {
     this.#watches = new Watches(lease.client);
   }
 
-  async take(asks: readonly ClaimRequest[]): Promise<(Claim | undefined)[]> {
+  async takeIfFree(requests: readonly ClaimRequest[]): Promise<(OwnClaim | undefined)[]> {
     const { layout } = this.#lease;
     const { results, revision } = await this.#add(
-      asks.map((ask) => when(createdAt(under(layout.lock(ask.name)), 0), this.#put(ask))),
+      requests.map((request) => when(createdAt(under(layout.lock(request.name)), 0), this.#put(request))),
     );
-    return asks.map((ask, index) => {
-      if (results[index]?.succeeded) return this.#claim(ask, revision);
-      this.#slots.free([ask]);
+    return requests.map((request, index) => {
+      if (results[index]?.succeeded) return this.#claim(request, revision);
+      this.#keyNumbers.free([request]);
       return undefined;
     });
   }
 
-  async join(asks: readonly ClaimRequest[]): Promise<Claim[]> {
-    const claims: Claim[] = [];
-    for (let rest = asks; rest.length > 0; rest = asks.slice(claims.length)) {
+  async append(requests: readonly ClaimRequest[]): Promise<OwnClaim[]> {
+    const claims: OwnClaim[] = [];
+    for (let rest = requests; rest.length > 0; rest = requests.slice(claims.length)) {
       const otherKind = rest.findIndex(({ mode, limit }) => mode !== rest[0]?.mode || limit !== rest[0].limit);
-      claims.push(...(await this.#joinAlike(otherKind === -1 ? rest : rest.slice(0, otherKind))));
+      claims.push(...(await this.#appendSameKind(otherKind === -1 ? rest : rest.slice(0, otherKind))));
     }
     return claims;
   }
 
-  async read(name: string, createdUpTo = 0): Promise<Entry[]> {
+  async read(name: string, createdUpTo = 0): Promise<Claim[]> {
     const prefix = this.#lease.layout.lock(name);
     const { results } = await this.#lease.client.call(txn([get(under(prefix), { keysOnly: true, createdUpTo })]));
     if (!results[0]) throw new Error('etcd left out the result of a read');
-    return inQueueOrder(prefix, results[0].found).map(({ key, created }) => entryOf(`${key}@${created}`, created));
+    return inQueueOrder(prefix, results[0].found).map(({ key, created }) => claimOf(`${key}@${created}`, created));
   }
 
-  readUpTo({ ask, token }: Claim): Promise<Entry[]> {
-    return this.read(ask.name, token);
+  readUpTo({ request, token }: OwnClaim): Promise<Claim[]> {
+    return this.read(request.name, token);
   }
 
-  watch({ ask }: Claim, key: string): Watch {
-    const { gone, cancel } = this.#watches.watch(this.#path(ask, key), Number(key.slice(key.lastIndexOf('@') + 1)));
-    return { gone: gone.then((value) => noteIn(fieldsOf(value))), cancel };
+  watch({ request }: OwnClaim, key: string): Watch {
+    const { gone, cancel } = this.#watches.watch(this.#path(request, key), Number(key.slice(key.lastIndexOf('@') + 1)));
+    return { gone: gone.then((value) => hintIn(fieldsOf(value))), cancel };
   }
 
-  async missing(claims: readonly Claim[]): Promise<Claim[]> {
-    const missing: Claim[] = [];
+  async missing(claims: readonly OwnClaim[]): Promise<OwnClaim[]> {
+    const missing: OwnClaim[] = [];
     for (const page of pagesOf(claims, BATCH_SIZE)) {
-      const created = await this.#creations(page.map(({ ask, key }) => this.#path(ask, key)));
+      const created = await this.#createRevisions(page.map(({ request, key }) => this.#path(request, key)));
       missing.push(...page.filter(({ token }, index) => created[index] !== token));
     }
     return missing;
   }
 
-  async reconcile(claims: readonly Claim[]): Promise<Claim[]> {
-    const { client, id, number } = this.#lease;
+  async reconcile(claims: readonly OwnClaim[]): Promise<OwnClaim[]> {
+    const { client, id, etcdLeaseId } = this.#lease;
     const paths = new Set(this.#pathsInUse());
     let bytes = 0;
     for (const path of paths) bytes += Buffer.byteLength(path);
     // etcd cannot list a lease in pages.
     if (bytes > MAX_REPLY_BYTES / 2) return [...claims];
-    const listed = await client.call(leaseKeys(number));
+    const listed = await client.call(leaseKeys(etcdLeaseId));
     await this.#removeUnused(listed.filter((path) => !paths.has(path) && ownTag(id, path)));
     const present = new Set(listed);
-    return claims.filter(({ ask, key }) => !present.has(this.#path(ask, key)));
+    return claims.filter(({ request, key }) => !present.has(this.#path(request, key)));
   }
 
-  async remove(claims: readonly Claim[]): Promise<void> {
+  async remove(claims: readonly OwnClaim[]): Promise<void> {
     const { client, label } = this.#lease;
-    const asks = claims.map(({ ask }) => ask);
-    this.#slots.leave(asks);
-    const notes = claims.flatMap(({ ask, key, token, note }) => {
-      if (!note) return [];
-      const path = this.#path(ask, key);
-      return when(createdAt(path, token), rewrite(path, recordOf(label, ask, note)));
+    const requests = claims.map(({ request }) => request);
+    this.#keyNumbers.beforeDelete(requests);
+    const hints = claims.flatMap(({ request, key, token, hint }) => {
+      if (!hint) return [];
+      const path = this.#path(request, key);
+      return when(createdAt(path, token), rewrite(path, recordOf(label, request, hint)));
     });
     // The watcher gets a key's last value with its deletion, and one transaction cannot write and delete a key.
     // A note only saves a read, and a full cluster refuses it.
-    if (notes.length > 0) await this.#write(notes).catch(ignore);
-    await client.call(txn(claims.map(({ ask, key }) => remove(this.#path(ask, key)))));
-    this.#slots.free(asks);
+    if (hints.length > 0) await this.#write(hints).catch(ignore);
+    await client.call(txn(claims.map(({ request, key }) => remove(this.#path(request, key)))));
+    this.#keyNumbers.free(requests);
   }
 
-  async abandon(asks: readonly ClaimRequest[]): Promise<void> {
-    const removals = asks.map((ask) => remove(this.#newPath(ask)));
-    await this.#refuseEarlierAdds(removals).catch((error: unknown) => {
+  async abandon(requests: readonly ClaimRequest[]): Promise<void> {
+    const removals = requests.map((request) => remove(this.#newPath(request)));
+    await this.#raiseLateAddGuard(removals).catch((error: unknown) => {
       if (!isOutOfSpace(error)) throw error;
       // A full cluster refuses late adds too, and `reconcile` removes one that arrives after space has been freed.
       return this.#lease.client.call(txn(removals));
     });
-    this.#slots.spoil(asks);
+    this.#keyNumbers.retire(requests);
   }
 
   /** Puts every key on another of etcd's leases. Each keeps its revision, and so its place. */
-  async moveTo(number: number): Promise<void> {
+  async moveTo(etcdLeaseId: number): Promise<void> {
     const { layout, id } = this.#lease;
-    this.#lease.number = number;
-    await this.#refuseEarlierAdds([]);
+    this.#lease.etcdLeaseId = etcdLeaseId;
+    await this.#raiseLateAddGuard([]);
     const paths = this.#pathsInUse();
     const move = async (batch: string[]): Promise<void> => {
-      const moves = batch.map((path) => when(exists(path), reattach(path, number)));
+      const moves = batch.map((path) => when(exists(path), reattach(path, etcdLeaseId)));
       // One that arrived after a later move would put keys back on a lease that is no longer renewed.
-      const { succeeded } = await this.#write(moves, onLease(layout.lease(id), number));
+      const { succeeded } = await this.#write(moves, onLease(layout.lease(id), etcdLeaseId));
       if (!succeeded) throw new Error('the lease ended while its keys were being moved');
     };
     for (const round of pagesOf(paths, 16 * BATCH_SIZE)) await awaitAll(pagesOf(round, BATCH_SIZE).map(move));
@@ -160,19 +160,20 @@ export class EtcdQueues implements Queues {
    * Each claim needs a revision of its own, and calls that overlap commit in any order. So all but the last are sent at
    * once as keys with no value, and dealt to the asks in the order in which they landed. The last brings the values.
    */
-  async #joinAlike(asks: readonly ClaimRequest[]): Promise<Claim[]> {
-    const reserve = async (ask: ClaimRequest): Promise<{ slot: number; revision: number }> => {
-      const { revision } = await this.#add([put(this.#newPath(ask), '', this.#lease.number)]);
-      return { slot: this.#slots.of(ask), revision };
+  async #appendSameKind(requests: readonly ClaimRequest[]): Promise<OwnClaim[]> {
+    const reserve = async (request: ClaimRequest): Promise<{ keyNumber: number; revision: number }> => {
+      const { revision } = await this.#add([put(this.#newPath(request), '', this.#lease.etcdLeaseId)]);
+      return { keyNumber: this.#keyNumbers.of(request), revision };
     };
-    const reserved = (await awaitAll(asks.slice(0, -1).map(reserve))).sort((a, b) => a.revision - b.revision);
-    for (const [index, { slot }] of reserved.entries()) this.#slots.deal(asks[index] as ClaimRequest, slot);
-    const last = await this.#add(asks.map((ask) => this.#put(ask)));
-    return asks.map((ask, index) => this.#claim(ask, (reserved[index] ?? last).revision));
+    const reserved = (await awaitAll(requests.slice(0, -1).map(reserve))).sort((a, b) => a.revision - b.revision);
+    for (const [index, { keyNumber }] of reserved.entries())
+      this.#keyNumbers.assign(requests[index] as ClaimRequest, keyNumber);
+    const last = await this.#add(requests.map((request) => this.#put(request)));
+    return requests.map((request, index) => this.#claim(request, (reserved[index] ?? last).revision));
   }
 
   /** The revision that created each key, or 0 if it is missing. */
-  async #creations(paths: readonly string[]): Promise<number[]> {
+  async #createRevisions(paths: readonly string[]): Promise<number[]> {
     const { results } = await this.#lease.client.call(txn(paths.map((path) => get(path, { keysOnly: true }))));
     return results.map(({ found }) => found[0]?.created ?? 0);
   }
@@ -181,7 +182,7 @@ export class EtcdQueues implements Queues {
   async #removeUnused(paths: readonly string[]): Promise<void> {
     const keys: { path: string; created: number }[] = [];
     for (const page of pagesOf(paths, BATCH_SIZE)) {
-      for (const [index, created] of (await this.#creations(page)).entries()) {
+      for (const [index, created] of (await this.#createRevisions(page)).entries()) {
         if (created > 0) keys.push({ path: page[index] as string, created });
       }
     }
@@ -195,7 +196,9 @@ export class EtcdQueues implements Queues {
 
   #pathsInUse(): string[] {
     const { layout, id } = this.#lease;
-    return this.#slots.entries().map(([ask, slot]) => layout.lock(ask.name) + tagOf(id, slot, ask));
+    return this.#keyNumbers
+      .entries()
+      .map(([request, keyNumber]) => layout.lock(request.name) + tagOf(id, keyNumber, request));
   }
 
   #write(operations: readonly Bytes[], condition?: Bytes): Promise<Committed> {
@@ -203,36 +206,40 @@ export class EtcdQueues implements Queues {
     return client.call(txnWithinQuota(layout.lease(id), operations, condition));
   }
 
-  #refuseEarlierAdds(alongWith: readonly Bytes[]): Promise<Committed> {
-    const { layout, id, number } = this.#lease;
-    const [gate, epoch] = [layout.lease(id), sortable(++this.#epoch)];
-    return this.#write([when(valueBelow(gate, epoch), put(gate, epoch, number)), ...alongWith]);
+  #raiseLateAddGuard(alongWith: readonly Bytes[]): Promise<Committed> {
+    const { layout, id, etcdLeaseId } = this.#lease;
+    const [leaseKey, guard] = [layout.lease(id), sortable(++this.#guard)];
+    return this.#write([when(valueBelow(leaseKey, guard), put(leaseKey, guard, etcdLeaseId)), ...alongWith]);
   }
 
   async #add(operations: readonly Bytes[]): Promise<Committed> {
     const { layout, id } = this.#lease;
-    const epoch = this.#epoch;
-    const reply = await this.#write(operations, valueBelow(layout.lease(id), sortable(epoch + 1)));
+    const guard = this.#guard;
+    const reply = await this.#write(operations, valueBelow(layout.lease(id), sortable(guard + 1)));
     if (reply.succeeded) return reply;
     // Nothing has been given up since, so the lease's own key must be missing.
-    if (epoch === this.#epoch) this.#onEnded();
+    if (guard === this.#guard) this.#onEnded();
     throw new Error('the request arrived after its lease had ended or given up on it');
   }
 
-  #tag(ask: ClaimRequest): string {
-    return tagOf(this.#lease.id, this.#slots.of(ask), ask);
+  #tag(request: ClaimRequest): string {
+    return tagOf(this.#lease.id, this.#keyNumbers.of(request), request);
   }
 
-  #newPath(ask: ClaimRequest): string {
-    return this.#lease.layout.lock(ask.name) + this.#tag(ask);
+  #newPath(request: ClaimRequest): string {
+    return this.#lease.layout.lock(request.name) + this.#tag(request);
   }
 
-  #put(ask: ClaimRequest): Bytes {
-    return put(this.#newPath(ask), recordOf(this.#lease.label, ask, { since: Date.now() }), this.#lease.number);
+  #put(request: ClaimRequest): Bytes {
+    return put(
+      this.#newPath(request),
+      recordOf(this.#lease.label, request, { since: Date.now() }),
+      this.#lease.etcdLeaseId,
+    );
   }
 
-  #claim(ask: ClaimRequest, revision: number): Claim {
-    return newClaim(ask, [this.#tag(ask), revision].join('@'), revision, revision);
+  #claim(request: ClaimRequest, revision: number): OwnClaim {
+    return newOwnClaim(request, [this.#tag(request), revision].join('@'), revision, revision);
   }
 
   #path({ name }: ClaimRequest, key: string): string {

@@ -13,10 +13,10 @@ import type {
 } from '../../../store/contract.js';
 import { pagesOf } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
-import type { Entry } from '../queues.js';
-import { decodeName, describeQueue, type FullEntry } from '../records.js';
+import type { Claim } from '../queues.js';
+import { type ClaimWithData, decodeName, describeQueue } from '../records.js';
 import { diagnose } from './diagnose.js';
-import { encodeName, entriesOf, Layout, readQueue } from './layout.js';
+import { claimsOf, encodeName, Layout, readQueue } from './layout.js';
 import { BATCH_SIZE, ZookeeperLease } from './lease.js';
 
 export class ZookeeperConnection implements Connection {
@@ -50,16 +50,16 @@ export class ZookeeperConnection implements Connection {
   }
 
   async isUsed(): Promise<boolean> {
-    const session = await this.#caughtUp();
+    const session = await this.#syncedSession();
     return Boolean((await session.call(exists(this.#layout.root), Code.noNode))?.children);
   }
 
   async read(name: string, limit: number): Promise<StoredClaim[]> {
-    return describeQueue(name, await this.#readFull(await this.#caughtUp(), name, limit));
+    return describeQueue(name, await this.#readWithData(await this.#syncedSession(), name, limit));
   }
 
   async *list(prefix: string): AsyncIterable<StoredClaim[]> {
-    const session = await this.#caughtUp();
+    const session = await this.#syncedSession();
     const names = ((await session.call(getChildren(this.#layout.root), Code.noNode)) ?? [])
       .flatMap((child) => decodeName(child, encodeName) ?? [])
       .filter((name) => name.startsWith(prefix));
@@ -69,25 +69,25 @@ export class ZookeeperConnection implements Connection {
       const queues = await withData(
         session,
         paths,
-        children.map((keys = []) => entriesOf(keys)),
+        children.map((keys = []) => claimsOf(keys)),
       );
       yield page.flatMap((name, index) => describeQueue(name, queues[index] ?? []));
     }
   }
 
   async revoke({ leaseId, seq }: Holder): Promise<boolean> {
-    const session = await this.#caughtUp();
+    const session = await this.#syncedSession();
     const path = this.#layout.lease(leaseId);
     for (;;) {
-      const inbox = await session.call(getData(path), Code.noNode);
-      if (!inbox) return false;
-      const request = setData(path, `${inbox.data} ${seq}`.trim(), inbox.version);
+      const leaseNode = await session.call(getData(path), Code.noNode);
+      if (!leaseNode) return false;
+      const request = setData(path, `${leaseNode.data} ${seq}`.trim(), leaseNode.version);
       if (await session.call(request, Code.badVersion, Code.noNode)) return true;
     }
   }
 
   async diagnose(): Promise<Diagnosis> {
-    return diagnose(await this.#caughtUp(), this.#ensemble, this.#layout);
+    return diagnose(await this.#syncedSession(), this.#ensemble, this.#layout);
   }
 
   async close(): Promise<void> {
@@ -106,14 +106,14 @@ export class ZookeeperConnection implements Connection {
   }
 
   /** A session for reading, with the format checked: the lease's if there is one, since a host gets only 60. */
-  async #caughtUp(): Promise<ZookeeperSession> {
+  async #syncedSession(): Promise<ZookeeperSession> {
     const session = [this.#leaseSession, this.#reader].find((known) => known?.hasEnded === false) ?? this.#newReader();
-    const caughtUp = session.call(sync()).catch((error: unknown) => {
+    const syncedSession = session.call(sync()).catch((error: unknown) => {
       // A rebuilt ensemble rejects a session that has seen a later zxid, and never says that it has expired.
       if (session === this.#reader) session.end('its server stopped answering');
       throw error;
     });
-    await Promise.all([caughtUp, this.#layout.isPrepared(session)]);
+    await Promise.all([syncedSession, this.#layout.isPrepared(session)]);
     return session;
   }
 
@@ -122,10 +122,10 @@ export class ZookeeperConnection implements Connection {
     return this.#reader;
   }
 
-  async #readFull(session: ZookeeperSession, name: string, limit: number): Promise<FullEntry[]> {
+  async #readWithData(session: ZookeeperSession, name: string, limit: number): Promise<ClaimWithData[]> {
     const path = this.#layout.lock(name);
-    const entries = await readQueue(session, path);
-    return (await withData(session, [path], [entries.slice(0, limit)])).flat();
+    const claims = await readQueue(session, path);
+    return (await withData(session, [path], [claims.slice(0, limit)])).flat();
   }
 }
 
@@ -133,15 +133,15 @@ export class ZookeeperConnection implements Connection {
 async function withData(
   session: ZookeeperSession,
   paths: readonly string[],
-  queues: readonly Entry[][],
-): Promise<FullEntry[][]> {
-  const reads = queues.flatMap((entries, index) => entries.map(({ key }) => getData(`${paths[index]}/${key}`)));
+  queues: readonly Claim[][],
+): Promise<ClaimWithData[][]> {
+  const reads = queues.flatMap((claims, index) => claims.map(({ key }) => getData(`${paths[index]}/${key}`)));
   const nodes = (await session.readAll(reads)).values();
-  return queues.map((entries) =>
-    entries
-      .flatMap((entry) => {
+  return queues.map((claims) =>
+    claims
+      .flatMap((claim) => {
         const node = nodes.next().value;
-        return node ? { ...entry, token: node.czxid, value: node.data, since: node.ctime } : [];
+        return node ? { ...claim, token: node.czxid, value: node.data, since: node.ctime } : [];
       })
       .sort((a, b) => a.token - b.token),
   );

@@ -6,13 +6,13 @@ import { Code, getData } from '../../../clients/zookeeper/requests.js';
 import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import { clockDifference } from '../../../store/clock.js';
 import type { Diagnosis } from '../../../store/contract.js';
-import { ensembleFindings, PROBE_MS } from '../health.js';
-import { type Layout, stamp } from './layout.js';
+import { ensembleFindings, PROBE_MS } from '../diagnose.js';
+import { type Layout, quorumWrite } from './layout.js';
 import { CONFIG } from './lease.js';
 
 export async function diagnose(session: ZookeeperSession, ensemble: Ensemble, layout: Layout): Promise<Diagnosis> {
   const sentAt = Date.now();
-  const { mtime } = await stamp(session, layout);
+  const { mtime } = await quorumWrite(session, layout);
   const clockAheadMs = clockDifference(mtime, sentAt);
   const config = await session.call(getData(CONFIG), Code.noNode, Code.noAuth);
   const voters = config && (config.data.match(/:participant/g)?.length ?? 1);

@@ -5,7 +5,7 @@ import type { Store } from '../../../store/contract.js';
 import { quote } from '../../../util/text.js';
 import { type EnsembleOptions, ensembleFromOptions, ensembleFromUrl } from '../options.js';
 import { ZookeeperConnection } from './connection.js';
-import { encodeName, REFUSED } from './layout.js';
+import { encodeName, ILLEGAL_CHARACTER } from './layout.js';
 
 const DEFAULT_PORT = 2181;
 
@@ -34,6 +34,6 @@ function createStore(ensemble: Ensemble): Store {
 }
 
 function checkRoot(root: string): string {
-  if (!REFUSED.test(root) && !`${root}/`.startsWith('/zookeeper/')) return root;
+  if (!ILLEGAL_CHARACTER.test(root) && !`${root}/`.startsWith('/zookeeper/')) return root;
   throw new LockUsageError(`ZooKeeper does not allow locks under ${quote(root)}. Choose another root or namespace.`);
 }

@@ -17,14 +17,14 @@ import {
   setData,
 } from '../../../clients/zookeeper/requests.js';
 import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
-import { type Entry, entryOf } from '../queues.js';
+import { type Claim, claimOf } from '../queues.js';
 import { checkFormat, FORMAT, RESERVED } from '../records.js';
 
 /** What ZooKeeper refuses in a node's name. */
-export const REFUSED = /[\p{Cc}\u{d800}-\u{f8ff}\u{fff0}-\u{10ffff}]/u;
-const ESCAPED = new RegExp(`[%/]|${REFUSED.source}`, 'gu');
+export const ILLEGAL_CHARACTER = /[\p{Cc}\u{d800}-\u{f8ff}\u{fff0}-\u{10ffff}]/u;
+const ESCAPED = new RegExp(`[%/]|${ILLEGAL_CHARACTER.source}`, 'gu');
 const SEQUENCE = /(?<=[-_])-\d{9,10}$|\d{10}$/;
-const LAST_SEQUENCE = 2 ** 31 - 1;
+const MAX_SEQUENCE = 2 ** 31 - 1;
 
 export function encodeName(name: string): string {
   return name === '.' || name === '..' ? '%2E'.repeat(name.length) : name.replace(ESCAPED, encodeURIComponent);
@@ -87,32 +87,32 @@ export class Layout {
 }
 
 /** The number at the end of a node's name. NaN if it has none, or if the counter has run out. */
-export function placeOf(key: string): number {
-  const place = Number(SEQUENCE.exec(key)?.[0]);
-  return place >= 0 && place < LAST_SEQUENCE ? place : Number.NaN;
+export function positionOf(key: string): number {
+  const position = Number(SEQUENCE.exec(key)?.[0]);
+  return position >= 0 && position < MAX_SEQUENCE ? position : Number.NaN;
 }
 
 /** The children of a lock that are claims, in no order. */
-export function entriesOf(keys: readonly string[]): Entry[] {
-  return keys.filter((key) => SEQUENCE.test(key)).map((key) => entryOf(key, placeOf(key)));
+export function claimsOf(keys: readonly string[]): Claim[] {
+  return keys.filter((key) => SEQUENCE.test(key)).map((key) => claimOf(key, positionOf(key)));
 }
 
 /** A lock's queue, as the session's server has it. */
-export async function readQueue(session: ZookeeperSession, path: string): Promise<Entry[]> {
+export async function readQueue(session: ZookeeperSession, path: string): Promise<Claim[]> {
   const keys = (await session.call(getChildren(path), Code.noNode)) ?? [];
-  const entries = entriesOf(keys);
-  if (!entries.some(({ place }) => Number.isNaN(place))) return entries.sort((a, b) => a.place - b.place);
+  const claims = claimsOf(keys);
+  if (!claims.some(({ position }) => Number.isNaN(position))) return claims.sort((a, b) => a.position - b.position);
 
   // After 2^31 claims the numbers repeat and go negative, and only the zxids tell the order.
-  const stats = await session.readAll(entries.map(({ key }) => getData(`${path}/${key}`)));
-  return entries
-    .map((entry, index) => ({ entry, zxid: stats[index]?.czxid ?? 0 }))
+  const stats = await session.readAll(claims.map(({ key }) => getData(`${path}/${key}`)));
+  return claims
+    .map((claim, index) => ({ claim, zxid: stats[index]?.czxid ?? 0 }))
     .filter(({ zxid }) => zxid > 0)
     .sort((a, b) => a.zxid - b.zxid)
-    .map(({ entry }) => entry);
+    .map(({ claim }) => claim);
 }
 
 /** A write that changes nothing. Only a quorum can answer it, and its `mtime` is the leader's clock. */
-export function stamp(session: ZookeeperSession, layout: Layout): Promise<Stat> {
+export function quorumWrite(session: ZookeeperSession, layout: Layout): Promise<Stat> {
   return session.call(setData(layout.due, ''));
 }

@@ -6,14 +6,14 @@ import { pagesOf } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
 import { bestEffort, SHORT_TIMEOUT_MS } from '../../../util/timeout.js';
 import { Claims } from '../claims.js';
-import { type Layout, stamp } from './layout.js';
+import { type Layout, quorumWrite } from './layout.js';
 import { Marks } from './marks.js';
 import { ZookeeperQueues } from './queues.js';
-import { Sessions } from './sessions.js';
+import { SessionPool } from './session-pool.js';
 
 export const BATCH_SIZE = 128;
 /** How long `close` spends on removing containers, which the server would otherwise reap in its own time. */
-const TIDYING_MS = 1000;
+const CLEANUP_MS = 1000;
 /** Lists the members of an ensemble, and is empty on a lone server. */
 export const CONFIG = '/zookeeper/config';
 
@@ -25,21 +25,21 @@ interface LeaseContext {
 
 export class ZookeeperLease extends Claims implements Lease {
   leaseMs = 0;
-  readonly #inbox: string;
+  readonly #leasePath: string;
   readonly #layout: Layout;
-  readonly #sessions: Sessions;
+  readonly #sessions: SessionPool;
   readonly #queues: ZookeeperQueues;
   readonly #marks: Marks;
   #hasFollowers = true;
 
   constructor(id: string, { settings, layout, newSession }: LeaseContext, listener: LeaseListener) {
-    const sessions: Sessions = new Sessions(() => {
+    const sessions: SessionPool = new SessionPool(() => {
       const session = newSession((reason) => sessions.all().includes(session) && listener.ended(reason));
       return session;
     });
     const queues = new ZookeeperQueues(id, settings.label, layout, sessions);
     super(queues, listener);
-    this.#inbox = layout.lease(id);
+    this.#leasePath = layout.lease(id);
     this.#layout = layout;
     this.#sessions = sessions;
     this.#queues = queues;
@@ -58,12 +58,12 @@ export class ZookeeperLease extends Claims implements Lease {
     ]);
     this.#hasFollowers = config?.data !== '';
     this.leaseMs = session.timeoutMs;
-    const [, stamped] = await Promise.all([
-      session.call(create(this.#inbox, 'ephemeral', this.#layout.acl)),
-      stamp(session, this.#layout),
+    const [, stat] = await Promise.all([
+      session.call(create(this.#leasePath, 'ephemeral', this.#layout.acl)),
+      quorumWrite(session, this.#layout),
     ]);
     // Waited for, because every client may be as short-lived as this one.
-    const sweep = this.#marks.sweep(stamped);
+    const sweep = this.#marks.sweep(stat);
     if (sweep) await bestEffort(Math.min(SHORT_TIMEOUT_MS, this.leaseMs / 8), sweep);
   }
 
@@ -88,13 +88,13 @@ export class ZookeeperLease extends Claims implements Lease {
   }
 
   async close(): Promise<void> {
-    const deadline = performance.now() + TIDYING_MS;
-    const tidy = async (): Promise<void> => {
+    const deadline = performance.now() + CLEANUP_MS;
+    const cleanUp = async (): Promise<void> => {
       for (const claims of pagesOf(this.forgetAll(), BATCH_SIZE)) {
         if (performance.now() < deadline) await this.#queues.remove(claims);
       }
     };
-    await tidy().catch(ignore);
+    await cleanUp().catch(ignore);
     await Promise.all(this.#sessions.all().map((session) => session.close()));
   }
 
@@ -107,21 +107,24 @@ export class ZookeeperLease extends Claims implements Lease {
    */
   async #renew(session: ZookeeperSession, expected: readonly ClaimRequest[]): Promise<void> {
     const began = performance.now();
-    await session.retry(() => (session === this.session ? this.#readInbox() : session.call(sync()).then(ignore)));
+    await session.retry(() => (session === this.session ? this.#readRevocations() : session.call(sync()).then(ignore)));
     if (session === this.session) this.audit(expected);
     if (this.#hasFollowers && session.connectedAt < began) {
       await sleep(this.leaseMs / 4, undefined, { ref: false });
       await session.retry(() => session.call(sync()));
     }
-    void this.#marks.sweep(await session.retry(() => stamp(session, this.#layout)));
+    void this.#marks.sweep(await session.retry(() => quorumWrite(session, this.#layout)));
   }
 
-  async #readInbox(): Promise<void> {
+  async #readRevocations(): Promise<void> {
     const { session } = this;
-    const [, inbox] = await Promise.all([session.call(sync()), session.call(getData(this.#inbox), Code.noNode)]);
-    if (!inbox) throw session.end('someone deleted its lease from the store');
-    if (inbox.data === '') return;
-    for (const seq of inbox.data.split(' ')) this.revoked(Number(seq));
-    await session.call(setData(this.#inbox, '', inbox.version), Code.badVersion);
+    const [, leaseNode] = await Promise.all([
+      session.call(sync()),
+      session.call(getData(this.#leasePath), Code.noNode),
+    ]);
+    if (!leaseNode) throw session.end('someone deleted its lease from the store');
+    if (leaseNode.data === '') return;
+    for (const seq of leaseNode.data.split(' ')) this.revoked(Number(seq));
+    await session.call(setData(this.#leasePath, '', leaseNode.version), Code.badVersion);
   }
 }

@@ -3,9 +3,9 @@ import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import type { Mark } from '../../../store/contract.js';
 import { pagesOf } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
-import { encodeName, type Layout, stamp } from './layout.js';
+import { encodeName, type Layout, quorumWrite } from './layout.js';
 
-const SWEPT_AT_ONCE = 64;
+const SWEEP_PAGE_SIZE = 64;
 
 /** The marks of `once`, timed by the leader's clock. No node is ever changed, so a sweep cannot take a newer mark. */
 export class Marks {
@@ -19,14 +19,14 @@ export class Marks {
   }
 
   async add(marks: readonly Mark[]): Promise<void> {
-    const { mtime: now } = await stamp(this.#session, this.#layout);
+    const { mtime: now } = await quorumWrite(this.#session, this.#layout);
     await Promise.all(marks.map((mark) => this.#add(mark, now)));
   }
 
   async has(names: readonly string[]): Promise<boolean[]> {
     // The reads wait for the write before them, so they see every earlier mark.
     const [{ mtime: now }, expiries] = await Promise.all([
-      stamp(this.#session, this.#layout),
+      quorumWrite(this.#session, this.#layout),
       this.#session.readAll(names.map((name) => getChildren(`${this.#layout.marks}/${encodeName(name)}`))),
     ]);
     return expiries.map((times = []) => times.some((time) => Number(time) > now));
@@ -63,7 +63,7 @@ export class Marks {
     const discard = (path: string) => this.#session.call(remove(path), Code.noNode, Code.notEmpty);
     for (const bucket of await this.#children(due)) {
       if (Number(bucket) > now) continue;
-      for (const keys of pagesOf(await this.#children(`${due}/${bucket}`), SWEPT_AT_ONCE)) {
+      for (const keys of pagesOf(await this.#children(`${due}/${bucket}`), SWEEP_PAGE_SIZE)) {
         // The entry in the bucket goes last, so a sweep that is cut short loses track of nothing.
         const paths = keys.flatMap((key) => {
           const dash = key.indexOf('-');

@@ -15,11 +15,20 @@ import {
 import { READ_BATCH_SIZE, type ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import type { ClaimRequest } from '../../../store/contract.js';
 import { awaitAll, groupBy, pagesOf } from '../../../util/collections.js';
-import { type Claim, type Entry, type Note, newClaim, ownTag, type Queues, tagOf, type Watch } from '../queues.js';
-import { fieldsOf, noteIn, recordOf } from '../records.js';
-import { type Layout, placeOf, readQueue, stamp } from './layout.js';
+import {
+  type Claim,
+  type HandoffHint,
+  newOwnClaim,
+  type OwnClaim,
+  ownTag,
+  type Queues,
+  tagOf,
+  type Watch,
+} from '../queues.js';
+import { fieldsOf, hintIn, recordOf } from '../records.js';
+import { type Layout, positionOf, quorumWrite, readQueue } from './layout.js';
 import { isForeignNode, Remover } from './remover.js';
-import type { Sessions } from './sessions.js';
+import type { SessionPool } from './session-pool.js';
 
 /**
  * Each claim is read and watched through the session that made it. That session's server has certainly seen all that is
@@ -29,10 +38,10 @@ export class ZookeeperQueues implements Queues {
   readonly #leaseId: string;
   readonly #label: string;
   readonly #layout: Layout;
-  readonly #sessions: Sessions;
+  readonly #sessions: SessionPool;
   readonly #remover: Remover;
 
-  constructor(leaseId: string, label: string, layout: Layout, sessions: Sessions) {
+  constructor(leaseId: string, label: string, layout: Layout, sessions: SessionPool) {
     this.#leaseId = leaseId;
     this.#label = label;
     this.#layout = layout;
@@ -40,67 +49,72 @@ export class ZookeeperQueues implements Queues {
     this.#remover = new Remover(layout);
   }
 
-  async take(asks: readonly ClaimRequest[]): Promise<(Claim | undefined)[]> {
-    const paths = asks.map(({ name }) => this.#layout.lock(name));
-    const session = this.#sessions.assign(asks, paths);
-    const all = await this.#found(session, asks, paths);
+  async takeIfFree(requests: readonly ClaimRequest[]): Promise<(OwnClaim | undefined)[]> {
+    const paths = requests.map(({ name }) => this.#layout.lock(name));
+    const session = this.#sessions.assign(requests, paths);
+    const all = await this.#createWithContainers(session, requests, paths);
     if (all) return all;
-    const takeOne = async (ask: ClaimRequest, index: number): Promise<Claim | undefined> => {
-      const one = asks.length > 1 ? await this.#found(session, [ask], paths.slice(index, index + 1)) : undefined;
-      if (!one) this.#sessions.unassign(ask);
+    const takeOne = async (request: ClaimRequest, index: number): Promise<OwnClaim | undefined> => {
+      const one =
+        requests.length > 1
+          ? await this.#createWithContainers(session, [request], paths.slice(index, index + 1))
+          : undefined;
+      if (!one) this.#sessions.unassign(request);
       return one?.[0];
     };
-    return awaitAll(asks.map(takeOne));
+    return awaitAll(requests.map(takeOne));
   }
 
-  async join(asks: readonly ClaimRequest[]): Promise<Claim[]> {
-    const [first, ...rest] = asks as [ClaimRequest, ...ClaimRequest[]];
+  async append(requests: readonly ClaimRequest[]): Promise<OwnClaim[]> {
+    const [first, ...rest] = requests as [ClaimRequest, ...ClaimRequest[]];
     const path = this.#layout.lock(first.name);
-    const session = this.#sessions.assign(asks, new Array<string>(asks.length).fill(path));
+    const session = this.#sessions.assign(requests, new Array<string>(requests.length).fill(path));
     // The container goes when it is empty. The first claim keeps it there, so that the rest all get in, in order.
     const isForeign = isForeignNode(session, path);
-    let claim: Claim | undefined;
+    let claim: OwnClaim | undefined;
     while (!claim) {
       const node = await session.call(this.#createClaim(path, first), Code.noNode);
-      claim = node ? claimFrom(first, node.path, node.czxid) : (await this.#found(session, [first], [path]))?.[0];
+      claim = node
+        ? claimFrom(first, node.path, node.czxid)
+        : (await this.#createWithContainers(session, [first], [path]))?.[0];
     }
-    const nodes = await awaitAll(rest.map((ask) => session.call(this.#createClaim(path, ask))));
+    const nodes = await awaitAll(rest.map((request) => session.call(this.#createClaim(path, request))));
     const claims = [
       claim,
       ...nodes.map(({ path, czxid }, index) => claimFrom(rest[index] as ClaimRequest, path, czxid)),
     ];
-    if (await isForeign) this.#remover.spareParentOf(claims);
+    if (await isForeign) this.#remover.setUnderForeignNode(claims);
     return claims;
   }
 
-  async read(name: string): Promise<Entry[]> {
+  async read(name: string): Promise<Claim[]> {
     const session = this.#sessions.first;
     return (await Promise.all([session.call(sync()), this.#readQueue(session, name)]))[1];
   }
 
-  readUpTo({ ask }: Claim): Promise<Entry[]> {
-    return this.#readQueue(this.#sessions.of(ask) as ZookeeperSession, ask.name);
+  readUpTo({ request }: OwnClaim): Promise<Claim[]> {
+    return this.#readQueue(this.#sessions.of(request) as ZookeeperSession, request.name);
   }
 
-  watch({ ask }: Claim, key: string, wantsNote: boolean): Watch {
-    const session = this.#sessions.of(ask) as ZookeeperSession;
-    const path = this.#layout.lock(ask.name);
-    const readNote = async (): Promise<Note | undefined> =>
-      noteIn(fieldsOf((await session.call(getData(path), Code.noNode))?.data ?? ''));
-    const gone = session.watch(`${path}/${key}`).then(() => (wantsNote ? readNote() : undefined));
+  watch({ request }: OwnClaim, key: string, wantsHint: boolean): Watch {
+    const session = this.#sessions.of(request) as ZookeeperSession;
+    const path = this.#layout.lock(request.name);
+    const readHint = async (): Promise<HandoffHint | undefined> =>
+      hintIn(fieldsOf((await session.call(getData(path), Code.noNode))?.data ?? ''));
+    const gone = session.watch(`${path}/${key}`).then(() => (wantsHint ? readHint() : undefined));
     return { gone, cancel: () => session.unwatch(`${path}/${key}`) };
   }
 
-  async missing(claims: readonly Claim[]): Promise<Claim[]> {
-    const missing: Claim[] = [];
-    for (const [session, group] of groupBy(claims, ({ ask }) => this.#sessions.of(ask))) {
+  async missing(claims: readonly OwnClaim[]): Promise<OwnClaim[]> {
+    const missing: OwnClaim[] = [];
+    for (const [session, group] of groupBy(claims, ({ request }) => this.#sessions.of(request))) {
       const nodes = await session?.readAll(group.map((claim) => getData(this.#path(claim))));
       for (const [index, claim] of group.entries()) if (!nodes?.[index]) missing.push(claim);
     }
     return missing;
   }
 
-  async reconcile(claims: readonly Claim[]): Promise<Claim[]> {
+  async reconcile(claims: readonly OwnClaim[]): Promise<OwnClaim[]> {
     const listed = new Set<string>();
     const isUnused = (path: string): boolean => {
       const tag = ownTag(this.#leaseId, path);
@@ -116,77 +130,82 @@ export class ZookeeperQueues implements Queues {
     return claims.filter((claim) => !listed.has(this.#path(claim)));
   }
 
-  async remove(claims: readonly Claim[]): Promise<void> {
-    const bySession = groupBy(claims, ({ ask }) => this.#sessions.of(ask));
+  async remove(claims: readonly OwnClaim[]): Promise<void> {
+    const bySession = groupBy(claims, ({ request }) => this.#sessions.of(request));
     await Promise.all([...bySession].map(([session, group]) => session && this.#remover.remove(session, group)));
-    for (const { ask } of claims) this.#sessions.unassign(ask);
+    for (const { request } of claims) this.#sessions.unassign(request);
   }
 
-  async abandon(asks: readonly ClaimRequest[]): Promise<void> {
-    for (const [session, group] of groupBy(asks, (ask) => this.#sessions.of(ask))) {
+  async abandon(requests: readonly ClaimRequest[]): Promise<void> {
+    for (const [session, group] of groupBy(requests, (request) => this.#sessions.of(request))) {
       if (!session) continue;
       // The session has left the connection that lost the reply, so the leader refuses whatever comes from there after
       // this write, and the reads that follow it see whatever came before.
-      await stamp(session, this.#layout);
-      const find = async ([name, asks]: [string, ClaimRequest[]]): Promise<Claim[]> => {
+      await quorumWrite(session, this.#layout);
+      const find = async ([name, requests]: [string, ClaimRequest[]]): Promise<OwnClaim[]> => {
         const path = this.#layout.lock(name);
         const keys = (await session.call(getChildren(path), Code.noNode, Code.noAuth)) ?? [];
-        const byStem = new Map(asks.map((ask) => [this.#stem(ask), ask]));
+        const byPrefix = new Map(requests.map((request) => [this.#keyPrefix(request), request]));
         const claims = keys.flatMap((key) => {
-          const ask = byStem.get(key.replace(/(?<=-lock-).*/, ''));
-          return ask ? newClaim(ask, key, Number.NaN, 0) : [];
+          const request = byPrefix.get(key.replace(/(?<=-lock-).*/, ''));
+          return request ? newOwnClaim(request, key, Number.NaN, 0) : [];
         });
-        if (await isForeignNode(session, path)) this.#remover.spareParentOf(claims);
+        if (await isForeignNode(session, path)) this.#remover.setUnderForeignNode(claims);
         return claims;
       };
       const found = await Promise.all([...groupBy(group, ({ name }) => name)].map(find));
       await this.#remover.remove(session, found.flat());
-      for (const ask of group) this.#sessions.unassign(ask);
+      for (const request of group) this.#sessions.unassign(request);
     }
   }
 
-  async #readQueue(session: ZookeeperSession, name: string): Promise<Entry[]> {
+  async #readQueue(session: ZookeeperSession, name: string): Promise<Claim[]> {
     const path = this.#layout.lock(name);
     const queue = await readQueue(session, path);
-    this.#remover.noticeOthers(path, queue);
+    this.#remover.recordOtherLibraries(path, queue);
     return queue;
   }
 
-  #path({ ask, key }: Claim): string {
-    return `${this.#layout.lock(ask.name)}/${key}`;
+  #path({ request, key }: OwnClaim): string {
+    return `${this.#layout.lock(request.name)}/${key}`;
   }
 
-  #stem(ask: ClaimRequest): string {
-    return `_c_${tagOf(this.#leaseId, ask.seq, ask)}-lock-`;
+  #keyPrefix(request: ClaimRequest): string {
+    return `_c_${tagOf(this.#leaseId, request.seq, request)}-lock-`;
   }
 
-  #createClaim(path: string, ask: ClaimRequest): Request<Created> {
-    return create(`${path}/${this.#stem(ask)}`, 'sequential', this.#layout.acl, recordOf(this.#label, ask));
+  #createClaim(path: string, request: ClaimRequest): Request<Created> {
+    return create(
+      `${path}/${this.#keyPrefix(request)}`,
+      'sequential',
+      this.#layout.acl,
+      recordOf(this.#label, request),
+    );
   }
 
   /** Creates each lock's container together with its claim, which proves the queue empty. All or none. */
-  async #found(
+  async #createWithContainers(
     session: ZookeeperSession,
-    asks: readonly ClaimRequest[],
+    requests: readonly ClaimRequest[],
     paths: readonly string[],
-  ): Promise<Claim[] | undefined> {
-    const requests: Request<unknown>[] = [];
+  ): Promise<OwnClaim[] | undefined> {
+    const operations: Request<unknown>[] = [];
     let units = 0;
-    for (const [index, ask] of asks.entries()) {
+    for (const [index, request] of requests.entries()) {
       const path = paths[index] as string;
-      requests.push(create(path, 'container', this.#layout.acl), this.#createClaim(path, ask));
+      operations.push(create(path, 'container', this.#layout.acl), this.#createClaim(path, request));
       // JSON spells a control character in six bytes.
-      units += 2 * (UNITS_PER_NODE + path.length + ask.memo.length + this.#label.length);
+      units += 2 * (UNITS_PER_NODE + path.length + request.memo.length + this.#label.length);
     }
-    const nodes = units < MAX_REQUEST_UNITS ? await session.call(multi(requests), Code.nodeExists) : undefined;
+    const nodes = units < MAX_REQUEST_UNITS ? await session.call(multi(operations), Code.nodeExists) : undefined;
     if (!nodes) return undefined;
     const zxid = nodes[0]?.czxid;
-    return asks.map((ask, index) => claimFrom(ask, nodes[2 * index + 1]?.path, zxid));
+    return requests.map((request, index) => claimFrom(request, nodes[2 * index + 1]?.path, zxid));
   }
 }
 
-function claimFrom(ask: ClaimRequest, path: string | undefined, zxid: number | undefined): Claim {
+function claimFrom(request: ClaimRequest, path: string | undefined, zxid: number | undefined): OwnClaim {
   if (!path || !zxid) throw new Error('ZooKeeper did not say which node it created');
   const key = path.slice(path.lastIndexOf('/') + 1);
-  return newClaim(ask, key, placeOf(key), zxid);
+  return newOwnClaim(request, key, positionOf(key), zxid);
 }

@@ -1,8 +1,8 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { countHolders, type ModeAndLimit } from '../../../src/store/admission.js';
-import { Ahead } from '../../../src/stores/coordination/ahead.js';
-import { entryOf, tagOf } from '../../../src/stores/coordination/queues.js';
+import { Predecessors } from '../../../src/stores/coordination/predecessors.js';
+import { claimOf, tagOf } from '../../../src/stores/coordination/queues.js';
 import { seeded } from '../../support/scale.js';
 
 const kind = fc.constantFrom<ModeAndLimit>(
@@ -16,8 +16,8 @@ test('a claim is admitted as by the one rule, and never while all that it watche
   const property = fc.property(runs, kind, (lengths, next) => {
     const queue = lengths
       .flatMap(([kind, length]) => Array<ModeAndLimit>(length).fill(kind))
-      .map((kind, place) => entryOf(tagOf('a'.repeat(24), place, kind), place));
-    const ahead = new Ahead();
+      .map((kind, position) => claimOf(tagOf('a'.repeat(24), position, kind), position));
+    const ahead = new Predecessors();
     for (const entry of queue) ahead.push(entry);
     expect(ahead.admits(next)).toBe(countHolders([...queue, next]) > queue.length);
     if (ahead.admits(next)) return;

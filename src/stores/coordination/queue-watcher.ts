@@ -1,18 +1,18 @@
-import { Ahead } from './ahead.js';
-import type { Claim, Entry, Note, Queues, Watch } from './queues.js';
+import { Predecessors } from './predecessors.js';
+import type { Claim, HandoffHint, OwnClaim, Queues, Watch } from './queues.js';
 
 /** Beyond this many entries, reading a queue costs more than leaving a note. */
-const LONG_LINE = 64;
+const LONG_QUEUE = 64;
 /** So few entries are quicker to try one by one than to find in a long line. */
-const HANDFUL = 8;
+const FEW_PREDECESSORS = 8;
 const RETRY_MS = 100;
 
-export interface LineOwner {
+export interface WatcherOwner {
   readonly queues: Pick<Queues, 'readUpTo' | 'watch'>;
   /** This lease's claim with the key, if it is known by key. Its removal is reported to `drop`, so it needs no watch. */
-  own(key: string): Claim | undefined;
-  admitted(claim: Claim): void;
-  vanished(claim: Claim): void;
+  own(key: string): OwnClaim | undefined;
+  admitted(claim: OwnClaim): void;
+  vanished(claim: OwnClaim): void;
 }
 
 /**
@@ -20,47 +20,47 @@ export interface LineOwner {
  * have too many entries: a claim that the copy admits is safe to grant if it is still there, and any other watches what
  * seems to block it. Nobody passes a waiter either, so only the client's first waiter watches anything.
  */
-export class Line {
-  readonly #owner: LineOwner;
+export class QueueWatcher {
+  readonly #owner: WatcherOwner;
   readonly #watches = new Map<string, Watch>();
   /** Removed claims that `#entries` may still list. */
-  readonly #removed = new WeakSet<Entry>();
+  readonly #removed = new WeakSet<Claim>();
   /** What comes before `#entries[#next]`, which is the first waiter whenever there is one. */
-  #ahead = new Ahead();
-  #entries: readonly Entry[] = [];
+  #predecessors = new Predecessors();
+  #queue: readonly Claim[] = [];
   #next = 0;
   #isLong = false;
   #isReading = false;
   #retryTimer: NodeJS.Timeout | undefined;
 
-  constructor(owner: LineOwner) {
+  constructor(owner: WatcherOwner) {
     this.#owner = owner;
   }
 
   /** The last entry known, while a claim waits. */
-  get last(): Entry | undefined {
-    return this.#next < this.#entries.length ? this.#entries.at(-1) : undefined;
+  get last(): Claim | undefined {
+    return this.#next < this.#queue.length ? this.#queue.at(-1) : undefined;
   }
 
   /** Starts again from a newer copy of the queue. */
-  reset(entries: readonly Entry[]): void {
-    this.#ahead = new Ahead();
-    this.#entries = [];
+  reset(queue: readonly Claim[]): void {
+    this.#predecessors = new Predecessors();
+    this.#queue = [];
     this.#next = 0;
-    this.extend(entries);
+    this.extend(queue);
   }
 
-  extend(entries: readonly Entry[]): void {
-    this.#entries = this.#entries.slice(this.#next).concat(entries);
+  extend(queue: readonly Claim[]): void {
+    this.#queue = this.#queue.slice(this.#next).concat(queue);
     this.#next = 0;
-    this.#isLong = this.#ahead.size + this.#entries.length > LONG_LINE;
+    this.#isLong = this.#predecessors.size + this.#queue.length > LONG_QUEUE;
     this.#advance();
   }
 
   /** Call once the server has removed claims of this lease, and `own` no longer gives them. */
-  drop(claims: readonly Claim[]): void {
+  drop(claims: readonly OwnClaim[]): void {
     for (const claim of claims) {
-      this.#ahead.delete(claim.key);
+      this.#predecessors.delete(claim.key);
       this.#removed.add(claim);
     }
     this.#advance();
@@ -69,7 +69,7 @@ export class Line {
   /** Grants what it can, and moves the watches to what blocks the first waiter. */
   #advance(): void {
     const waiter = this.#grant();
-    const blockers = new Set(waiter && this.#ahead.blockers(waiter).map(({ key }) => key));
+    const blockers = new Set(waiter && this.#predecessors.blockers(waiter).map(({ key }) => key));
     for (const [key, watch] of this.#watches) {
       if (blockers.delete(key)) continue;
       this.#watches.delete(key);
@@ -79,63 +79,63 @@ export class Line {
   }
 
   /** Gives the first claim that must still wait. */
-  #grant(): Claim | undefined {
-    for (; this.#next < this.#entries.length; this.#next++) {
-      const entry = this.#entries[this.#next] as Entry;
-      if (this.#removed.has(entry)) continue;
-      const claim = this.#owner.own(entry.key);
+  #grant(): OwnClaim | undefined {
+    for (; this.#next < this.#queue.length; this.#next++) {
+      const next = this.#queue[this.#next] as Claim;
+      if (this.#removed.has(next)) continue;
+      const claim = this.#owner.own(next.key);
       if (claim?.state === 'waiting') {
-        if (!this.#ahead.admits(claim)) return claim;
+        if (!this.#predecessors.admits(claim)) return claim;
         claim.state = 'admitted';
-        claim.note = this.#noteFor(claim);
+        claim.hint = this.#hintFor(claim);
         this.#owner.admitted(claim);
       }
-      this.#ahead.push(entry);
+      this.#predecessors.push(next);
     }
     return undefined;
   }
 
-  #noteFor(claim: Claim): Note | undefined {
-    if (!this.#isLong || this.#ahead.size > LONG_LINE || claim.mode === 'shared') return undefined;
-    const watchers = Math.min(claim.limit || 1, LONG_LINE);
-    const behind = this.#entries.slice(this.#next + 1, this.#next + 1 + watchers);
-    return behind.filter(({ key }) => this.#owner.own(key)).length === watchers
+  #hintFor(claim: OwnClaim): HandoffHint | undefined {
+    if (!this.#isLong || this.#predecessors.size > LONG_QUEUE || claim.mode === 'shared') return undefined;
+    const watchCount = Math.min(claim.limit || 1, LONG_QUEUE);
+    const behind = this.#queue.slice(this.#next + 1, this.#next + 1 + watchCount);
+    return behind.filter(({ key }) => this.#owner.own(key)).length === watchCount
       ? undefined
-      : { of: claim.key, ahead: this.#ahead.keys() };
+      : { of: claim.key, ahead: this.#predecessors.keys() };
   }
 
-  #watch(waiter: Claim, key: string): void {
+  #watch(waiter: OwnClaim, key: string): void {
     const watch = this.#owner.queues.watch(waiter, key, this.#isLong);
     this.#watches.set(key, watch);
     const ended = (): boolean => this.#watches.get(key) === watch && this.#watches.delete(key);
     watch.gone.then(
-      (note) => ended() && this.#gone(key, note),
+      (hint) => ended() && this.#gone(key, hint),
       () => ended() && this.#retrySoon(),
     );
   }
 
-  #gone(key: string, note: Note | undefined): void {
-    const isNoted = note !== undefined && this.#ahead.prune(note);
-    this.#ahead.delete(key);
+  #gone(key: string, hint: HandoffHint | undefined): void {
+    const hasHint = hint !== undefined && this.#predecessors.prune(hint);
+    this.#predecessors.delete(key);
     const waiter = this.#grant();
     // Others may have left unseen, and one read finds them all.
-    const isInDoubt = !isNoted && !(this.#isLong && this.#ahead.size <= HANDFUL) && !this.#isReading;
-    if (waiter && isInDoubt && this.#ahead.blockers(waiter).some(({ key }) => this.#isUnseen(key))) {
+    const isInDoubt = !hasHint && !(this.#isLong && this.#predecessors.size <= FEW_PREDECESSORS) && !this.#isReading;
+    if (waiter && isInDoubt && this.#predecessors.blockers(waiter).some(({ key }) => this.#isUnwatched(key))) {
       void this.#reread(waiter);
     } else this.#advance();
   }
 
-  #isUnseen(key: string): boolean {
+  #isUnwatched(key: string): boolean {
     return !this.#watches.has(key) && !this.#owner.own(key);
   }
 
-  async #reread(waiter: Claim): Promise<void> {
+  async #reread(waiter: OwnClaim): Promise<void> {
     this.#isReading = true;
-    const earlier = this.#ahead.keys();
+    const earlier = this.#predecessors.keys();
     try {
       const present = new Set((await this.#owner.queues.readUpTo(waiter)).map(({ key }) => key));
       if (!present.has(waiter.key)) this.#owner.vanished(waiter);
-      for (const key of earlier) if (!present.has(key)) this.#ahead.delete(key);
+      for (const key of earlier) if (!present.has(key)) this.#predecessors.delete(key);
     } catch {
       // The watches find the same, only one entry at a time.
     }
