@@ -20,11 +20,11 @@ export function testStore(name = ''): TestStore {
     connect: (settings) => store.connect(settings),
     lose(lockName) {
       checkName(lockName);
-      const held = [...store.spaces.values()].flatMap((space) =>
-        space.holders(lockName).map((claim) => ({ space, claim })),
+      const held = [...store.namespaces.values()].flatMap((namespace) =>
+        namespace.holders(lockName).map((claim) => ({ namespace, claim })),
       );
       for (const { claim } of held) claim.owner.listener.lost(claim.seq, 'a test took it away');
-      for (const { space, claim } of held) space.remove(claim);
+      for (const { namespace, claim } of held) namespace.remove(claim);
       return held.length > 0;
     },
     goDown() {

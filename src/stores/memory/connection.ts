@@ -1,13 +1,13 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { type Connection, claimId, REVOKED, type StoredClaim, type StoreSettings } from '../../store/contract.js';
 import { pagesOf } from '../../util/collections.js';
-import { MemoryLease, type Reach } from './lease.js';
+import { type GetNamespace, MemoryLease } from './lease.js';
 
-const PAGE = 1000;
+const PAGE_SIZE = 1000;
 
-export function memoryConnection(reach: Reach, settings: StoreSettings): Connection {
+export function memoryConnection(getNamespace: GetNamespace, settings: StoreSettings): Connection {
   const claimsOn = (name: string, limit: number): StoredClaim[] =>
-    (reach().queues.get(name)?.front(limit) ?? []).map(({ owner, seq, memo, mode, since, token }) => ({
+    (getNamespace().queues.get(name)?.front(limit) ?? []).map(({ owner, seq, memo, mode, since, token }) => ({
       name,
       id: claimId(owner.id, seq),
       label: owner.label,
@@ -19,25 +19,25 @@ export function memoryConnection(reach: Reach, settings: StoreSettings): Connect
 
   return {
     batching: { size: 1000, maxInFlight: 1 },
-    open: async (id, listener) => new MemoryLease(reach, id, settings, listener),
-    isUsed: async () => reach().isUsed,
+    open: async (id, listener) => new MemoryLease(getNamespace, id, settings, listener),
+    isUsed: async () => getNamespace().isUsed,
     read: async (name, limit) => claimsOn(name, limit),
     async *list(prefix) {
-      const names = [...reach().queues.keys()].filter((name) => name.startsWith(prefix));
-      for (const page of pagesOf(names, PAGE)) {
+      const names = [...getNamespace().queues.keys()].filter((name) => name.startsWith(prefix));
+      for (const page of pagesOf(names, PAGE_SIZE)) {
         yield page.flatMap((name) => claimsOn(name, Infinity));
         await nextTurn();
       }
     },
     async revoke({ name, leaseId, seq }) {
-      const holder = reach()
+      const holder = getNamespace()
         .holders(name)
         .find((claim) => claim.owner.id === leaseId && claim.seq === seq);
       holder?.owner.listener.lost(holder.seq, REVOKED);
       return holder !== undefined;
     },
     async diagnose() {
-      reach();
+      getNamespace();
       const problem = 'A memory: store excludes nothing outside this process.';
       const mend = 'Outside tests, use sqlite: for one machine, or a networked store.';
       return { server: 'this process', clockAheadMs: 0, findings: [{ level: 'warning', problem, mend }] };

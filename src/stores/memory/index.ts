@@ -1,30 +1,30 @@
 import { refuseOtherParams, type StoreUrl } from '../../clients/url.js';
 import type { Connection, Store, StoreSettings } from '../../store/contract.js';
 import { memoryConnection } from './connection.js';
-import { Space } from './space.js';
+import { Namespace } from './namespace.js';
 
 /** Locks within this process. */
 class MemoryStore implements Store {
   readonly kind = 'memory';
-  readonly spaces = new Map<string, Space>();
+  readonly namespaces = new Map<string, Namespace>();
   isDown = false;
 
   async connect(settings: StoreSettings): Promise<Connection> {
-    const space = this.spaces.get(settings.namespace) ?? new Space();
-    this.spaces.set(settings.namespace, space);
+    const namespace = this.namespaces.get(settings.namespace) ?? new Namespace();
+    this.namespaces.set(settings.namespace, namespace);
     return memoryConnection(() => {
       if (this.isDown) throw new Error('a test has taken it down');
-      return space;
+      return namespace;
     }, settings);
   }
 }
 
-const named = new Map<string, MemoryStore>();
+const storesByName = new Map<string, MemoryStore>();
 
 /** One name is one shared store, and no name a fresh one. */
 export function memoryStore(name: string): MemoryStore {
-  const store = named.get(name) ?? new MemoryStore();
-  if (name !== '') named.set(name, store);
+  const store = storesByName.get(name) ?? new MemoryStore();
+  if (name !== '') storesByName.set(name, store);
   return store;
 }
 

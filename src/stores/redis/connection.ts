@@ -1,14 +1,14 @@
 import type { OpenPrimary } from '../../clients/redis/primary.js';
 import { type Batching, type Connection, claimId, type StoreSettings } from '../../store/contract.js';
-import { LeaseMemory } from './grace.js';
+import { LeaseHistory } from './grace.js';
 import { RedisLease } from './lease.js';
 import { RedisServer } from './server.js';
 
 /** Small enough that client and server work at the same time, and that a renewal never waits behind much. */
 const BATCHING: Batching = { size: 64, maxInFlight: 8 };
 
-export async function redisConnection(openLink: OpenPrimary, settings: StoreSettings): Promise<Connection> {
-  const server = await RedisServer.open(openLink, settings, new LeaseMemory());
+export async function redisConnection(openPrimary: OpenPrimary, settings: StoreSettings): Promise<Connection> {
+  const server = await RedisServer.open(openPrimary, settings, new LeaseHistory());
   return {
     batching: BATCHING,
     async open(id, listener) {
@@ -21,6 +21,6 @@ export async function redisConnection(openLink: OpenPrimary, settings: StoreSett
     list: (prefix) => server.list(prefix),
     revoke: ({ name, leaseId, seq }) => server.revoke(name, claimId(leaseId, seq)),
     diagnose: () => server.diagnose(),
-    close: async () => server.link.close(),
+    close: async () => server.client.close(),
   };
 }

@@ -11,12 +11,12 @@ interface Description {
   readonly canPublish: boolean;
 }
 
-export async function diagnose(link: PrimaryClient, { graceMs }: StoreSettings): Promise<Diagnosis> {
+export async function diagnose(client: PrimaryClient, { graceMs }: StoreSettings): Promise<Diagnosis> {
   const sentAt = Date.now();
-  const { nowMs, longestLeaseMs, canPublish } = await query<Description>(link, DESCRIBE);
+  const { nowMs, longestLeaseMs, canPublish } = await query<Description>(client, DESCRIBE);
   const clockAheadMs = clockDifference(nowMs, sentAt);
   // An ACL or a hosting provider may deny either command.
-  const text = (await link.command('INFO').catch(() => '')) as string;
+  const text = (await client.command('INFO').catch(() => '')) as string;
   const info = (name: string): string | undefined => new RegExp(`^${name}:(.*?)\\r?$`, 'm').exec(text)?.[1];
   const policy = info('maxmemory_policy') ?? '';
   const maxMemory = Number(info('maxmemory') ?? 0);

@@ -1,10 +1,10 @@
 import type { StoreSettings } from '../../store/contract.js';
-import type { Status } from './protocol.js';
+import type { ServerStatus } from './protocol.js';
 
 export const GRACE_REASON = 'it may have forgotten locks, and grants none until its grace period has ended';
 
 /** The longest leases that one client has seen, on any of its servers. */
-export class LeaseMemory {
+export class LeaseHistory {
   longestMs = 0;
   /** `longestMs` when the client last met a new epoch. Leases first seen since then cannot have been forgotten. */
   beforeEpochMs = 0;
@@ -14,31 +14,31 @@ export class LeaseMemory {
 export class Grace {
   /** Empty until the server has answered. */
   epoch = '';
-  readonly memory: LeaseMemory;
+  readonly history: LeaseHistory;
   readonly #settings: StoreSettings;
-  #startedBy = Infinity;
+  #startedAt = Infinity;
   #serverGraceMs = 0;
-  #foundLongestMs = 0;
+  #serverLongestMs = 0;
 
-  constructor(settings: StoreSettings, memory: LeaseMemory) {
+  constructor(settings: StoreSettings, history: LeaseHistory) {
     this.#settings = settings;
-    this.memory = memory;
+    this.history = history;
   }
 
   /** A lease that was in use and that the server did not know of, or 0. */
   get forgottenLeaseMs(): number {
-    return this.memory.beforeEpochMs > this.#foundLongestMs ? this.memory.beforeEpochMs : 0;
+    return this.history.beforeEpochMs > this.#serverLongestMs ? this.history.beforeEpochMs : 0;
   }
 
-  update({ epoch, ageMs, graceMs, longestLeaseMs }: Status): void {
-    this.memory.longestMs = Math.max(this.memory.longestMs, longestLeaseMs);
+  update({ epoch, ageMs, graceMs, longestLeaseMs }: ServerStatus): void {
+    this.history.longestMs = Math.max(this.history.longestMs, longestLeaseMs);
     if (epoch !== this.epoch) {
       this.epoch = epoch;
-      this.#startedBy = Infinity;
-      this.#foundLongestMs = longestLeaseMs;
-      this.memory.beforeEpochMs = this.memory.longestMs;
+      this.#startedAt = Infinity;
+      this.#serverLongestMs = longestLeaseMs;
+      this.history.beforeEpochMs = this.history.longestMs;
     }
-    this.#startedBy = Math.min(this.#startedBy, performance.now() - ageMs);
+    this.#startedAt = Math.min(this.#startedAt, performance.now() - ageMs);
     this.#serverGraceMs = graceMs;
   }
 
@@ -46,6 +46,6 @@ export class Grace {
     const { graceMs, leaseMs } = this.#settings;
     if (graceMs === 0) return 0;
     const lengthMs = graceMs ?? Math.max(this.#serverGraceMs, leaseMs, this.forgottenLeaseMs);
-    return Math.max(0, Math.ceil(this.#startedBy + lengthMs - performance.now()));
+    return Math.max(0, Math.ceil(this.#startedAt + lengthMs - performance.now()));
   }
 }

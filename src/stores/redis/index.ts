@@ -18,6 +18,6 @@ export function fromUrl(url: StoreUrl): Store {
   return createStore(deploymentsOf(url).map(primaryOpener)[0] as OpenPrimary);
 }
 
-function createStore(openLink: OpenPrimary): Store {
-  return { kind: 'redis', connect: (settings) => redisConnection(openLink, settings) };
+function createStore(openPrimary: OpenPrimary): Store {
+  return { kind: 'redis', connect: (settings) => redisConnection(openPrimary, settings) };
 }

@@ -31,22 +31,22 @@ export class RedisLease implements Lease {
     return this.#session.open();
   }
 
-  add(asks: readonly ClaimRequest[]): Promise<Outcome[]> {
+  add(requests: readonly ClaimRequest[]): Promise<Outcome[]> {
     // A lease belongs to one epoch, so grace cannot start between this check and the script.
     const retryMs = this.#session.graceLeftMs();
-    if (retryMs > 0) return Promise.resolve(asks.map(() => ({ state: 'paused', retryMs, reason: GRACE_REASON })));
-    for (const ask of asks) this.#claims.set(ask.seq, ask);
+    if (retryMs > 0) return Promise.resolve(requests.map(() => ({ state: 'paused', retryMs, reason: GRACE_REASON })));
+    for (const request of requests) this.#claims.set(request.seq, request);
     const recheckMs = this.#session.recheckMs();
-    return this.#session.add(asks).then((verdicts) => this.#outcomes(asks, verdicts, recheckMs));
+    return this.#session.add(requests).then((results) => this.#outcomes(requests, results, recheckMs));
   }
 
   async check(claims: readonly ClaimRequest[]): Promise<Outcome[]> {
     const recheckMs = this.#session.recheckMs();
-    const verdicts: NodeResult[] = [];
+    const results: NodeResult[] = [];
     for (const page of pagesOf(claims, 1000)) {
-      verdicts.push(...(await this.#session.check(page.map(({ seq, name }) => ({ seq, name })))));
+      results.push(...(await this.#session.check(page.map(({ seq, name }) => ({ seq, name })))));
     }
-    return this.#outcomes(claims, verdicts, recheckMs);
+    return this.#outcomes(claims, results, recheckMs);
   }
 
   remove(claims: readonly ClaimRef[]): Promise<void> {
@@ -83,14 +83,14 @@ export class RedisLease implements Lease {
     });
   }
 
-  #outcomes(asks: readonly ClaimRequest[], verdicts: NodeResult[], recheckMs: number): Outcome[] {
-    return verdicts.map(({ state, value }, index) => {
+  #outcomes(requests: readonly ClaimRequest[], results: NodeResult[], recheckMs: number): Outcome[] {
+    return results.map(({ state, value }, index) => {
       if (state === 'held' || state === 'contested') return { state: 'held', token: value };
       if (state === 'queued') {
         this.#session.listen();
         return { state, recheckMs };
       }
-      this.#claims.delete((asks[index] as ClaimRequest).seq);
+      this.#claims.delete((requests[index] as ClaimRequest).seq);
       return state === 'mismatch' ? { state, limit: value } : { state };
     });
   }

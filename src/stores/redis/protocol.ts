@@ -16,7 +16,7 @@ export const MARK_PREFIX = 'mark:';
 /** A call with more items would stall the server. */
 export const MAX_PER_CALL = 500;
 
-export function keyOf(namespace: string): string {
+export function hashKey(namespace: string): string {
   return `${namespace}:locks`;
 }
 
@@ -28,7 +28,7 @@ export interface Suspect extends Heartbeat {
 }
 
 /** What each heartbeat says of the server. */
-export interface Status {
+export interface ServerStatus {
   readonly epoch: string;
   /** The epoch is at least this old. */
   readonly ageMs: number;
@@ -48,14 +48,14 @@ export interface Reply {
   /** A later call has run already, so this one did nothing. */
   readonly late?: true;
   readonly token?: string;
-  readonly answers?: Record<number, Answer>;
+  readonly results?: Record<number, Answer>;
   readonly notices?: Notice[];
   readonly suspects?: Suspect[];
   readonly beat?: number;
   readonly counter?: string;
   /** The sweep found much garbage, and there may be more. */
-  readonly sweepOn?: true;
-  readonly status?: Status;
+  readonly sweepAgain?: true;
+  readonly status?: ServerStatus;
   readonly serverId?: string;
   readonly holders?: string[];
   readonly marked?: boolean[];
@@ -65,11 +65,11 @@ export interface Reply {
 }
 
 /** Runs a script for no lease. */
-export async function query<T>(link: PrimaryClient, script: Script, args: readonly unknown[] = []): Promise<T> {
+export async function query<T>(client: PrimaryClient, script: Script, args: readonly unknown[] = []): Promise<T> {
   try {
-    return JSON.parse((await link.run(script, [JSON.stringify(['', '', '0', args])])) as string) as T;
+    return JSON.parse((await client.run(script, [JSON.stringify(['', '', '0', args])])) as string) as T;
   } catch (error) {
-    throw explain(link, error);
+    throw translateError(client, error);
   }
 }
 
@@ -84,27 +84,27 @@ function remembering<Claim>(encode: (claims: readonly Claim[]) => string): (clai
   };
 }
 
-export function fieldsOf(claims: readonly ClaimRef[]): string[] {
+export function lockFields(claims: readonly ClaimRef[]): string[] {
   return claims.map(({ name }) => LOCK_PREFIX + name);
 }
 
-export const encodeBids = remembering<NodeRequest>((bids) => {
+export const encodeRequests = remembering<NodeRequest>((requests) => {
   let highestTicket = 0;
-  const entries = bids.map(({ seq, ticket = 0, mode, limit, mayQueue: queue, memo }) => {
+  const entries = requests.map(({ seq, ticket = 0, mode, limit, mayQueue: queue, memo }) => {
     if (ticket > highestTicket) highestTicket = ticket;
     // The usual case has fewer pieces to join.
     if (mode === 'exclusive' && queue && ticket === 0) return `${seq} 0 exclusive 0 1 ${memo}`;
     return `${seq} ${ticket} ${mode} ${limit} ${queue ? 1 : 0} ${memo}`;
   });
-  return JSON.stringify([fieldsOf(bids), entries, highestTicket]);
+  return JSON.stringify([lockFields(requests), entries, highestTicket]);
 });
 
 /** Two arguments: lock fields, and a seq and a space for each. */
 export const encodeRefs = remembering<ClaimRef>(
-  (claims) => `${JSON.stringify(fieldsOf(claims))},["${claims.map(({ seq }) => seq).join(' ","')} "]`,
+  (claims) => `${JSON.stringify(lockFields(claims))},["${claims.map(({ seq }) => seq).join(' ","')} "]`,
 );
 
-export function explain({ address }: PrimaryClient, error: unknown): unknown {
+export function translateError({ address }: PrimaryClient, error: unknown): unknown {
   const reason = reasonOf(error);
   if (reason.startsWith('FORMAT ')) {
     return unknownFormat(

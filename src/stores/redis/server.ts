@@ -2,9 +2,9 @@ import type { OpenPrimary, PrimaryClient } from '../../clients/redis/primary.js'
 import { claimId, type Diagnosis, type StoredClaim, type StoreSettings } from '../../store/contract.js';
 import type { Node, SessionListener } from '../redlock/node.js';
 import { diagnose } from './diagnose.js';
-import { Grace, type LeaseMemory } from './grace.js';
+import { Grace, type LeaseHistory } from './grace.js';
 import { IDENTIFY, IS_USED, LIST, READ, REVOKE } from './lua/reading.js';
-import { keyOf, LOCK_PREFIX, query } from './protocol.js';
+import { hashKey, LOCK_PREFIX, query } from './protocol.js';
 import { RedisSession } from './session.js';
 
 /** A claim as one server has it. */
@@ -36,40 +36,40 @@ const PAGE_SIZE = 500;
 
 /** A namespace on one primary. */
 export class RedisServer implements Node {
-  readonly link: PrimaryClient;
+  readonly client: PrimaryClient;
   readonly #settings: StoreSettings;
   readonly #grace: Grace;
 
-  static async open(openLink: OpenPrimary, settings: StoreSettings, memory: LeaseMemory): Promise<RedisServer> {
-    const link = await openLink({ key: keyOf(settings.namespace), leaseMs: settings.leaseMs });
-    return new RedisServer(link, settings, memory);
+  static async open(openPrimary: OpenPrimary, settings: StoreSettings, history: LeaseHistory): Promise<RedisServer> {
+    const client = await openPrimary({ key: hashKey(settings.namespace), leaseMs: settings.leaseMs });
+    return new RedisServer(client, settings, history);
   }
 
-  private constructor(link: PrimaryClient, settings: StoreSettings, memory: LeaseMemory) {
-    this.link = link;
+  private constructor(client: PrimaryClient, settings: StoreSettings, history: LeaseHistory) {
+    this.client = client;
     this.#settings = settings;
-    this.#grace = new Grace(settings, memory);
+    this.#grace = new Grace(settings, history);
   }
 
   get address(): string {
-    return this.link.address;
+    return this.client.address;
   }
 
   /** Null if the server will not say. */
   identify(): Promise<string | null> {
-    return query(this.link, IDENTIFY);
+    return query(this.client, IDENTIFY);
   }
 
   isUsed(): Promise<boolean> {
-    return query(this.link, IS_USED);
+    return query(this.client, IS_USED);
   }
 
   session(id: string, listener: SessionListener): RedisSession {
-    return new RedisSession(this.link, this.#settings, this.#grace, id, listener);
+    return new RedisSession(this.client, this.#settings, this.#grace, id, listener);
   }
 
   async read(name: string, limit: number): Promise<ServerClaim[]> {
-    return this.#readOn({ field: LOCK_PREFIX + name, next: '' }, limit);
+    return this.#readPages({ field: LOCK_PREFIX + name, next: '' }, limit);
   }
 
   async *list(prefix: string): AsyncGenerator<ServerClaim[]> {
@@ -78,12 +78,12 @@ export class RedisServer implements Node {
     const seen = new Set<string>();
     let cursor = '0';
     do {
-      const reply = await query<{ cursor: string; pages?: Page[] }>(this.link, LIST, [pattern, cursor]);
+      const reply = await query<{ cursor: string; pages?: Page[] }>(this.client, LIST, [pattern, cursor]);
       const claims: ServerClaim[][] = [];
       for (const page of reply.pages ?? []) {
         if (seen.has(page.field)) continue;
         seen.add(page.field);
-        claims.push(page.next === undefined ? claimsOf(page) : await this.#readOn(page, Infinity));
+        claims.push(page.next === undefined ? claimsOf(page) : await this.#readPages(page, Infinity));
       }
       yield claims.flat();
       cursor = reply.cursor;
@@ -92,20 +92,20 @@ export class RedisServer implements Node {
 
   async revoke(name: string, storedId: string): Promise<boolean> {
     const args = [LOCK_PREFIX + name, storedId];
-    return (await query<{ isRevoked?: true }>(this.link, REVOKE, args)).isRevoked ?? false;
+    return (await query<{ isRevoked?: true }>(this.client, REVOKE, args)).isRevoked ?? false;
   }
 
   diagnose(): Promise<Diagnosis> {
-    return diagnose(this.link, this.#settings);
+    return diagnose(this.client, this.#settings);
   }
 
-  async #readOn(first: Page, limit: number): Promise<ServerClaim[]> {
+  async #readPages(first: Page, limit: number): Promise<ServerClaim[]> {
     const claims = new Map<string, ServerClaim>();
     for (let page = first; ; ) {
       for (const claim of claimsOf(page)) claims.set(claim.storedId, claim);
       if (page.next === undefined || claims.size >= limit) return [...claims.values()].slice(0, limit);
       const args = [page.field, page.next, Math.min(limit, PAGE_SIZE)];
-      [page] = (await query<{ pages: [Page] }>(this.link, READ, args)).pages;
+      [page] = (await query<{ pages: [Page] }>(this.client, READ, args)).pages;
     }
   }
 }

@@ -10,17 +10,17 @@ import type { Grace } from './grace.js';
 import { ADD, CHECK, HOLDERS, REMOVE } from './lua/claims.js';
 import { CLOSE, MARK, MARKED, OPEN, RENEW, SWEEP } from './lua/leases.js';
 import {
-  encodeBids,
   encodeRefs,
-  explain,
-  fieldsOf,
+  encodeRequests,
   LOCK_PREFIX,
+  lockFields,
   MARK_PREFIX,
   MAX_PER_CALL,
   type Notice,
   type Reply,
-  type Status,
+  type ServerStatus,
   type Suspect,
+  translateError,
 } from './protocol.js';
 
 /** With wake-ups, a waiter checks only for dead holders and lost messages. */
@@ -35,12 +35,12 @@ export class RedisSession implements NodeSession {
   serverId = '';
   clockMicros = 0;
   counter = 0;
-  readonly #link: PrimaryClient;
+  readonly #client: PrimaryClient;
   readonly #settings: StoreSettings;
   readonly #grace: Grace;
   readonly #id: string;
   readonly #listener: SessionListener;
-  readonly #deathwatch = new FailureDetector();
+  readonly #failureDetector = new FailureDetector();
   #epoch: string;
   #calls = 0;
   #revoked: number[] = [];
@@ -49,8 +49,8 @@ export class RedisSession implements NodeSession {
   #isSweeping = false;
   #isClosed = false;
 
-  constructor(link: PrimaryClient, settings: StoreSettings, grace: Grace, id: string, listener: SessionListener) {
-    this.#link = link;
+  constructor(client: PrimaryClient, settings: StoreSettings, grace: Grace, id: string, listener: SessionListener) {
+    this.#client = client;
     this.#settings = settings;
     this.#grace = grace;
     this.#id = id;
@@ -60,9 +60,9 @@ export class RedisSession implements NodeSession {
 
   async open(): Promise<void> {
     const { label, leaseMs } = this.#settings;
-    const rememberedMs = this.#epoch === '' ? 0 : this.#grace.memory.longestMs;
-    const reply = await this.#run(OPEN, [label, leaseMs, Date.now(), rememberedMs]);
-    this.#epoch = (reply.status as Status).epoch;
+    const seenLeaseMs = this.#epoch === '' ? 0 : this.#grace.history.longestMs;
+    const reply = await this.#run(OPEN, [label, leaseMs, Date.now(), seenLeaseMs]);
+    this.#epoch = (reply.status as ServerStatus).epoch;
     this.serverId = reply.serverId as string;
     this.#afterHeartbeat(reply);
   }
@@ -81,7 +81,7 @@ export class RedisSession implements NodeSession {
 
   listen(): void {
     if (this.#subscription || this.#isClosed) return;
-    const stop = this.#link.subscribe(
+    const stop = this.#client.subscribe(
       `:${this.#id}`,
       (message) => this.#announce(parseNotices(message)),
       () => {
@@ -99,16 +99,16 @@ export class RedisSession implements NodeSession {
   }
 
   // The busiest calls avoid `async`, which costs two more promises each time.
-  add(bids: readonly NodeRequest[]): Promise<NodeResult[]> {
-    return this.#send(ADD, encodeBids(bids), (reply) => this.#verdicts(bids, reply));
+  add(requests: readonly NodeRequest[]): Promise<NodeResult[]> {
+    return this.#send(ADD, encodeRequests(requests), (reply) => this.#results(requests, reply));
   }
 
   check(claims: readonly ClaimUpdate[], dead: readonly Suspect[] = []): Promise<NodeResult[]> {
     const entries = claims.map(({ seq, yieldUpTo = 0, token = 0, isHeld = false }) =>
       yieldUpTo > 0 || token > 0 || isHeld ? [seq, yieldUpTo, token, isHeld] : [seq],
     );
-    const args = JSON.stringify([fieldsOf(claims), entries, dead]);
-    return this.#send(CHECK, args, (reply) => this.#verdicts(claims, reply));
+    const args = JSON.stringify([lockFields(claims), entries, dead]);
+    return this.#send(CHECK, args, (reply) => this.#results(claims, reply));
   }
 
   remove(claims: readonly ClaimRef[], isUncertain: boolean): Promise<void> {
@@ -119,13 +119,13 @@ export class RedisSession implements NodeSession {
     const fields = names.map((name) => LOCK_PREFIX + name);
     const reply = await this.#run(HOLDERS, fields);
     if (!reply.holders) throw this.#endedError();
-    this.#sweepOn(reply);
+    this.#sweepIfNeeded(reply);
     return reply.holders.map((ids) => ids.split(' ').filter((id) => id !== ''));
   }
 
   async mark(marks: readonly Mark[]): Promise<void> {
     const fields = marks.map(({ name }) => MARK_PREFIX + name);
-    this.#sweepOn(await this.#run(MARK, [fields, marks.map(({ keepMs }) => Math.ceil(keepMs))]));
+    this.#sweepIfNeeded(await this.#run(MARK, [fields, marks.map(({ keepMs }) => Math.ceil(keepMs))]));
   }
 
   async marked(names: readonly string[]): Promise<boolean[]> {
@@ -147,23 +147,23 @@ export class RedisSession implements NodeSession {
   }
 
   #send<T>(script: Script, argsJson: string, read: (reply: Reply) => T | Promise<T>): Promise<T> {
-    return this.#link.run(script, [`["${this.#id}","${this.#epoch}","${++this.#calls}",${argsJson}]`]).then(
+    return this.#client.run(script, [`["${this.#id}","${this.#epoch}","${++this.#calls}",${argsJson}]`]).then(
       (text) => {
         const reply = JSON.parse(text as string) as Reply;
         this.counter = Math.max(this.counter, Number(reply.counter ?? reply.token ?? 0));
-        if (reply.beat !== undefined) this.#deathwatch.saw(reply.beat);
+        if (reply.beat !== undefined) this.#failureDetector.saw(reply.beat);
         if (reply.notices) this.#announce(reply.notices);
         if (reply.ended && !this.#isClosed) this.#listener.ended();
         return read(reply);
       },
       (error: unknown) => {
-        throw explain(this.#link, error);
+        throw translateError(this.#client, error);
       },
     );
   }
 
   #endedError(): Error {
-    return new Error(`Redis at ${this.#link.address} no longer has the lease.`);
+    return new Error(`Redis at ${this.#client.address} no longer has the lease.`);
   }
 
   #announce(notices: Notice[]): void {
@@ -182,47 +182,47 @@ export class RedisSession implements NodeSession {
     if (found) this.#listener.found(found.map(([seq, field]) => ({ seq, name: field.slice(LOCK_PREFIX.length) })));
   }
 
-  #verdicts(claims: readonly ClaimRef[], reply: Reply): NodeResult[] | Promise<NodeResult[]> {
-    const { token, answers, suspects } = reply;
+  #results(claims: readonly ClaimRef[], reply: Reply): NodeResult[] | Promise<NodeResult[]> {
+    const { token, results, suspects } = reply;
     const dead = suspects && this.#deadOf(reply);
     if (dead?.length) {
-      // It asks again with a check, never an add: the claims may have been abandoned meanwhile.
+      // It requests again with a check, never an add: the claims may have been abandoned meanwhile.
       const refs = claims.map(({ seq, name }) => ({ seq, name }));
       return this.check(refs, dead);
     }
     const usual: NodeResult = token === undefined ? RETRY : { state: 'held', value: Number(token) };
     return claims.map((_, index) => {
-      const answer = answers?.[index];
+      const answer = results?.[index];
       return answer ? { state: answer[0], value: Number(answer[1] ?? 0), later: answer[2] } : usual;
     });
   }
 
   #deadOf({ suspects = [] }: Reply): Suspect[] {
-    return suspects.filter((suspect) => this.#deathwatch.isDead(suspect));
+    return suspects.filter((suspect) => this.#failureDetector.isDead(suspect));
   }
 
   #afterHeartbeat(reply: Reply): void {
-    const status = reply.status as Status;
+    const status = reply.status as ServerStatus;
     if (status.infoDenied && this.#settings.graceMs !== 0) {
       throw new LockUsageError(
-        `Redis at ${this.#link.address} denies INFO, which shows whether it has restarted or failed over and forgotten locks. Allow it (+info in the ACL), or set grace=0 to do without.`,
+        `Redis at ${this.#client.address} denies INFO, which shows whether it has restarted or failed over and forgotten locks. Allow it (+info in the ACL), or set grace=0 to do without.`,
       );
     }
     this.clockMicros = Number(status.nowMicros);
     this.#grace.update(status);
-    this.#sweepOn(reply);
+    this.#sweepIfNeeded(reply);
   }
 
   /** Evicts the dead that a sweep came across, and goes on for as long as there is much to drop. */
-  #sweepOn(reply: Reply): void {
+  #sweepIfNeeded(reply: Reply): void {
     const dead = this.#deadOf(reply);
-    if (this.#isSweeping || this.#isClosed || (dead.length === 0 && !reply.sweepOn)) return;
+    if (this.#isSweeping || this.#isClosed || (dead.length === 0 && !reply.sweepAgain)) return;
     this.#isSweeping = true;
     this.#run(SWEEP, dead)
       .finally(() => {
         this.#isSweeping = false;
       })
-      .then((next) => this.#sweepOn(next), ignore);
+      .then((next) => this.#sweepIfNeeded(next), ignore);
   }
 }
 

@@ -117,7 +117,7 @@ export class RedlockConnection implements Connection {
   }
 
   async close(): Promise<void> {
-    for (const { link } of this.#servers) link.close();
+    for (const { client } of this.#servers) client.close();
   }
 
   #refuseRepeats(ids: readonly (string | null | undefined)[]): void {

@@ -5,7 +5,7 @@ import { deploymentsOf } from '../../clients/redis/url.js';
 import type { StoreUrl } from '../../clients/url.js';
 import { LockUsageError } from '../../errors.js';
 import type { Connection, Store } from '../../store/contract.js';
-import { LeaseMemory } from '../redis/grace.js';
+import { LeaseHistory } from '../redis/grace.js';
 import { RedlockConnection } from './connection.js';
 import { MAX_NODES } from './quorum.js';
 import { RedisNode } from './redis-node.js';
@@ -29,8 +29,8 @@ function createStore(openLinks: readonly OpenPrimary[]): Store {
   return {
     kind: 'redlock',
     async connect(settings, signal): Promise<Connection> {
-      const memory = new LeaseMemory();
-      const servers = await Promise.all(openLinks.map((openLink) => RedisNode.open(openLink, settings, memory)));
+      const history = new LeaseHistory();
+      const servers = await Promise.all(openLinks.map((openLink) => RedisNode.open(openLink, settings, history)));
       const connection = new RedlockConnection(servers, settings.leaseMs);
       signal.addEventListener('abort', () => void connection.close());
       await connection.rejectDuplicateServers();

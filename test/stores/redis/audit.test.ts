@@ -5,7 +5,7 @@ import type { Lock, Locks } from '../../../src/index.js';
 import { describeNeeding } from '../../needs.js';
 import { hostList, type RedisServer } from '../../support/servers/redis.js';
 import { until } from '../../support/until.js';
-import { bid, reach } from './sessions.js';
+import { reach, request } from './sessions.js';
 import { startSharedAddress } from './shared-address.js';
 import { stage, stopReplication } from './stage.js';
 
@@ -143,8 +143,8 @@ describeNeeding("Redis's sweep", ['redis-server'], () => {
     const { open } = await running(reach(`redis://127.0.0.1:${server.port}`));
     const [readers, holder, rival] = await Promise.all([open(), open(), open()]);
     const names = range(20).map((n) => `job ${n}`);
-    const bids = (first: number, rest = {}) => names.map((name, n) => bid(first + n, name, rest));
-    await readers.add(range(5).flatMap((n) => bids(1 + 20 * n, { mode: 'shared' })));
+    const requests = (first: number, rest = {}) => names.map((name, n) => request(first + n, name, rest));
+    await readers.add(range(5).flatMap((n) => requests(1 + 20 * n, { mode: 'shared' })));
     // Older clients store no generation. The marks spread the sweep over many renewals.
     const edit = `for _, field in ipairs(redis.call('HKEYS', KEYS[1])) do
         if string.find(field, '^claim:') then
@@ -157,14 +157,14 @@ describeNeeding("Redis's sweep", ['redis-server'], () => {
       end
       for n = 1, 2000 do redis.call('HSET', KEYS[1], 'mark:' .. n, '9000000000000') end`;
     await server.call('eval', edit, 1, KEY);
-    await holder.add(bids(1));
+    await holder.add(requests(1));
     await readers.close([]);
 
     let seq = 1;
     let entered = 0;
     await until(async () => {
       await holder.renew([]);
-      const verdicts = await rival.add(bids(seq, { mayQueue: false }));
+      const verdicts = await rival.add(requests(seq, { mayQueue: false }));
       seq += names.length;
       entered += verdicts.filter(({ state }) => state === 'held').length;
       const claims = (await server.call('hkeys', KEY)).filter((field: string) => field.startsWith('claim:'));

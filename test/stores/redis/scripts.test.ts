@@ -8,7 +8,7 @@ import { describeNeeding } from '../../needs.js';
 import { seeded } from '../../support/scale.js';
 import { type RedisServer, startRedis } from '../../support/servers/redis.js';
 import { ModelQueues } from '../redlock/simulation/model.js';
-import { bid, randomId, reach } from './sessions.js';
+import { randomId, reach, request } from './sessions.js';
 
 const EXCLUSIVE: ModeAndLimit = { mode: 'exclusive', limit: 0 };
 const SHARED: ModeAndLimit = { mode: 'shared', limit: 0 };
@@ -78,13 +78,15 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
     for (const step of plan) {
       const [session, id, own] = [sessions[step.client], ids[step.client], claims[step.client]];
       if ('add' in step) {
-        const bids = step.add.map(({ kind, queue, ticket }) =>
-          bid(++seq, name, { ...kind, mayQueue: queue, ticket: withTickets ? firstTicket + ticket : undefined }),
+        const requests = step.add.map(({ kind, queue, ticket }) =>
+          request(++seq, name, { ...kind, mayQueue: queue, ticket: withTickets ? firstTicket + ticket : undefined }),
         );
         // Without tickets the order is that of arrival, which is that of seq.
-        const expected = bids.map((bid) => model.add(id, { ...bid, ticket: bid.ticket ?? bid.seq }));
-        expect((await session.add(bids)).map(comparable)).toEqual(expected.map(comparable));
-        own.push(...bids);
+        const expected = requests.map((request) =>
+          model.add(id, { ...request, ticket: request.ticket ?? request.seq }),
+        );
+        expect((await session.add(requests)).map(comparable)).toEqual(expected.map(comparable));
+        own.push(...requests);
       } else if ('remove' in step && own.length > 0) {
         const leaving = step.remove.map((pick) => own[pick % own.length]);
         model.remove((claim) => claim.session === id && leaving.some(({ seq }) => seq === claim.seq));
@@ -143,11 +145,11 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
     for (const [index, step] of plan.entries()) {
       const own = [...claims[step.client].values()];
       if ('add' in step) {
-        const bids = step.add.map(({ kind, queue, ticket }) =>
-          bid(++seq, name, { ...kind, mayQueue: queue, ticket: withTickets ? firstTicket + ticket : undefined }),
+        const requests = step.add.map(({ kind, queue, ticket }) =>
+          request(++seq, name, { ...kind, mayQueue: queue, ticket: withTickets ? firstTicket + ticket : undefined }),
         );
-        for (const [place, { state }] of (await sessions[step.client].add(bids)).entries()) {
-          if (state !== 'busy' && state !== 'mismatch') claims[step.client].set(bids[place].seq, bids[place]);
+        for (const [place, { state }] of (await sessions[step.client].add(requests)).entries()) {
+          if (state !== 'busy' && state !== 'mismatch') claims[step.client].set(requests[place].seq, requests[place]);
         }
       } else if (own.length > 0 && 'remove' in step) await remove(step.client, [own[step.remove[0] % own.length]]);
       else if (own.length > 0) await sessions[step.client].check(own.map(({ seq }) => ({ seq, name })));
@@ -178,12 +180,12 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
   });
 
   test('a call that runs again, or after a later one, changes nothing', async () => {
-    const { link } = store.server;
+    const { client: link } = store.server;
     const session = await store.open();
     const sent: Parameters<typeof link.run>[] = [];
     const run = link.run.bind(link);
     link.run = (...call) => run(...sent[sent.push(call) - 1]);
-    const [first, second, third] = [1, 2, 3].map((seq) => bid(seq, 'twice', { ticket: seq }));
+    const [first, second, third] = [1, 2, 3].map((seq) => request(seq, 'twice', { ticket: seq }));
     await session.add([second, third]);
     await session.add([first]);
     const [{ value: token }] = await session.check([{ seq: 2, name: 'twice' }]);

@@ -2,20 +2,20 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { test } from 'vitest';
-import { LeaseMemory } from '../../../src/stores/redis/grace.js';
+import { LeaseHistory } from '../../../src/stores/redis/grace.js';
 import { RENEW } from '../../../src/stores/redis/lua/leases.js';
 import { describeNeeding } from '../../needs.js';
 import { offsetClock } from '../../support/clock.js';
 import { until } from '../../support/until.js';
-import { bid, reach } from './sessions.js';
+import { reach, request } from './sessions.js';
 import { stage } from './stage.js';
 
 const HOUR = 3_600_000;
 const range = (count: number) => Array.from({ length: count }, (_, index) => index);
 
 /** What a client that connects and leaves at once is told of grace. */
-async function visit(url: string, settings = {}, memory?: LeaseMemory) {
-  const store = await reach(url, settings, memory);
+async function visit(url: string, settings = {}, history?: LeaseHistory) {
+  const store = await reach(url, settings, history);
   const session = await store.open();
   await session.close([]);
   store.stop();
@@ -56,9 +56,9 @@ describeNeeding("Redis's grace", ['redis-server', 'gcc'], () => {
     const { redis, running, expect } = stage(context);
     const [knowing, forgetful] = await Promise.all([redis(), redis()]);
     await visit(knowing.plainUrl, { leaseMs: HOUR });
-    const [defaults, memory] = [{ leaseMs: 10_000, graceMs: undefined }, new LeaseMemory()];
-    const session = await (await running(reach(forgetful.plainUrl, defaults, memory))).open();
-    await visit(knowing.plainUrl, defaults, memory);
+    const [defaults, history] = [{ leaseMs: 10_000, graceMs: undefined }, new LeaseHistory()];
+    const session = await (await running(reach(forgetful.plainUrl, defaults, history))).open();
+    await visit(knowing.plainUrl, defaults, history);
     expect(session.graceLeftMs()).toBeGreaterThan(HOUR - 60_000);
   });
 
@@ -80,10 +80,10 @@ describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
     const server = await redis({ env: clock.env });
     const store = await running(reach(server.plainUrl));
     const holder = await store.open({}, 'a');
-    await holder.add([bid(1, 'job')]);
+    await holder.add([request(1, 'job')]);
     await holder.renew([]);
     const epoch = await server.call('hget', 'fencepost:locks', 'epoch');
-    await store.server.link.run(RENEW, [JSON.stringify(['a', epoch, '2', [Date.now() - 120_000, 0, []]])]);
+    await store.server.client.run(RENEW, [JSON.stringify(['a', epoch, '2', [Date.now() - 120_000, 0, []]])]);
     clock.set(HOUR);
     expect(await (await locks(server.url())).tryAcquire('job')).toBeNull();
   });
@@ -92,7 +92,7 @@ describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
     const { redis, running, expect } = stage(context);
     const server = await redis();
     const dead = await (await running(reach(server.plainUrl, { leaseMs: 500 }))).open();
-    await dead.add(range(900).map((n) => bid(n + 1, `name ${n % 600}`)));
+    await dead.add(range(900).map((n) => request(n + 1, `name ${n % 600}`)));
     await dead.mark(range(900).map((n) => ({ name: `name ${n}`, keepMs: 300 })));
     expect(await server.size('fencepost')).toBeGreaterThan(1000);
     await until(async () => (await visit(server.plainUrl)) === 0 && (await server.size('fencepost')) < 10);
@@ -114,7 +114,7 @@ describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
     const dying = await running(reach(server.plainUrl, { leaseMs: 5000 }));
     const client = await locks(server.url(), { lease: '1 min' });
     const sessions = await Promise.all(range(500).map(() => dying.open()));
-    await Promise.all(sessions.map((session) => session.add([bid(1, 'job')])));
+    await Promise.all(sessions.map((session) => session.add([request(1, 'job')])));
     await sleep(5100);
     await server.call('config', 'resetstat');
     expect(await client.tryAcquire('job')).not.toBeNull();

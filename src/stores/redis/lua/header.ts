@@ -7,7 +7,7 @@
 //   state            the heartbeat counter, the sweep's cursor and what grace needs
 //   lease:ID         a client's label, its last heartbeat, and claims for its next renewal to report
 //   calls:ID         the number of its latest call; an earlier one that arrives later changes nothing
-//   lock:NAME        a lone claim as text, or the ends of a queue
+//   lock:NAME        an inline claim as text, or the ends of a queue
 //   claim:ID-SEQ     a link of a queue
 //   mark:NAME        when a `once` mark expires
 //
@@ -16,7 +16,7 @@
 export const FORMAT = '1';
 
 /** Starts every script. Its one argument is JSON: the caller's lease, the epoch that it knows, the call's number, and `args`. */
-export const CALLER = `
+export const ARGUMENTS = `
 local key, leaseId, knownEpoch, call, args = KEYS[1], unpack(cjson.decode(ARGV[1]))
 `;
 
@@ -27,7 +27,7 @@ local format, epoch, primary, counter, lastCall =
   unpack(redis.call('HMGET', key, 'format', 'epoch', 'primary', 'token', callsField))
 if format and format ~= '${FORMAT}' then return redis.error_reply('FORMAT ' .. format) end
 counter = tonumber(counter) or 0
-local firstCounter = counter
+local counterAtStart = counter
 
 -- INFO may be denied. The client then goes on only if it needs no grace.
 local replication = redis.pcall('INFO', 'replication')
@@ -44,13 +44,13 @@ elseif epoch and not string.find(replication, primary, 1, true) then
   if not isSameRun or (second ~= promotedFrom and string.find(second, '[^0]')) then
     epoch = false
   elseif leaseId ~= '' then -- A caller with no lease may have no right to write.
-    redis.call('HDEL', key, 'primary') -- lets a full server write, as in finish()
+    redis.call('HDEL', key, 'primary') -- lets a full server write, as in commit()
     redis.call('HSET', key, 'primary', string.match(replication, 'master_replid:%x+'))
   end
 end
 
 local isAlive = epoch == knownEpoch and lastCall
-local isLatestCall = isAlive and tonumber(call) > tonumber(lastCall)
+local isInOrder = isAlive and tonumber(call) > tonumber(lastCall)
 local time = redis.call('TIME')
 local nowMicros = time[1] * 1000000 + time[2]
 local now = math.floor(nowMicros / 1000)

@@ -1,6 +1,6 @@
 import { defineScript } from '../../../clients/redis/scripts.js';
-import { FIND_LONE } from './claims.js';
-import { CALLER, FORMAT, HEADER, REQUIRE_LEASE } from './header.js';
+import { FIND_INLINE } from './claims.js';
+import { ARGUMENTS, FORMAT, HEADER, REQUIRE_LEASE } from './header.js';
 import { QUEUE } from './queue.js';
 import { RECORDS } from './records.js';
 
@@ -14,28 +14,28 @@ local function sweepField(field, value)
     if tonumber(value) > now then return false end
     put(field, false)
   elseif kind == 'lease' then
-    local lease = leaseOf(name)
+    local lease = getLease(name)
     if lease then
       if now - lease.renewedAt > lease.leaseMs or now < lease.renewedAt then suspect(name) end
       return false
     end
     endLease(name)
   elseif kind == 'lock' then
-    local loneLease = string.match(value, '^(%w+) ')
-    if not loneLease or leaseOf(loneLease) then return false end
-    advance(lockOf(field, value))
+    local inlineOwner = string.match(value, '^(%w+) ')
+    if not inlineOwner or getLease(inlineOwner) then return false end
+    promoteWaiters(getLock(field, value))
   elseif kind == 'claim' then
-    if leaseOf(string.match(name, '^%w+')) then return false end
-    local claim = claimOf(name)
+    if getLease(string.match(name, '^%w+')) then return false end
+    local claim = getClaim(name)
     if claim then
-      local lock = lockOf(claim.lock)
+      local lock = getLock(claim.lock)
       -- An older client's claim may be linked only to others that were cut off. It must not lower this queue's counts.
       if not claim.generation and (claim.token or claim.limit > 0) then
         repair(claim.lock)
         claim.generation = claim.generation or 0
       end
-      if claimIn(claim.lock, name) then unlink(lock, claimOf(name)) end
-      advance(lock)
+      if findClaim(claim.lock, name) then removeClaim(lock, getClaim(name)) end
+      promoteWaiters(lock)
     end
   else
     return false
@@ -50,7 +50,7 @@ local function sweep(count)
     if sweepField(page[index], page[index + 1]) then dropped = dropped + 1 end
   end
   if cursor ~= state.cursor then
-    reply.sweepOn = dropped > #page / 8 or #page == 0 or nil
+    reply.sweepAgain = dropped > #page / 8 or #page == 0 or nil
     state.cursor = cursor
     put('state', state)
   end
@@ -58,7 +58,7 @@ end
 `;
 
 const HEARTBEAT = `${SWEEP_STEP}
-local function heartbeat(lease, ownerStamp, rememberedMs)
+local function heartbeat(lease, ownerStamp, seenLeaseMs)
   local state = get('state')
   -- The epoch ages by what the server's clock and the clients' agree on, so no one clock can hurry grace. Adding up
   -- the steps lets it end although a clock was set back.
@@ -70,12 +70,12 @@ local function heartbeat(lease, ownerStamp, rememberedMs)
     -- By the end of grace this has passed the lost tokens, even those from a Redlock node whose clock is a little ahead.
     counter = math.max(counter, nowMicros)
   end
-  state.graceMs = math.max(state.graceMs, rememberedMs)
+  state.graceMs = math.max(state.graceMs, seenLeaseMs)
   reply.status = {
     epoch = epoch, ageMs = state.ageMs, graceMs = state.graceMs, longestLeaseMs = state.longestLeaseMs,
-    infoDenied = not replication, nowMicros = exact(nowMicros),
+    infoDenied = not replication, nowMicros = digits(nowMicros),
   }
-  state.longestLeaseMs = math.max(state.longestLeaseMs, lease.leaseMs, rememberedMs)
+  state.longestLeaseMs = math.max(state.longestLeaseMs, lease.leaseMs, seenLeaseMs)
   state.beat = state.beat + 1
   lease.beat, lease.renewedAt, lease.ownerStamp = state.beat, now, ownerStamp
   put('state', state)
@@ -86,8 +86,8 @@ end
 `;
 
 /** Takes the label, the lease, the caller's wall clock, and the longest lease that it saw in `knownEpoch` or before. */
-export const OPEN = defineScript(`${CALLER}${HEADER}${RECORDS}${HEARTBEAT}
-local label, leaseMs, ownerStamp, rememberedMs = unpack(args)
+export const OPEN = defineScript(`${ARGUMENTS}${HEADER}${RECORDS}${HEARTBEAT}
+local label, leaseMs, ownerStamp, seenLeaseMs = unpack(args)
 
 -- Whether the hash is missing only because nobody has used the namespace since the server started.
 local function isUnused()
@@ -101,26 +101,26 @@ end
 
 -- A server that starts with its clock behind seems old once that is corrected, and Redis shows no monotonic clock. But
 -- even an idle one uses about 1 ms of CPU time a second, so far less gives a large correction away.
-local function isCredible(uptime)
+local function isUptimePlausible(uptime)
   local system, user = string.match(redis.call('INFO', 'cpu'), 'used_cpu_sys:([%d.]+)%s+used_cpu_user:([%d.]+)')
   return system and uptime < 20000 * (system + user)
 end
 
-local about = replication and redis.call('INFO', 'server') or ''
-local runId = string.match(about, 'run_id:(%x+)')
+local serverInfo = replication and redis.call('INFO', 'server') or ''
+local runId = string.match(serverInfo, 'run_id:(%x+)')
 if not epoch then
   local old = get('state') or { beat = 0, longestLeaseMs = 0 }
   local state = {
     beat = old.beat, cursor = '0', longestLeaseMs = old.longestLeaseMs,
     graceMs = math.max(${MIN_GRACE_MS}, old.longestLeaseMs, leaseMs), ageMs = 0, serverStamp = now, clientStamp = ownerStamp,
   }
-  local uptime = tonumber(string.match(about, 'uptime_in_seconds:(%-?%d+)') or 0)
-  if isUnused() and isCredible(uptime) then
+  local uptime = tonumber(string.match(serverInfo, 'uptime_in_seconds:(%-?%d+)') or 0)
+  if isUnused() and isUptimePlausible(uptime) then
     -- Uptime follows the wall clock, so the caller's clock must agree with it too. It is in whole seconds.
     local startedAt = (time[1] - uptime + 1) * 1000
     state.serverStamp, state.clientStamp = startedAt, startedAt
   end
-  epoch = string.sub(redis.sha1hex(leaseId .. exact(nowMicros)), 1, 16)
+  epoch = string.sub(redis.sha1hex(leaseId .. digits(nowMicros)), 1, 16)
   counter = math.max(counter, nowMicros)
   put('format', '${FORMAT}')
   put('epoch', epoch)
@@ -129,25 +129,25 @@ if not epoch then
   put('state', state)
 end
 
-if not leaseOf(leaseId) then put(callsField, call) end
-local lease = leaseOf(leaseId) or { epoch = epoch, label = label, leaseMs = leaseMs }
-heartbeat(lease, ownerStamp, epoch == knownEpoch and 0 or rememberedMs)
+if not getLease(leaseId) then put(callsField, call) end
+local lease = getLease(leaseId) or { epoch = epoch, label = label, leaseMs = leaseMs }
+heartbeat(lease, ownerStamp, epoch == knownEpoch and 0 or seenLeaseMs)
 reply.serverId = runId or epoch
-return finish()
+return commit()
 `);
 
 /**
  * Gives the claims in `fields` and `seqs` that are `missing`. No index lists a lease's claims, so it gives as `found` those
  * that were revoked, those that block others, and those in the next fields of the hash.
  */
-const AUDIT = `${FIND_LONE}
+const AUDIT = `${FIND_INLINE}
 for _, index in ipairs(others) do
   local seq = string.sub(seqs[index], 1, -2)
-  if not claimIn(fields[index], leaseId .. '-' .. seq) then append(reply, 'missing', tonumber(seq)) end
+  if not findClaim(fields[index], leaseId .. '-' .. seq) then append(reply, 'missing', tonumber(seq)) end
 end
 
 local function report(field, seq)
-  if claimIn(field, leaseId .. '-' .. exact(seq)) then append(reply, 'found', { seq, field }) end
+  if findClaim(field, leaseId .. '-' .. digits(seq)) then append(reply, 'found', { seq, field }) end
 end
 
 for seq, field in pairs(lease.revoked or {}) do
@@ -177,43 +177,43 @@ end
  * Takes the caller's wall clock, a lease that grace must cover, the revocations that the caller has heard of, and claims
  * to look for, as `REMOVE` takes them.
  */
-export const RENEW = defineScript(`${CALLER}${HEADER}${REQUIRE_LEASE}${RECORDS}${HEARTBEAT}
-local ownerStamp, rememberedMs, heard, fields, seqs = unpack(args)
-local lease = leaseOf(leaseId)
+export const RENEW = defineScript(`${ARGUMENTS}${HEADER}${REQUIRE_LEASE}${RECORDS}${HEARTBEAT}
+local ownerStamp, seenLeaseMs, heard, fields, seqs = unpack(args)
+local lease = getLease(leaseId)
 if not lease then return '{"ended":true}' end
 -- One that was stranded on an old connection would set the owner's stamp back, and leave the server's clock as sole judge.
 if tonumber(call) < (lease.renewal or 0) then return '{"late":true}' end
 lease.renewal = tonumber(call)
 if lease.revoked then
-  for _, seq in ipairs(heard) do lease.revoked[exact(seq)] = nil end
+  for _, seq in ipairs(heard) do lease.revoked[digits(seq)] = nil end
 end
 ${AUDIT}
-heartbeat(lease, ownerStamp, rememberedMs)
-return finish()
+heartbeat(lease, ownerStamp, seenLeaseMs)
+return commit()
 `);
 
-export const CLOSE = defineScript(`${CALLER}${HEADER}
+export const CLOSE = defineScript(`${ARGUMENTS}${HEADER}
 redis.call('HDEL', key, 'lease:' .. leaseId, 'calls:' .. leaseId)
 return '{}'
 `);
 
 /** Takes heartbeats to evict. */
-export const SWEEP = defineScript(`${CALLER}${HEADER}${REQUIRE_LEASE}${RECORDS}${SWEEP_STEP}
+export const SWEEP = defineScript(`${ARGUMENTS}${HEADER}${REQUIRE_LEASE}${RECORDS}${SWEEP_STEP}
 evict(args)
 sweep(500)
-return finish()
+return commit()
 `);
 
 /** Takes mark fields and how long to keep each. It sweeps several fields for each, so expired marks cannot pile up. */
-export const MARK = defineScript(`${CALLER}${HEADER}${RECORDS}${SWEEP_STEP}
+export const MARK = defineScript(`${ARGUMENTS}${HEADER}${RECORDS}${SWEEP_STEP}
 local fields, keeps = unpack(args)
 if isAlive then sweep(5 * #fields) end
-for index, field in ipairs(fields) do put(field, exact(now + keeps[index])) end
-return finish()
+for index, field in ipairs(fields) do put(field, digits(now + keeps[index])) end
+return commit()
 `);
 
 /** Takes mark fields. A server that has lost the lease may have lost marks too, so it does not answer. */
-export const MARKED = defineScript(`${CALLER}${HEADER}${REQUIRE_LEASE}
+export const MARKED = defineScript(`${ARGUMENTS}${HEADER}${REQUIRE_LEASE}
 local marked = redis.call('HMGET', key, unpack(args))
 for index, expiry in ipairs(marked) do marked[index] = expiry and tonumber(expiry) > now end
 return cjson.encode({ marked = marked })

@@ -1,19 +1,19 @@
 import { defineScript } from '../../../clients/redis/scripts.js';
-import { CALLER, HEADER } from './header.js';
+import { ARGUMENTS, HEADER } from './header.js';
 import { QUEUE } from './queue.js';
 import { RECORDS } from './records.js';
 
-// These never call `finish`, so a broken queue is repaired only in memory, and nothing is written.
-const PAGE = `${CALLER}${HEADER}${RECORDS}${QUEUE}
-local function pageOf(field, value, from, count)
-  local lock, page = lockOf(field, value), { field = field }
+// These never call `commit`, so a broken queue is repaired only in memory, and nothing is written.
+const PAGE = `${ARGUMENTS}${HEADER}${RECORDS}${QUEUE}
+local function readPage(field, value, from, count)
+  local lock, page = getLock(field, value), { field = field }
   -- If the claim to go on from has left, start again. The client leaves out those that it has.
-  local claim = claimIn(field, from) or claimOf(lock.head)
+  local claim = findClaim(field, from) or getClaim(lock.head)
   while claim and count > 0 do
-    local lease = leaseOf(claim.lease)
+    local lease = getLease(claim.lease)
     if lease then
       append(page, 'claims', {
-        claim.lease, claim.seq, lease.label, claim.memo, claim.mode, claim.since, exact(claim.ticket), exact(claim.token or 0),
+        claim.lease, claim.seq, lease.label, claim.memo, claim.mode, claim.since, digits(claim.ticket), digits(claim.token or 0),
       })
     end
     claim, count = neighbor(claim, 'after'), count - 1
@@ -26,7 +26,7 @@ end
 /** Takes a lock field, the claim to start from, and how many to read. */
 export const READ = defineScript(`${PAGE}
 local field, from, count = unpack(args)
-append(reply, 'pages', pageOf(field, nil, from, count))
+append(reply, 'pages', readPage(field, nil, from, count))
 return cjson.encode(reply)
 `);
 
@@ -34,40 +34,40 @@ return cjson.encode(reply)
 export const LIST = defineScript(`${PAGE}
 local pattern, from = unpack(args)
 local cursor, found = unpack(redis.call('HSCAN', key, from, 'MATCH', pattern, 'COUNT', 250))
-for index = 1, #found, 2 do append(reply, 'pages', pageOf(found[index], found[index + 1], nil, 8)) end
+for index = 1, #found, 2 do append(reply, 'pages', readPage(found[index], found[index + 1], nil, 8)) end
 reply.cursor = cursor
 return cjson.encode(reply)
 `);
 
 /** Takes a lock field and a claim. The request stays in the owner's lease until a renewal has read it. */
-export const REVOKE = defineScript(`${CALLER}${HEADER}${RECORDS}${QUEUE}
+export const REVOKE = defineScript(`${ARGUMENTS}${HEADER}${RECORDS}${QUEUE}
 local field, id = unpack(args)
-local claim = claimIn(field, id)
-local lease = claim and leaseOf(claim.lease)
+local claim = findClaim(field, id)
+local lease = claim and getLease(claim.lease)
 if not lease then return '{}' end
 lease.revoked = lease.revoked or {}
 -- With the field, an owner that has forgotten the claim can still remove it.
-lease.revoked[exact(claim.seq)] = field
+lease.revoked[digits(claim.seq)] = field
 put('lease:' .. claim.lease, lease)
 notify(claim, 'revoked')
 reply.isRevoked = true
-return finish()
+return commit()
 `);
 
-export const IS_USED = defineScript(`${CALLER}${HEADER}
+export const IS_USED = defineScript(`${ARGUMENTS}${HEADER}
 return cjson.encode(format ~= false)
 `);
 
 /** Gives what `diagnose` needs from the hash, and the server's time. */
-export const DESCRIBE = defineScript(`${CALLER}${HEADER}${RECORDS}
+export const DESCRIBE = defineScript(`${ARGUMENTS}${HEADER}${RECORDS}
 local state = epoch and get('state')
 reply.nowMs, reply.longestLeaseMs = now, state and state.longestLeaseMs or 0
 reply.canPublish = type(redis.pcall('PUBLISH', key .. ':probe', '')) == 'number'
-return finish()
+return commit()
 `);
 
 /** Gives the server's run id, or null if INFO is denied. */
 export const IDENTIFY = defineScript(`
-local about = redis.pcall('INFO', 'server')
-return cjson.encode(type(about) == 'string' and string.match(about, 'run_id:(%x+)') or cjson.null)
+local serverInfo = redis.pcall('INFO', 'server')
+return cjson.encode(type(serverInfo) == 'string' and string.match(serverInfo, 'run_id:(%x+)') or cjson.null)
 `);

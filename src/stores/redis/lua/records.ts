@@ -4,7 +4,7 @@ local records, changed, notices, suspected = {}, {}, {}, {}
 local reply = {}
 local savedCounter = counter
 
-local function exact(number)
+local function digits(number)
   return string.format('%d', number)
 end
 
@@ -27,7 +27,7 @@ local function put(field, record)
   records[field], changed[field] = record, true
 end
 
-local function leaseOf(id)
+local function getLease(id)
   local lease = get('lease:' .. id)
   return lease and lease.epoch == epoch and lease
 end
@@ -42,7 +42,7 @@ end
 local function suspect(id)
   if id == leaseId or suspected[id] then return end
   suspected[id] = true
-  local lease = leaseOf(id)
+  local lease = getLease(id)
   reply.beat = get('state').beat
   append(reply, 'suspects', {
     id = id, beat = lease.beat, leaseMs = lease.leaseMs, storeAgeMs = now - lease.renewedAt, ownerStamp = lease.ownerStamp,
@@ -51,22 +51,22 @@ end
 
 local function evict(dead)
   for _, seen in ipairs(dead) do
-    local lease = leaseOf(seen.id)
+    local lease = getLease(seen.id)
     if lease and lease.beat == seen.beat then endLease(seen.id) end
   end
 end
 
 local function notify(claim, state)
-  append(notices, claim.lease, { claim.seq, state, exact(claim.token or 0) })
+  append(notices, claim.lease, { claim.seq, state, digits(claim.token or 0) })
 end
 
-local function inChunks(command, items)
+local function callInChunks(command, items)
   for first = 1, #items, 2000 do redis.call(command, key, unpack(items, first, math.min(first + 1999, #items))) end
 end
 
-local function finish()
+local function commit()
   local writes, deletions = {}, {}
-  if counter > savedCounter then put('token', exact(counter)) end
+  if counter > savedCounter then put('token', digits(counter)) end
   for field in pairs(changed) do
     local record = records[field]
     if record then
@@ -78,13 +78,13 @@ local function finish()
   end
   -- A full server refuses a script only at its first write, and never a deletion. So it still keeps and frees locks.
   if #writes > 0 and #deletions == 0 then deletions[1] = '' end
-  inChunks('HDEL', deletions)
-  inChunks('HSET', writes)
+  callInChunks('HDEL', deletions)
+  callInChunks('HSET', writes)
   for id, list in pairs(notices) do
     -- PUBLISH may be denied. Waiters then find out by polling.
     if id == leaseId then reply.notices = list else redis.pcall('PUBLISH', key .. ':' .. id, cjson.encode(list)) end
   end
-  reply.counter = exact(counter)
+  reply.counter = digits(counter)
   return cjson.encode(reply)
 end
 `;

@@ -16,13 +16,13 @@ export function outcomeOf({ token }: MemoryClaim): Outcome {
 }
 
 /** The locks and marks of one namespace. */
-export class Space {
+export class Namespace {
   readonly queues = new Map<string, ClaimQueue<MemoryClaim>>();
   /** When each mark expires. */
   readonly marks = new Map<string, number>();
   /** Whether a lease has ever been opened. */
   isUsed = false;
-  #sweep = this.marks.entries();
+  #sweepCursor = this.marks.entries();
   // Starts from the clock, so that a fence kept from an earlier run of the program still lets this one through.
   #lastToken = Date.now() * 1000;
 
@@ -61,8 +61,8 @@ export class Space {
   /** Looks at the next few marks, going round for ever. */
   sweep(count: number): void {
     for (let left = Math.min(count, this.marks.size + 1); left > 0; left--) {
-      const { value } = this.#sweep.next();
-      if (value === undefined) this.#sweep = this.marks.entries();
+      const { value } = this.#sweepCursor.next();
+      if (value === undefined) this.#sweepCursor = this.marks.entries();
       else if (!this.isMarked(value[0])) this.marks.delete(value[0]);
     }
   }
