@@ -20,7 +20,7 @@ export const COMMANDS: Record<string, ArgsFor> = {
 };
 
 async function timeNode(args: string[], env: NodeJS.ProcessEnv): Promise<number> {
-  // A bare environment: NODE_EXTRA_CA_CERTS, for one, triples Node's start-up time, which would make the ratio look better.
+  // A bare environment: NODE_EXTRA_CA_CERTS, for one, triples Node's start-up time, which would understate the ratio.
   const options = { env: { PATH: process.env.PATH, ...env }, timeout: TIMEOUT_MS };
   return (await timed(() => promisify(execFile)(process.execPath, args, options))).ms;
 }

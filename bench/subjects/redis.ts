@@ -3,7 +3,7 @@ import { type Locker, lockerOf, type Subject } from './subject.js';
 
 type Nodes = [RedisOptions, ...RedisOptions[]];
 
-/** Two subjects for a peer: with ioredis's defaults, and with auto-pipelining. Which is quicker depends on the workload. */
+/** Two subjects for a peer, because the workload decides whether ioredis is quicker with auto-pipelining. */
 function withAndWithoutPipelining(peer: Subject, open: (nodes: Nodes) => Promise<Locker>): Subject[] {
   return [false, true].map((enableAutoPipelining) => ({
     ...peer,

@@ -72,7 +72,7 @@ export function during(experiment: Experiment, lanes: readonly { name: string }[
   };
 }
 
-/** No packet passes and no connection is reset. What was sent meanwhile arrives afterwards, as with TCP retransmission. */
+/** No packet passes and no connection is reset. What was sent meanwhile arrives afterwards, as TCP retransmits it. */
 export function cutOff(experiment: Experiment, client: Client): Heal {
   const heal = impair(client.proxies, (proxy) => proxy.hold());
   return during(experiment, [client], 'network silent', heal);

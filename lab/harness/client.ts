@@ -6,7 +6,7 @@ import type { Actions, ClientSettings, Report, Request } from '../client/protoco
 import type { Deployment } from './deployment.js';
 import type { Recorder } from './recorder.js';
 
-/** The lab's handle on one client process, with its own wall clock and, optionally, proxies that inject network faults. */
+/** The lab's handle on one client process, which has its own wall clock and may have proxies for network faults. */
 export class Client {
   readonly settings: ClientSettings;
   readonly clock = offsetClock();

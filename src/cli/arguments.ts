@@ -5,14 +5,14 @@ import { quote } from '../util/text.js';
 interface Flag {
   readonly type: 'boolean' | 'string';
   readonly short?: string;
-  /** The option that this is another name for. */
-  readonly means?: string;
+  /** The long name that its value is stored under, if it is an alias. */
+  readonly aliasOf?: string;
 }
 
 export type Flags = Readonly<Record<string, Flag>>;
 
 export interface Arguments {
-  /** By long name. A switch has the value ''. */
+  /** By long name. A boolean option has the value ''. */
   readonly options: ReadonlyMap<string, string>;
   readonly operands: readonly string[];
 }
@@ -29,7 +29,7 @@ const COMMON_FLAGS: Flags = {
   version: { type: 'boolean', short: 'V' },
 };
 
-// Not strict, because the options of a wrapped command are not ours to refuse.
+// Not strict, because the options of a wrapped command must pass through.
 function tokenize(args: string[], options: Flags) {
   return parseArgs({ args, options, strict: false, tokens: true }).tokens;
 }
@@ -48,7 +48,7 @@ export function parseArguments(argv: string[], ownFlags: Flags, ownOperands = In
   for (const token of tokenize(argv, flags)) {
     if (token.kind === 'positional') {
       if (operands.length === ownOperands) {
-        // A name that starts with a dash needs a `--` of its own, which makes the usual one an operand.
+        // If a lock name that starts with a dash used the first `--`, the one before the command is an operand: skip it.
         return { options, operands: operands.concat(argv.slice(token.index + (token.value === '--' ? 1 : 0))) };
       }
       operands.push(token.value);
@@ -58,24 +58,24 @@ export function parseArguments(argv: string[], ownFlags: Flags, ownOperands = In
       if (!flag) throw new LockUsageError(`There is no option ${quote(rawName)}. --help lists the options.`);
       if (flag.type === 'string' && value === undefined) throw new LockUsageError(`${rawName} needs a value.`);
       if (flag.type === 'boolean' && value !== undefined) throw new LockUsageError(`${rawName} takes no value.`);
-      options.set(flag.means ?? name, value ?? '');
+      options.set(flag.aliasOf ?? name, value ?? '');
     }
   }
   return { options, operands };
 }
 
-/** Refuses too few or too many operands. It repeats none of them, since a misplaced URL may hold a password. */
-export function expectOperands({ operands }: Arguments, least: number, most: number, usage: string): void {
-  if (operands.length >= least && operands.length <= most) return;
-  throw new LockUsageError(`Too ${operands.length < least ? 'few' : 'many'} arguments. Usage: ${usage}`);
+/** Rejects too few or too many operands. The message quotes none, since a misplaced URL may hold a password. */
+export function expectOperands({ operands }: Arguments, min: number, max: number, usage: string): void {
+  if (operands.length >= min && operands.length <= max) return;
+  throw new LockUsageError(`Too ${operands.length < min ? 'few' : 'many'} arguments. Usage: ${usage}`);
 }
 
-export function refuseTogether({ options }: Arguments, name: string, ...others: string[]): void {
+export function rejectCombined({ options }: Arguments, name: string, ...others: string[]): void {
   const other = others.find((candidate) => options.has(candidate));
   if (options.has(name) && other) throw new LockUsageError(`--${name} and --${other} cannot be used together.`);
 }
 
-/** Digits become a number. Other text stays, for the check that follows to refuse in its own words. */
+/** Converts digits to a number. Other text is returned unchanged, for the caller's check to quote in its error. */
 export function numeric(text: string | undefined): number | string | undefined {
   return /^\s*\d+\s*$/.test(text ?? '') ? Number(text) : text;
 }

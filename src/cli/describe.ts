@@ -12,7 +12,7 @@ export function age(since: Date, now = Date.now()): string {
   return `${Math.floor(seconds / 86_400)}d${part(3600, 24)}h`;
 }
 
-/** Says whom a waiter is waiting for. It never rejects. */
+/** Describes who holds the lock that `run` is waiting for. It never rejects. */
 export async function describeWait(locks: Locks, name: string): Promise<string> {
   const waiting = `Waiting for ${quote(name)}`;
   try {

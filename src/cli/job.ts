@@ -2,7 +2,7 @@ import { LockUsageError } from '../errors.js';
 import { type LockOptions, parseLockOptions, parseTimeout, WAIT_FOREVER } from '../lock/options.js';
 import { parseDuration } from '../util/duration.js';
 import { checkInteger, checkName } from '../util/input.js';
-import { type Arguments, numeric, refuseTogether } from './arguments.js';
+import { type Arguments, numeric, rejectCombined } from './arguments.js';
 
 /** What `run` is asked to do. */
 export interface Job {
@@ -17,42 +17,42 @@ export interface Job {
 
 export const RUN_USAGE = 'fencepost run [options] NAME [--] COMMAND [ARG...]';
 
-/** Checks everything now, so that bad input is refused before the store is touched. */
+/** Checks everything now, so that bad input is rejected before connecting to the store. */
 export function parseJob(args: Arguments): Job {
-  refuseTogether(args, 'shared', 'exclusive', 'limit');
-  refuseTogether(args, 'exclusive', 'limit');
-  refuseTogether(args, 'once', 'shared', 'limit');
-  const given = <T>(option: string, parse: (text: string, what: string) => T): T | undefined => {
+  rejectCombined(args, 'shared', 'exclusive', 'limit');
+  rejectCombined(args, 'exclusive', 'limit');
+  rejectCombined(args, 'once', 'shared', 'limit');
+  const parseOption = <T>(option: string, parse: (text: string, what: string) => T): T | undefined => {
     const text = args.options.get(option);
     return text === undefined ? undefined : parse(text, `--${option}`);
   };
 
-  const [name, ...words] = args.operands;
+  const [name, ...commandArgs] = args.operands;
   if (name === undefined) throw new LockUsageError(`No lock name is given. Usage: ${RUN_USAGE}`);
   // As in flock, a bare number is seconds, and -n wins over -w.
-  const wait = given('wait', (text, what) => parseTimeout(text.trim().replace(/^[\d.]+$/, '$&s'), what, 0));
+  const wait = parseOption('wait', (text, what) => parseTimeout(text.trim().replace(/^[\d.]+$/, '$&s'), what, 0));
   const options: LockOptions = {
     wait: args.options.has('nonblock') ? 0 : wait,
-    mode: given('shared', () => 'shared' as const),
-    limit: given('limit', (text, what) => checkInteger(numeric(text), what, 1, Number.MAX_SAFE_INTEGER)),
-    maxHold: given('max-hold', (text, what) => parseTimeout(text, what, 1)),
+    mode: parseOption('shared', () => 'shared' as const),
+    limit: parseOption('limit', (text, what) => checkInteger(numeric(text), what, 1, Number.MAX_SAFE_INTEGER)),
+    maxHold: parseOption('max-hold', (text, what) => parseTimeout(text, what, 1)),
     memo: args.options.get('memo'),
   };
   parseLockOptions(options, WAIT_FOREVER);
   return {
     name: checkName(name),
-    command: parseCommand(args.options.get('command'), words),
+    command: parseCommand(args.options.get('command'), commandArgs),
     options,
-    keepMs: given('once', (text, what) => parseDuration(text, what, 1)),
-    conflictStatus: given('conflict-exit-code', (text, what) => checkInteger(numeric(text), what, 0, 255)),
+    keepMs: parseOption('once', (text, what) => parseDuration(text, what, 1)),
+    conflictStatus: parseOption('conflict-exit-code', (text, what) => checkInteger(numeric(text), what, 0, 255)),
   };
 }
 
-function parseCommand(script: string | undefined, words: readonly string[]): readonly string[] {
+function parseCommand(script: string | undefined, commandArgs: readonly string[]): readonly string[] {
   if (script === undefined) {
-    if (!words[0]) throw new LockUsageError(`No command is given. Usage: ${RUN_USAGE}`);
-    return words;
+    if (!commandArgs[0]) throw new LockUsageError(`No command is given. Usage: ${RUN_USAGE}`);
+    return commandArgs;
   }
-  if (words.length > 0) throw new LockUsageError('-c takes the whole command as one argument. Put it in quotes.');
+  if (commandArgs.length > 0) throw new LockUsageError('-c takes the whole command as one argument. Put it in quotes.');
   return [process.env.SHELL || '/bin/sh', '-c', script];
 }

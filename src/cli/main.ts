@@ -4,12 +4,12 @@
 import { LockError, LockUsageError } from '../errors.js';
 import { quote, reasonOf } from '../util/text.js';
 import { type Arguments, type Flags, parseArguments, splitCommand } from './arguments.js';
-import { EXIT, print, say } from './output.js';
+import { EXIT, print, printError } from './output.js';
 
 interface Command {
   readonly flags: Flags;
   readonly help: string;
-  /** How many operands are the command's own. What follows them is another program's command line. */
+  /** How many operands are the command's own. The rest is another program's command line. */
   readonly ownOperands?: number;
   /** Resolves to the exit status. */
   execute(args: Arguments): Promise<number>;
@@ -49,7 +49,7 @@ async function main(argv: string[]): Promise<number> {
 
 main(process.argv.slice(2))
   .catch((error: unknown) => {
-    say(reasonOf(error));
+    printError(reasonOf(error));
     return (error instanceof LockError && STATUS_OF_CODE[error.code]) || EXIT.failed;
   })
   .then((status) => {

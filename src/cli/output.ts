@@ -6,18 +6,18 @@ import { escapeControls } from '../util/text.js';
 /** From 64 up, these are the statuses of sysexits.h. */
 export const EXIT = { no: 1, usage: 64, unavailable: 69, failed: 70, lost: 75 } as const;
 
-/** The status that a shell gives a process that this signal ended. */
+/** The exit status that a shell reports for a process killed by this signal. */
 export function statusOfSignal(signal: NodeJS.Signals): number {
   return 128 + constants.signals[signal];
 }
 
-/** Tells the person something, on standard error. */
-export function say(message: string): void {
+/** Writes a message for the user to standard error. */
+export function printError(message: string): void {
   writeError(Buffer.from(`fencepost: ${message.split('\n').map(escapeControls).join('\n')}\n`));
 }
 
 /**
- * The first mention of Node's own `process.stderr`, as when any socket closes, makes a pipe non-blocking for every
+ * The first access to Node's own `process.stderr`, as when any socket closes, makes a pipe non-blocking for every
  * process that shares it. A command that writes faster than its reader would then fail, and lose output.
  */
 export function keepStderrBlocking(): void {
@@ -34,7 +34,7 @@ function writeError(bytes: Buffer): void {
   try {
     writeSync(2, bytes);
   } catch {
-    // Nobody is listening, and the lock must still be released.
+    // Standard error may be closed, and the lock must still be released.
   }
 }
 

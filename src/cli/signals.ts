@@ -11,7 +11,7 @@ export class Signals {
   #forward: ((signal: NodeJS.Signals) => void) | undefined;
   #interrupted = false;
 
-  /** Before this call a signal ends the process as usual, which is right while it has no claim. */
+  /** Before this call a signal ends the process as usual, which is safe while it has no claim. */
   listen(): void {
     for (const signal of FORWARDED) {
       process.on(signal, () => {
@@ -28,7 +28,7 @@ export class Signals {
     this.#forward = forward;
   }
 
-  /** A shell leaves a loop or script at Ctrl-C only if its child died of the signal: status 130 is not enough. */
+  /** Re-raises SIGINT. At Ctrl-C a shell ends a loop or script only if its child died of it, not if it exited 130. */
   dieIfInterrupted(status: number): void {
     if (!Child.onTerminal || !this.#interrupted || status !== statusOfSignal('SIGINT')) return;
     process.removeAllListeners('SIGINT');

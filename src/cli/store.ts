@@ -3,8 +3,8 @@ import { isAbsolute, join } from 'node:path';
 import { connect, connectWithoutLease } from '../connect.js';
 import { LockUsageError } from '../errors.js';
 import type { Locks } from '../locks.js';
-import { type Arguments, refuseTogether } from './arguments.js';
-import { say } from './output.js';
+import { type Arguments, rejectCombined } from './arguments.js';
+import { printError } from './output.js';
 
 export const STORE_HELP = `The store (one is required):
       --store URL          such as redis://host:6379 or postgres://host/db
@@ -26,7 +26,8 @@ export function withLocks<T>(args: Arguments, use: (locks: Locks) => Promise<T>)
 /** The same for a command that takes no lock. It creates nothing, and says so if nobody has used the namespace. */
 export function withReader<T>(args: Arguments, use: (locks: Locks) => Promise<T>): Promise<T> {
   return withLazyLocks(args, async (locks) => {
-    if (!(await locks.isUsed())) say('This namespace is unused. If you expected locks, check the store and namespace.');
+    if (!(await locks.isUsed()))
+      printError('This namespace is unused. If you expected locks, check the store and namespace.');
     return use(locks);
   });
 }
@@ -41,13 +42,13 @@ async function withClient<T>(
   open: typeof connectWithoutLease,
   use: (locks: Locks) => Promise<T>,
 ): Promise<T> {
-  refuseTogether(args, 'store', 'local');
+  rejectCombined(args, 'store', 'local');
   const { options } = args;
   const url = options.has('local') ? localUrl() : (options.get('store') ?? process.env.FENCEPOST_URL);
   if (!url?.trim()) throw new LockUsageError(NO_STORE);
-  // Such as that of a grace period, which Node would wrap in a process id and advice on tracing.
+  // Print warnings, such as that of a grace period, without Node's process id and advice on tracing.
   process.removeAllListeners('warning');
-  if (!options.has('quiet')) process.on('warning', ({ message }) => say(message));
+  if (!options.has('quiet')) process.on('warning', ({ message }) => printError(message));
   const locks = await open(url, {
     namespace: options.get('namespace'),
     lease: options.get('lease'),

@@ -3,10 +3,10 @@ import type { Lock } from '../lock/types.js';
 import type { Locks } from '../locks.js';
 import { quote } from '../util/text.js';
 import { Child } from './child.js';
-import { say } from './output.js';
+import { printError } from './output.js';
 import type { Signals } from './signals.js';
 import { Watchdog } from './watchdog.js';
-import { VERDICT } from './watchdog-script.js';
+import { WATCHDOG_EXIT } from './watchdog-script.js';
 
 /** Runs a command under a lock, and resolves to its status. However it ends, the command is no longer running. */
 export async function supervise(
@@ -21,7 +21,7 @@ export async function supervise(
     const watchdog = new Watchdog(child.target, locks, lock);
     // Someone may kill the watchdog, and the command must not run unguarded.
     const ended = watchdog.ended.finally(() => child.signalAll('SIGKILL'));
-    // The watchdog first, then the check: a freeze after the check ends with the watchdog killing the waiting shell.
+    // Arm the watchdog before checking the lock. If this process freezes after the check, the watchdog kills the child.
     await Promise.race([watchdog.armed, ended]);
     if (lock.held) {
       signals.forwardTo((signal) => child.forward(signal, watchdog));
@@ -29,13 +29,13 @@ export async function supervise(
     }
 
     const status = await child.status;
-    watchdog.dismiss();
-    const verdict = await ended;
+    watchdog.commandExited();
+    const watchdogExit = await ended;
     lock.assertHeld();
-    if (verdict === VERDICT.stoppedStragglers) {
-      say('The command left background processes, which were stopped. Start a daemon with setsid.');
-    } else if (verdict !== VERDICT.finished) {
-      const why = verdict === null ? 'its watchdog was killed' : 'the lease was not renewed in time';
+    if (watchdogExit === WATCHDOG_EXIT.stoppedLeftovers) {
+      printError('The command left background processes, which were stopped. Start a daemon with setsid.');
+    } else if (watchdogExit !== WATCHDOG_EXIT.finished) {
+      const why = watchdogExit === null ? 'its watchdog was killed' : 'the lease was not renewed in time';
       throw new LockLostError(`The command under the lock ${quote(lock.name)} was stopped: ${why}.`);
     }
     return status;

@@ -1,7 +1,7 @@
 import { escapeControls } from '../util/text.js';
 
 // A longer cell overflows its column, so that one long name does not pad every other row.
-const WIDEST_COLUMN = 64;
+const MAX_COLUMN_WIDTH = 64;
 
 const GRAPHEMES = new Intl.Segmenter();
 // Emoji, and the East Asian blocks that take two cells.
@@ -25,7 +25,7 @@ export function table(rows: readonly (readonly (string | number)[])[]): string[]
     row.map((cell, column) => {
       const text = escapeControls(String(cell));
       const width = column === row.length - 1 ? 0 : widthOf(text);
-      if (width <= WIDEST_COLUMN) widths[column] = Math.max(widths[column] ?? 0, width);
+      if (width <= MAX_COLUMN_WIDTH) widths[column] = Math.max(widths[column] ?? 0, width);
       return { text, width };
     }),
   );

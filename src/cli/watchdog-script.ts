@@ -1,5 +1,5 @@
 /** The watchdog's exit statuses. */
-export const VERDICT = { finished: 0, stoppedCommand: 1, stoppedStragglers: 3 } as const;
+export const WATCHDOG_EXIT = { finished: 0, stoppedCommand: 1, stoppedLeftovers: 3 } as const;
 
 /**
  * A POSIX shell program that stops a command, also when `fencepost run` is dead or frozen.
@@ -12,9 +12,9 @@ export const VERDICT = { finished: 0, stoppedCommand: 1, stoppedStragglers: 3 } 
  * `kill -NAME`, with no `--`, is the one form in which dash, bash and BusyBox all take a group.
  */
 export const WATCHDOG_SCRIPT = String.raw`
-# A service manager signals every process of a service. The watchdog must see the command out.
+# A service manager signals every process of a service. The watchdog must outlive the command.
 trap '' HUP INT QUIT TERM PIPE
-command=$1 leader=$(($1 < 0 ? -$1 : $1)) family= countdown= verdict=${VERDICT.stoppedCommand}
+command=$1 leader=$(($1 < 0 ? -$1 : $1)) tree= countdown= exit_code=${WATCHDOG_EXIT.stoppedCommand}
 
 # Both sleeps start at once, so that nothing has to be launched in the moments before KILL.
 count_down() {
@@ -27,9 +27,9 @@ count_down() {
   kill -KILL $command
 }
 
-# Prints those of these processes that are alive, and all that have one of them as parent, group or session.
-# Linux's /proc/PID/stat reads "PID (NAME) STATE PARENT GROUP SESSION". In a container the dead may stay, in state Z.
-with_kin() {
+# Prints the given processes that are alive, and all that have one of them as parent, group or POSIX session.
+# Linux's /proc/PID/stat reads "PID (NAME) STATE PARENT GROUP SESSION". In a container, zombies (state Z) may remain.
+expand_pids() {
   if [ -r /proc/self/stat ]; then
     IFS='|'
     grep -lE "^($*) .*\) [^Z] |\) [^Z] ([0-9]+ ){0,2}($*) " /proc/[0-9]*/stat | cut -d / -f 3
@@ -39,70 +39,70 @@ with_kin() {
   fi
 }
 
-# The group is not enough: "timeout" starts one of its own, and on a terminal the command has none.
-# Descendants must be found before their parents die, and are then remembered.
-find_family() {
-  set -- $family
-  while known=$#; set -- $(with_kin $leader "$@"); [ $# -gt $known ]; do :; done
-  family=$*
+# Adds the command's descendants to $tree. Its group is not enough: "timeout" starts another, and on a terminal it has
+# none of its own. Descendants can be found only while their parents live, so they are remembered.
+find_tree() {
+  set -- $tree
+  while known=$#; set -- $(expand_pids $leader "$@"); [ $# -gt $known ]; do :; done
+  tree=$*
 }
 
 is_in_group() {
   [ $command -lt 0 ] && read -r stat </proc/$1/stat && case $stat in *" $leader $leader "*) ;; *) false ;; esac
 }
 
-# Once to each process, since a second signal often means "skip the clean-up".
+# Signals each process only once, since a second signal often means "skip the clean-up".
 send() {
   kill -$1 $command
-  for pid in $family; do [ $pid = $leader ] || is_in_group $pid || kill -$1 $pid; done
+  for pid in $tree; do [ $pid = $leader ] || is_in_group $pid || kill -$1 $pid; done
 }
 
-# A whole group is killed where there is one, since a look can miss a process that is forking.
-kill_family() {
-  for pid in $leader $family; do kill -KILL -$pid $pid; done
+# Kills whole groups where possible, since a scan can miss a process that is forking.
+kill_tree() {
+  for pid in $leader $tree; do kill -KILL -$pid $pid; done
 }
 
-is_family_alive() {
-  find_family
-  [ -n "$family" ]
+is_tree_alive() {
+  find_tree
+  [ -n "$tree" ]
 }
 
-# Unlike the family, this forgets a daemon that has left by setsid.
+# Unlike is_tree_alive, this ignores a daemon that has called setsid.
 is_session_alive() {
   if [ -r /proc/self/stat ]; then grep -qE "\) [^Z] [0-9]+ [0-9]+ $leader " /proc/[0-9]*/stat; else kill -0 $command; fi
 }
 
-# Fails if the test $2 still passes after $1 seconds, or at the end of the countdown.
-await_end() {
+# Waits while the test $2 passes. Fails if it still passes after $1 seconds, or at the end of the countdown.
+wait_while() {
   $2 || return 0
-  sleep $1 & patience=$!
-  while sleep 0.02; kill -0 $patience && kill -0 $countdown; do $2 || return 0; done
+  sleep $1 & timer=$!
+  while sleep 0.02; kill -0 $timer && kill -0 $countdown; do $2 || return 0; done
   return 1
 }
 
 stop() {
   trap '' USR1
-  find_family
+  find_tree
   send TERM
   send CONT
-  await_end 5 is_family_alive
-  kill_family
-  find_family
-  leave $verdict
+  wait_while 5 is_tree_alive
+  kill_tree
+  find_tree
+  kill_and_exit $exit_code
 }
 
-# What the command leaves behind gets a second to finish, as a "tee >(gzip)" needs.
+# Processes that the command leaves get a second to finish, as a "tee >(gzip)" needs.
 finish() {
-  verdict=${VERDICT.stoppedStragglers}
-  if [ $command -lt 0 ]; then await_end 1 is_session_alive; else [ -z "$family" ] || await_end 1 is_family_alive; fi &&
-    leave ${VERDICT.finished}
+  exit_code=${WATCHDOG_EXIT.stoppedLeftovers}
+  if [ $command -lt 0 ]; then wait_while 1 is_session_alive; else [ -z "$tree" ] || wait_while 1 is_tree_alive; fi &&
+    kill_and_exit ${WATCHDOG_EXIT.finished}
   stop
 }
 
 # Group 0 is the watchdog's own.
-leave() {
+kill_and_exit() {
   trap '' USR1 ALRM
-  kill_family
+  kill_tree
   kill -ALRM 0
   exit $1
 }
@@ -111,15 +111,15 @@ trap stop USR1
 while read -r first second; do
   case $first in
     done) finish ;;
-    send) find_family; send $second ;;
+    send) find_tree; send $second ;;
     *)
       # The new countdown starts before the old one ends, so that one is always running.
       previous=$countdown
       count_down $first $second >&2 & countdown=$!
       [ -n "$previous" ] && kill -ALRM $previous && wait $previous
       echo
-      # The dead are forgotten before their numbers can be used again.
-      [ -n "$family" ] && find_family
+      # Drop dead processes from $tree before their ids can be reused.
+      [ -n "$tree" ] && find_tree
   esac
 done
 stop

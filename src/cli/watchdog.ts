@@ -6,14 +6,14 @@ import type { Locks } from '../locks.js';
 import { stopMargin } from '../session/lease-monitor.js';
 import { WATCHDOG_SCRIPT } from './watchdog-script.js';
 
-const LONGEST_WRITE_MS = 5;
-const SHORTEST_INTERVAL_MS = 10;
+const MAX_WRITE_DELAY_MS = 5;
+const MIN_INTERVAL_MS = 10;
 
-/** Keeps a separate process counting down to the end of the lease, at which it stops the command. So does a loss. */
+/** Controls a separate process that stops the command when the lease is about to expire, or the lock is lost. */
 export class Watchdog {
   /** Resolves once the first countdown is running. */
   readonly armed: Promise<unknown>;
-  /** Resolves when it has gone, to a `VERDICT`, or to null if it was killed. */
+  /** Resolves to its `WATCHDOG_EXIT` status, or to null if it was killed. */
   readonly ended: Promise<number | null>;
   readonly #shell: ChildProcessByStdio<Writable, Readable, null>;
   readonly #locks: Locks;
@@ -24,7 +24,7 @@ export class Watchdog {
   constructor(target: number, locks: Locks, lock: Lock) {
     this.#locks = locks;
     this.#lock = lock;
-    // In a session of its own, it is out of reach of Ctrl-Z and of signals to this process's group.
+    // In its own POSIX session, it is unaffected by Ctrl-Z and by signals to this process's group.
     this.#shell = spawn('/bin/sh', ['-c', WATCHDOG_SCRIPT, 'watchdog', String(target)], {
       detached: true,
       stdio: ['pipe', 'pipe', 'ignore'],
@@ -44,25 +44,25 @@ export class Watchdog {
 
   /** Sends TERM now, and KILL after 5 s or before the lease can end, whichever is sooner. */
   #stopCommand(): void {
-    this.#finish('');
+    this.#endInput('');
   }
 
-  /** Signals the command and its descendants, and sees those out after it. One that is being stopped has had TERM. */
-  signalFamily(signal: NodeJS.Signals): void {
+  /** Signals the command and its descendants, which may then not outlive it. Does nothing once TERM has been sent. */
+  signalTree(signal: NodeJS.Signals): void {
     if (this.#shell.stdin.writable) this.#shell.stdin.write(`send ${signal.slice('SIG'.length)}\n`);
   }
 
-  /** Call when the command has exited. The watchdog stops what it left behind, and leaves. */
-  dismiss(): void {
-    this.#finish('done\n');
+  /** The watchdog then stops any processes that the command left, and exits. */
+  commandExited(): void {
+    this.#endInput('done\n');
   }
 
-  #finish(lastWords: string): void {
+  #endInput(lastLine: string): void {
     clearTimeout(this.#timer);
-    if (this.#shell.stdin.writable) this.#shell.stdin.end(lastWords);
+    if (this.#shell.stdin.writable) this.#shell.stdin.end(lastLine);
   }
 
-  // The countdown follows the lease's deadline, not this process's pulse: renewals may have been failing for a while.
+  // Count down to the lease's deadline, not a fixed time from now: renewals may have been failing for a while.
   #arm(): void {
     const start = performance.now();
     const timeLeft = this.#locks.timeLeft();
@@ -71,11 +71,11 @@ export class Watchdog {
       this.#stopCommand();
       return;
     }
-    // Half of the margin is the command's, to act on TERM. The other half allows for a late KILL.
+    // The command gets half of the margin to act on TERM. The other half allows for a late KILL.
     const killAfter = timeLeft + stopMargin(this.#locks.lease) / 2;
     this.#shell.stdin.write(`${(timeLeft / 1000).toFixed(3)} ${(killAfter / 1000).toFixed(3)}\n`);
     // A pause between reading the clock and writing has made the countdown too long, so replace it at once.
-    if (performance.now() - start > LONGEST_WRITE_MS) this.#arm();
-    else this.#timer = setTimeout(() => this.#arm(), Math.max(timeLeft / 3, SHORTEST_INTERVAL_MS));
+    if (performance.now() - start > MAX_WRITE_DELAY_MS) this.#arm();
+    else this.#timer = setTimeout(() => this.#arm(), Math.max(timeLeft / 3, MIN_INTERVAL_MS));
   }
 }

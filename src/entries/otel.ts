@@ -35,24 +35,24 @@ export function instrumentLocks(options: InstrumentOptions = {}): () => void {
   checkOptions(options, ['tracerProvider', 'meterProvider']);
   const tracer = (options.tracerProvider ?? trace).getTracer('fencepost');
   const meter = (options.meterProvider ?? metrics).getMeter('fencepost');
-  const waits = meter.createHistogram('fencepost.wait.duration', { ...SECONDS, description: 'Time spent asking' });
+  const waits = meter.createHistogram('fencepost.wait.duration', { ...SECONDS, description: 'Time spent waiting' });
   const holds = meter.createHistogram('fencepost.hold.duration', {
     ...SECONDS,
     description: 'Time from grant to release',
   });
   const losses = meter.createCounter('fencepost.losses', { unit: '{lock}', description: 'Locks lost while held' });
-  const troubles = meter.createCounter('fencepost.store.errors', {
+  const errors = meter.createCounter('fencepost.store.errors', {
     unit: '{error}',
     description: 'Failed store calls',
   });
   const spans = new WeakMap<object, Span>();
 
   const startSpan = (name: string, event: LockEvent, more?: Attributes): void => {
-    const attributes = { ...kindOf(event), 'fencepost.names': [...event.names], ...more };
+    const attributes = { ...commonAttributes(event), 'fencepost.names': [...event.names], ...more };
     spans.set(event.call, tracer.startSpan(name, { attributes }));
   };
   const endWait = (event: LockEvent & { waitMs: number }, outcome: 'granted' | 'busy' | 'failed'): void => {
-    waits.record(event.waitMs / 1000, { ...kindOf(event), 'fencepost.outcome': outcome });
+    waits.record(event.waitMs / 1000, { ...commonAttributes(event), 'fencepost.outcome': outcome });
     spans.get(event.call)?.setAttribute('fencepost.outcome', outcome).end();
   };
   const markFailed = ({ call }: LockEvent, error: unknown): void => {
@@ -71,14 +71,14 @@ export function instrumentLocks(options: InstrumentOptions = {}): () => void {
       endWait(event, event.error === undefined ? 'busy' : 'failed');
     },
     'fencepost:loss'(event) {
-      losses.add(1, kindOf(event));
+      losses.add(1, commonAttributes(event));
       markFailed(event, event.error);
     },
     'fencepost:release'(event) {
-      holds.record(event.heldMs / 1000, kindOf(event));
+      holds.record(event.heldMs / 1000, commonAttributes(event));
       spans.get(event.call)?.end();
     },
-    'fencepost:trouble': ({ store }) => troubles.add(1, { 'fencepost.store': store }),
+    'fencepost:trouble': ({ store }) => errors.add(1, { 'fencepost.store': store }),
   };
   const subscriptions = Object.entries(listeners) as [string, (event: unknown) => void][];
   for (const [channel, listener] of subscriptions) subscribe(channel, listener);
@@ -87,7 +87,7 @@ export function instrumentLocks(options: InstrumentOptions = {}): () => void {
   };
 }
 
-/** Names stay out of metrics, where each would be a time series of its own. */
-function kindOf({ store, mode }: LockEvent): Attributes {
+/** Lock names are left out, because in a metric each would create its own time series. */
+function commonAttributes({ store, mode }: LockEvent): Attributes {
   return { 'fencepost.store': store, 'fencepost.mode': mode };
 }

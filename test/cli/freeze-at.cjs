@@ -20,10 +20,10 @@ function before(stream, method, name) {
 const { spawn } = childProcess;
 childProcess.spawn = (...args) => {
   const child = spawn(...args);
-  const gate = child.stdio[3];
-  if (gate) {
+  const startPipe = child.stdio[3];
+  if (startPipe) {
     step('spawned');
-    before(gate, 'end', 'starting');
+    before(startPipe, 'end', 'starting');
   } else {
     before(child.stdin, 'write', 'arming');
   }

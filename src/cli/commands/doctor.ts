@@ -10,7 +10,7 @@ const USAGE = 'fencepost doctor [options]';
 export const help = `Usage: ${USAGE}
 
 Takes and releases a test lock, measures the round trip and the clock
-difference, and reports each setting that weakens a promise, with its mend.
+difference, and reports each setting that weakens a promise, with its fix.
 
 Options:
       --lease DURATION     the lease that your clients ask for (default 10s)
@@ -42,8 +42,8 @@ function describe({ store, server, roundTripMs, clockAheadMs, findings }: Health
     const side = clockAheadMs < 0 ? 'behind' : 'ahead of';
     facts.push(['Clock', `${Math.round(Math.abs(clockAheadMs))} ms ${side} this machine's`]);
   }
-  const verdicts = findings.map(
+  const paragraphs = findings.map(
     ({ level, problem, mend }) => `${level}: ${escapeControls(problem)}\n  mend: ${escapeControls(mend)}`,
   );
-  return [table(facts).join('\n'), ...(findings.length > 0 ? verdicts : ['No problem found.'])].join('\n\n');
+  return [table(facts).join('\n'), ...(findings.length > 0 ? paragraphs : ['No problem found.'])].join('\n\n');
 }

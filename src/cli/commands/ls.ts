@@ -5,7 +5,7 @@ import { checkPrefix } from '../../util/input.js';
 import { escapeControls } from '../../util/text.js';
 import { type Arguments, expectOperands, type Flags, STORE_FLAGS } from '../arguments.js';
 import { age } from '../describe.js';
-import { print, say, toJson } from '../output.js';
+import { print, printError, toJson } from '../output.js';
 import { STORE_HELP, withReader } from '../store.js';
 import { table } from '../table.js';
 
@@ -43,19 +43,19 @@ export async function execute(args: Arguments): Promise<number> {
     const fitting = states.slice(0, screenRows());
     return redraw(`${states.length} in use`, lines(fitting));
   };
-  const showTrouble = async (error: unknown): Promise<boolean> => {
+  const showError = async (error: unknown): Promise<boolean> => {
     if (!watching || !(error instanceof StoreUnavailableError)) throw error;
     if (redrawing) return redraw(escapeControls(error.message), []);
-    say(error.message);
+    printError(error.message);
     return true;
   };
 
   await withReader(args, async (locks) => {
     for (;;) {
       const start = performance.now();
-      const hasReader = await locks.list({ prefix }).then(show, showTrouble);
+      const hasReader = await locks.list({ prefix }).then(show, showError);
       if (!watching || !hasReader) return;
-      // A long listing is followed by as long a rest, so that watching never keeps the store busy.
+      // Pause for at least as long as the listing took, so that watching never keeps the store busy.
       await sleep(Math.max(WATCH_INTERVAL_MS, performance.now() - start));
     }
   });
@@ -89,8 +89,8 @@ const CLEAR_BELOW_AND_WRAP = '\x1b[J\x1b[?7h';
 
 // Each frame leaves the terminal's modes as it found them, so Ctrl-C has nothing to restore.
 function redraw(status: string, body: readonly string[]): Promise<boolean> {
-  const room = Math.max(screenRows() - 3, 1);
-  const heading = `${new Date().toTimeString().slice(0, 8)}  ${status}${body.length > room ? ' (not all fit)' : ''}`;
-  const frame = [heading, ...body.slice(0, room)].map((line) => `${CLEAR_LINE}${line}\n`).join('');
+  const maxRows = Math.max(screenRows() - 3, 1);
+  const heading = `${new Date().toTimeString().slice(0, 8)}  ${status}${body.length > maxRows ? ' (not all fit)' : ''}`;
+  const frame = [heading, ...body.slice(0, maxRows)].map((line) => `${CLEAR_LINE}${line}\n`).join('');
   return print(`${HOME_WITHOUT_WRAP}${frame}${CLEAR_BELOW_AND_WRAP}`);
 }

@@ -1,5 +1,5 @@
 import { type Flags, STORE_FLAGS } from '../arguments.js';
-import { EXIT, say } from '../output.js';
+import { EXIT, printError } from '../output.js';
 
 export const help = `Usage: fencepost COMMAND [options]
 
@@ -28,6 +28,6 @@ Examples:
 export const flags: Flags = STORE_FLAGS;
 
 export async function execute(): Promise<number> {
-  say(`Name a command.\n\n${help}`);
+  printError(`Name a command.\n\n${help}`);
   return EXIT.usage;
 }

@@ -2,7 +2,7 @@ import { LockUsageError } from '../../errors.js';
 import { checkInteger, checkName } from '../../util/input.js';
 import { quote } from '../../util/text.js';
 import { type Arguments, expectOperands, type Flags, numeric, STORE_FLAGS } from '../arguments.js';
-import { EXIT, print, say } from '../output.js';
+import { EXIT, print, printError } from '../output.js';
 import { STORE_HELP, withReader } from '../store.js';
 
 const USAGE = 'fencepost revoke [options] NAME --token N';
@@ -31,7 +31,7 @@ export async function execute(args: Arguments): Promise<number> {
   if (!args.options.has('token')) throw new LockUsageError('revoke needs --token N. "fencepost show" gives the token.');
   const token = checkInteger(numeric(args.options.get('token')), '--token', 0, Number.MAX_SAFE_INTEGER);
   if (!(await withReader(args, (locks) => locks.revoke(name, { token })))) {
-    say(`No holder of ${quote(name)} has the token ${token}.`);
+    printError(`No holder of ${quote(name)} has the token ${token}.`);
     return EXIT.no;
   }
   await print(`Revoked token ${token} of ${quote(name)}. The next in line enters once the holder has stopped.`);

@@ -5,7 +5,7 @@ import type { Locks } from '../../locks.js';
 import { quote } from '../../util/text.js';
 import { type Arguments, type Flags, STORE_FLAGS } from '../arguments.js';
 import { type Job, parseJob, RUN_USAGE } from '../job.js';
-import { EXIT, keepStderrBlocking, say, statusOfSignal } from '../output.js';
+import { EXIT, keepStderrBlocking, printError, statusOfSignal } from '../output.js';
 import { Signals } from '../signals.js';
 import { STORE_HELP, withLocks } from '../store.js';
 import { supervise } from '../supervise.js';
@@ -53,13 +53,13 @@ Examples:
 export const flags: Flags = {
   ...STORE_FLAGS,
   nonblock: { type: 'boolean', short: 'n' },
-  nonblocking: { type: 'boolean', means: 'nonblock' },
-  nb: { type: 'boolean', means: 'nonblock' },
+  nonblocking: { type: 'boolean', aliasOf: 'nonblock' },
+  nb: { type: 'boolean', aliasOf: 'nonblock' },
   wait: { type: 'string', short: 'w' },
-  timeout: { type: 'string', means: 'wait' },
+  timeout: { type: 'string', aliasOf: 'wait' },
   'conflict-exit-code': { type: 'string', short: 'E' },
   exclusive: { type: 'boolean', short: 'x' },
-  e: { type: 'boolean', means: 'exclusive' },
+  e: { type: 'boolean', aliasOf: 'exclusive' },
   shared: { type: 'boolean', short: 's' },
   limit: { type: 'string' },
   once: { type: 'string' },
@@ -85,12 +85,12 @@ export async function execute(args: Arguments): Promise<number> {
   const status = await withLocks(args, (locks) => {
     signals.listen();
     return job.keepMs === undefined
-      ? runInTurn(job, locks, signals, verbose)
+      ? runWithLock(job, locks, signals, verbose)
       : runOnce(job, job.keepMs, locks, signals, verbose);
   }).catch((error: unknown) => {
     if (signals.cancelled.aborted) return statusOfSignal(signals.cancelled.reason);
     if (!(error instanceof LockBusyError)) throw error;
-    if (!quiet) say(error.message);
+    if (!quiet) printError(error.message);
     return job.conflictStatus ?? EXIT.no;
   });
   signals.dieIfInterrupted(status);
@@ -102,16 +102,16 @@ function announceWait(job: Job, locks: Locks, verbose: boolean): () => void {
   let waiting = true;
   const announce = async (): Promise<void> => {
     const message = await (await import('../describe.js')).describeWait(locks, job.name);
-    if (waiting) say(message);
+    if (waiting) printError(message);
   };
-  const notice = verbose ? setTimeout(announce, 1000) : undefined;
+  const timer = verbose ? setTimeout(announce, 1000) : undefined;
   return () => {
     waiting = false;
-    clearTimeout(notice);
+    clearTimeout(timer);
   };
 }
 
-async function runInTurn(job: Job, locks: Locks, signals: Signals, verbose: boolean): Promise<number> {
+async function runWithLock(job: Job, locks: Locks, signals: Signals, verbose: boolean): Promise<number> {
   const endWait = announceWait(job, locks, verbose);
   const lock = await locks.acquire(job.name, { ...job.options, signal: signals.cancelled }).finally(endWait);
   return supervise(job.command, locks, lock, signals).finally(() => lock.release());
@@ -124,7 +124,7 @@ async function runOnce(job: Job, keep: number, locks: Locks, signals: Signals, v
   const work = async (lock: Lock): Promise<void> => {
     endWait();
     status = await supervise(job.command, locks, lock, signals);
-    if (status !== 0) throw new Error('Only a success is recorded.');
+    if (status !== 0) throw new Error('The command failed, so `once` must not record a mark.');
   };
   try {
     if ((await locks.once(job.name, { keep, wait, memo, maxHold, signal: signals.cancelled }, work)).ran) return 0;
@@ -134,6 +134,6 @@ async function runOnce(job: Job, keep: number, locks: Locks, signals: Signals, v
   } finally {
     endWait();
   }
-  if (verbose) say(`Skipped: ${quote(job.name)} has already succeeded.`);
+  if (verbose) printError(`Skipped: ${quote(job.name)} has already succeeded.`);
   return job.conflictStatus ?? 0;
 }
