@@ -1,5 +1,6 @@
 import { parseArgs } from 'node:util';
 import { LockUsageError } from '../errors.js';
+import { checkInteger } from '../util/input.js';
 import { quote } from '../util/text.js';
 
 interface Flag {
@@ -48,7 +49,7 @@ export function parseArguments(argv: string[], ownFlags: Flags, ownOperands = In
   for (const token of tokenize(argv, flags)) {
     if (token.kind === 'positional') {
       if (operands.length === ownOperands) {
-        // If a lock name that starts with a dash used the first `--`, the one before the command is an operand: skip it.
+        // If a name that starts with a dash used the first `--`, the one before the command is an operand. Skip it.
         return { options, operands: operands.concat(argv.slice(token.index + (token.value === '--' ? 1 : 0))) };
       }
       operands.push(token.value);
@@ -75,7 +76,6 @@ export function rejectCombined({ options }: Arguments, name: string, ...others: 
   if (options.has(name) && other) throw new LockUsageError(`--${name} and --${other} cannot be used together.`);
 }
 
-/** Converts digits to a number. Other text is returned unchanged, for the caller's check to quote in its error. */
-export function numeric(text: string | undefined): number | string | undefined {
-  return /^\s*\d+\s*$/.test(text ?? '') ? Number(text) : text;
+export function parseInteger(text: string, what: string, min: number, max = Number.MAX_SAFE_INTEGER): number {
+  return checkInteger(/^\s*\d+\s*$/.test(text) ? Number(text) : text, what, min, max);
 }

@@ -12,6 +12,11 @@ export function age(since: Date, now = Date.now()): string {
   return `${Math.floor(seconds / 86_400)}d${part(3600, 24)}h`;
 }
 
+/** The columns that `ls` and `show` share. */
+export function claimCells({ mode, label, token, since }: Claim): (string | number)[] {
+  return [mode, label, token ?? '-', age(since)];
+}
+
 /** Describes who holds the lock that `run` is waiting for. It never rejects. */
 export async function describeWait(locks: Locks, name: string): Promise<string> {
   const waiting = `Waiting for ${quote(name)}`;

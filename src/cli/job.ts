@@ -1,8 +1,8 @@
 import { LockUsageError } from '../errors.js';
 import { type LockOptions, parseLockOptions, parseTimeout, WAIT_FOREVER } from '../lock/options.js';
 import { parseDuration } from '../util/duration.js';
-import { checkInteger, checkName } from '../util/input.js';
-import { type Arguments, numeric, rejectCombined } from './arguments.js';
+import { checkName } from '../util/input.js';
+import { type Arguments, parseInteger, rejectCombined } from './arguments.js';
 
 /** What `run` is asked to do. */
 export interface Job {
@@ -34,7 +34,7 @@ export function parseJob(args: Arguments): Job {
   const options: LockOptions = {
     wait: args.options.has('nonblock') ? 0 : wait,
     mode: parseOption('shared', () => 'shared' as const),
-    limit: parseOption('limit', (text, what) => checkInteger(numeric(text), what, 1, Number.MAX_SAFE_INTEGER)),
+    limit: parseOption('limit', (text, what) => parseInteger(text, what, 1)),
     maxHold: parseOption('max-hold', (text, what) => parseTimeout(text, what, 1)),
     memo: args.options.get('memo'),
   };
@@ -44,7 +44,7 @@ export function parseJob(args: Arguments): Job {
     command: parseCommand(args.options.get('command'), commandArgs),
     options,
     keepMs: parseOption('once', (text, what) => parseDuration(text, what, 1)),
-    conflictStatus: parseOption('conflict-exit-code', (text, what) => checkInteger(numeric(text), what, 0, 255)),
+    conflictStatus: parseOption('conflict-exit-code', (text, what) => parseInteger(text, what, 0, 255)),
   };
 }
 

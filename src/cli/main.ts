@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 // The build bundles this into one CommonJS file, which starts a third sooner than the same code as ES modules.
 
+import { readFileSync } from 'node:fs';
 import { LockError, LockUsageError } from '../errors.js';
 import { quote, reasonOf } from '../util/text.js';
 import { type Arguments, type Flags, parseArguments, splitCommand } from './arguments.js';
@@ -31,6 +32,9 @@ const STATUS_OF_CODE: Record<string, number> = {
   LOCK_LOST: EXIT.lost,
 };
 
+// The bundle is as deep in the package as this file, so the path works for both.
+const PACKAGE_JSON = `${import.meta.dirname}/../../package.json`;
+
 async function main(argv: string[]): Promise<number> {
   const [name, rest] = splitCommand(argv);
   if (name === 'help') return main([...rest, '--help']);
@@ -42,7 +46,7 @@ async function main(argv: string[]): Promise<number> {
   const command: Command = await load();
   const args = parseArguments(rest, command.flags, command.ownOperands);
   if (args.options.has('help')) await print(command.help);
-  else if (args.options.has('version')) await print((await import('./version.js')).version);
+  else if (args.options.has('version')) await print(JSON.parse(readFileSync(PACKAGE_JSON, 'utf8')).version);
   else return command.execute(args);
   return 0;
 }

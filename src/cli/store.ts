@@ -1,6 +1,6 @@
 import { homedir } from 'node:os';
 import { isAbsolute, join } from 'node:path';
-import { connect, connectWithoutLease } from '../connect.js';
+import { connectWithoutLease } from '../connect.js';
 import { LockUsageError } from '../errors.js';
 import type { Locks } from '../locks.js';
 import { type Arguments, rejectCombined } from './arguments.js';
@@ -18,30 +18,13 @@ const NO_STORE = `No store is given. Choose one:
   FENCEPOST_URL=URL    the same, from the environment
   --local              no server: for this user on this machine only`;
 
-/** Connects to the store that the arguments name, and closes it when `use` ends. */
-export function withLocks<T>(args: Arguments, use: (locks: Locks) => Promise<T>): Promise<T> {
-  return withClient(args, connect, use);
-}
+const UNUSED_NAMESPACE = 'This namespace is unused. If you expected locks, check the store and namespace.';
 
-/** The same for a command that takes no lock. It creates nothing, and says so if nobody has used the namespace. */
-export function withReader<T>(args: Arguments, use: (locks: Locks) => Promise<T>): Promise<T> {
-  return withLazyLocks(args, async (locks) => {
-    if (!(await locks.isUsed()))
-      printError('This namespace is unused. If you expected locks, check the store and namespace.');
-    return use(locks);
-  });
-}
+/** `connect`, or `connectWithoutLease` for a command that may take no lock. */
+type Connect = typeof connectWithoutLease;
 
-/** The same, but it opens a lease only if `use` takes a lock. */
-export function withLazyLocks<T>(args: Arguments, use: (locks: Locks) => Promise<T>): Promise<T> {
-  return withClient(args, connectWithoutLease, use);
-}
-
-async function withClient<T>(
-  args: Arguments,
-  open: typeof connectWithoutLease,
-  use: (locks: Locks) => Promise<T>,
-): Promise<T> {
+/** Connects to the store that the arguments name, and closes the client when `use` ends. */
+export async function withLocks<T>(args: Arguments, connect: Connect, use: (locks: Locks) => Promise<T>): Promise<T> {
   rejectCombined(args, 'store', 'local');
   const { options } = args;
   const url = options.has('local') ? localUrl() : (options.get('store') ?? process.env.FENCEPOST_URL);
@@ -49,7 +32,7 @@ async function withClient<T>(
   // Print warnings, such as that of a grace period, without Node's process id and advice on tracing.
   process.removeAllListeners('warning');
   if (!options.has('quiet')) process.on('warning', ({ message }) => printError(message));
-  const locks = await open(url, {
+  const locks = await connect(url, {
     namespace: options.get('namespace'),
     lease: options.get('lease'),
     label: options.get('label'),
@@ -59,6 +42,14 @@ async function withClient<T>(
   } finally {
     await locks.close();
   }
+}
+
+/** The same for a command that takes no lock. It creates nothing, and warns if the namespace is unused. */
+export function withReader<T>(args: Arguments, use: (locks: Locks) => Promise<T>): Promise<T> {
+  return withLocks(args, connectWithoutLease, async (locks) => {
+    if (!(await locks.isUsed())) printError(UNUSED_NAMESPACE);
+    return use(locks);
+  });
 }
 
 function localUrl(): string {

@@ -3,18 +3,14 @@ import type { Lock } from '../lock/types.js';
 import type { Locks } from '../locks.js';
 import { quote } from '../util/text.js';
 import { Child } from './child.js';
+import type { Job } from './job.js';
 import { printError } from './output.js';
 import type { Signals } from './signals.js';
 import { Watchdog } from './watchdog.js';
 import { WATCHDOG_EXIT } from './watchdog-script.js';
 
-/** Runs a command under a lock, and resolves to its status. However it ends, the command is no longer running. */
-export async function supervise(
-  command: readonly string[],
-  locks: Locks,
-  lock: Lock,
-  signals: Signals,
-): Promise<number> {
+/** Runs a job's command under a lock, and resolves to its status. It never settles while the command still runs. */
+export async function supervise({ command }: Job, locks: Locks, lock: Lock, signals: Signals): Promise<number> {
   const env = { ...process.env, FENCEPOST_NAME: lock.name, FENCEPOST_TOKEN: String(lock.token) };
   const child = await Child.prepare(command, env);
   try {

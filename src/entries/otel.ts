@@ -2,6 +2,7 @@ import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import {
   type Attributes,
   type MeterProvider,
+  type MetricOptions,
   metrics,
   type Span,
   SpanStatusCode,
@@ -22,10 +23,11 @@ export interface InstrumentOptions {
 
 type Listeners = { [Channel in keyof LockEvents]: (event: LockEvents[Channel]) => void };
 
-const SECONDS = {
-  unit: 's',
-  advice: { explicitBucketBoundaries: [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300] },
-};
+const BUCKET_SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300];
+
+function inSeconds(description: string): MetricOptions {
+  return { description, unit: 's', advice: { explicitBucketBoundaries: BUCKET_SECONDS } };
+}
 
 /**
  * Turns the events of every `Locks` in the process into OpenTelemetry spans and metrics, until the returned function is
@@ -35,16 +37,10 @@ export function instrumentLocks(options: InstrumentOptions = {}): () => void {
   checkOptions(options, ['tracerProvider', 'meterProvider']);
   const tracer = (options.tracerProvider ?? trace).getTracer('fencepost');
   const meter = (options.meterProvider ?? metrics).getMeter('fencepost');
-  const waits = meter.createHistogram('fencepost.wait.duration', { ...SECONDS, description: 'Time spent waiting' });
-  const holds = meter.createHistogram('fencepost.hold.duration', {
-    ...SECONDS,
-    description: 'Time from grant to release',
-  });
+  const waits = meter.createHistogram('fencepost.wait.duration', inSeconds('Time spent waiting'));
+  const holds = meter.createHistogram('fencepost.hold.duration', inSeconds('Time from grant to release'));
   const losses = meter.createCounter('fencepost.losses', { unit: '{lock}', description: 'Locks lost while held' });
-  const errors = meter.createCounter('fencepost.store.errors', {
-    unit: '{error}',
-    description: 'Failed store calls',
-  });
+  const errors = meter.createCounter('fencepost.store.errors', { unit: '{error}', description: 'Failed store calls' });
   const spans = new WeakMap<object, Span>();
 
   const startSpan = (name: string, event: LockEvent, more?: Attributes): void => {

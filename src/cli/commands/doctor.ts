@@ -1,8 +1,9 @@
 import type { Health } from '../../admin/diagnose.js';
+import { connectWithoutLease } from '../../connect.js';
 import { escapeControls } from '../../util/text.js';
 import { type Arguments, expectOperands, type Flags, STORE_FLAGS } from '../arguments.js';
 import { EXIT, print, toJson } from '../output.js';
-import { STORE_HELP, withLazyLocks } from '../store.js';
+import { STORE_HELP, withLocks } from '../store.js';
 import { table } from '../table.js';
 
 const USAGE = 'fencepost doctor [options]';
@@ -28,7 +29,7 @@ export const flags: Flags = { ...STORE_FLAGS, json: { type: 'boolean' }, lease: 
 
 export async function execute(args: Arguments): Promise<number> {
   expectOperands(args, 0, 0, USAGE);
-  const health = await withLazyLocks(args, (locks) => locks.diagnose());
+  const health = await withLocks(args, connectWithoutLease, (locks) => locks.diagnose());
   await print(args.options.has('json') ? toJson(health) : describe(health));
   return health.findings.some(({ level }) => level === 'fault') ? EXIT.no : 0;
 }

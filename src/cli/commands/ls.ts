@@ -4,7 +4,7 @@ import { StoreUnavailableError } from '../../errors.js';
 import { checkPrefix } from '../../util/input.js';
 import { escapeControls } from '../../util/text.js';
 import { type Arguments, expectOperands, type Flags, STORE_FLAGS } from '../arguments.js';
-import { age } from '../describe.js';
+import { claimCells } from '../describe.js';
 import { print, printError, toJson } from '../output.js';
 import { STORE_HELP, withReader } from '../store.js';
 import { table } from '../table.js';
@@ -40,8 +40,7 @@ export async function execute(args: Arguments): Promise<number> {
   const show = (states: LockState[]): Promise<boolean> => {
     if (json) return print(toJson(states));
     if (!redrawing) return print(lines(states).join('\n') + (watching ? '\n' : ''));
-    const fitting = states.slice(0, screenRows());
-    return redraw(`${states.length} in use`, lines(fitting));
+    return redraw(`${states.length} in use`, lines(states.slice(0, screenRows())));
   };
   const showError = async (error: unknown): Promise<boolean> => {
     if (!watching || !(error instanceof StoreUnavailableError)) throw error;
@@ -66,15 +65,7 @@ function lines(states: readonly LockState[]): string[] {
   const rows = states.flatMap(({ name, holders, waiters }) =>
     holders.length === 0
       ? [[name, '-', '-', '-', '-', waiters.length, '']]
-      : holders.map(({ mode, label, token, since, memo }) => [
-          name,
-          mode,
-          label,
-          token ?? '-',
-          age(since),
-          waiters.length,
-          memo ?? '',
-        ]),
+      : holders.map((holder) => [name, ...claimCells(holder), waiters.length, holder.memo ?? '']),
   );
   return table([['NAME', 'MODE', 'HOLDER', 'TOKEN', 'AGE', 'QUEUE', 'MEMO'], ...rows]);
 }

@@ -1,7 +1,7 @@
 import { LockUsageError } from '../../errors.js';
-import { checkInteger, checkName } from '../../util/input.js';
+import { checkName } from '../../util/input.js';
 import { quote } from '../../util/text.js';
-import { type Arguments, expectOperands, type Flags, numeric, STORE_FLAGS } from '../arguments.js';
+import { type Arguments, expectOperands, type Flags, parseInteger, STORE_FLAGS } from '../arguments.js';
 import { EXIT, print, printError } from '../output.js';
 import { STORE_HELP, withReader } from '../store.js';
 
@@ -28,8 +28,9 @@ export const flags: Flags = { ...STORE_FLAGS, token: { type: 'string' } };
 export async function execute(args: Arguments): Promise<number> {
   expectOperands(args, 1, 1, USAGE);
   const name = checkName(args.operands[0]);
-  if (!args.options.has('token')) throw new LockUsageError('revoke needs --token N. "fencepost show" gives the token.');
-  const token = checkInteger(numeric(args.options.get('token')), '--token', 0, Number.MAX_SAFE_INTEGER);
+  const tokenText = args.options.get('token');
+  if (tokenText === undefined) throw new LockUsageError('revoke needs --token N. "fencepost show" gives the token.');
+  const token = parseInteger(tokenText, '--token', 0);
   if (!(await withReader(args, (locks) => locks.revoke(name, { token })))) {
     printError(`No holder of ${quote(name)} has the token ${token}.`);
     return EXIT.no;

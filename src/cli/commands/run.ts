@@ -1,4 +1,5 @@
 import { isatty } from 'node:tty';
+import { connect } from '../../connect.js';
 import { LockBusyError, LockUsageError } from '../../errors.js';
 import type { Lock } from '../../lock/types.js';
 import type { Locks } from '../../locks.js';
@@ -82,7 +83,7 @@ export async function execute(args: Arguments): Promise<number> {
   const signals = new Signals();
   keepStderrBlocking();
 
-  const status = await withLocks(args, (locks) => {
+  const status = await withLocks(args, connect, (locks) => {
     signals.listen();
     return job.keepMs === undefined
       ? runWithLock(job, locks, signals, verbose)
@@ -114,7 +115,7 @@ function announceWait(job: Job, locks: Locks, verbose: boolean): () => void {
 async function runWithLock(job: Job, locks: Locks, signals: Signals, verbose: boolean): Promise<number> {
   const endWait = announceWait(job, locks, verbose);
   const lock = await locks.acquire(job.name, { ...job.options, signal: signals.cancelled }).finally(endWait);
-  return supervise(job.command, locks, lock, signals).finally(() => lock.release());
+  return supervise(job, locks, lock, signals).finally(() => lock.release());
 }
 
 async function runOnce(job: Job, keep: number, locks: Locks, signals: Signals, verbose: boolean): Promise<number> {
@@ -123,7 +124,7 @@ async function runOnce(job: Job, keep: number, locks: Locks, signals: Signals, v
   let status = 0;
   const work = async (lock: Lock): Promise<void> => {
     endWait();
-    status = await supervise(job.command, locks, lock, signals);
+    status = await supervise(job, locks, lock, signals);
     if (status !== 0) throw new Error('The command failed, so `once` must not record a mark.');
   };
   try {

@@ -2,7 +2,7 @@ import type { Claim, LockState } from '../../admin/inspect.js';
 import { checkName } from '../../util/input.js';
 import { quote } from '../../util/text.js';
 import { type Arguments, expectOperands, type Flags, STORE_FLAGS } from '../arguments.js';
-import { age } from '../describe.js';
+import { claimCells } from '../describe.js';
 import { print, toJson } from '../output.js';
 import { STORE_HELP, withReader } from '../store.js';
 import { table } from '../table.js';
@@ -33,14 +33,7 @@ export async function execute(args: Arguments): Promise<number> {
 
 function describe({ name, holders, waiters }: LockState): string {
   if (holders.length + waiters.length === 0) return `The lock ${quote(name)} is free.`;
-  const row = (place: string, { mode, label, token, since, memo }: Claim): (string | number)[] => [
-    place,
-    mode,
-    label,
-    token ?? '-',
-    age(since),
-    memo ?? '',
-  ];
+  const row = (place: string, claim: Claim): (string | number)[] => [place, ...claimCells(claim), claim.memo ?? ''];
   return table([
     ['PLACE', 'MODE', 'CLIENT', 'TOKEN', 'AGE', 'MEMO'],
     ...holders.map((claim) => row('holder', claim)),
