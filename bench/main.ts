@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import type { Results } from './figures.js';
 import { HELP, parseOptions } from './options.js';
-import { tables } from './report/tables.js';
+import { detailTables, summaryTables } from './report/tables.js';
 import { run } from './run/index.js';
 import { isPeer } from './subjects/fencepost.js';
 
@@ -12,7 +12,7 @@ async function main(): Promise<void> {
   if (results.samples.length === 0) throw new Error('No workload fits that choice of stores and subjects.');
 
   // A terminal shows the end of the output, so the summary goes last.
-  console.log(tables(results.samples).toReversed().join('\n\n'));
+  console.log([...detailTables(results.samples).toReversed(), ...summaryTables(results.samples)].join('\n\n'));
   if (options.record) (await import('./report/record.js')).record(results);
   if (results.samples.some(({ subject, error }) => error && !isPeer(subject))) process.exitCode = 1;
 }

@@ -62,12 +62,19 @@ function growthTable(all: readonly Sample[]): string {
   return table(['Workload', 'Store', 'Small', 'Large', 'Growth'], rows);
 }
 
-/** The tables that have rows, as Markdown, from the summary to the details. */
-export function tables(samples: readonly Sample[]): string[] {
-  return Object.entries({
-    'Against the best peer': bestPeerTable(samples),
+/** A Markdown section for each table that has rows. */
+function sections(tablesByTitle: Record<string, string>): string[] {
+  return Object.entries(tablesByTitle).flatMap(([title, body]) => (body ? `### ${title}\n\n${body}` : []));
+}
+
+export function summaryTables(samples: readonly Sample[]): string[] {
+  return sections({ 'Against the best peer': bestPeerTable(samples) });
+}
+
+export function detailTables(samples: readonly Sample[]): string[] {
+  return sections({
     Targets: targetTable(samples),
     'Every subject': subjectTable(samples),
     'At two sizes': growthTable(samples),
-  }).flatMap(([title, body]) => (body ? `### ${title}\n\n${body}` : []));
+  });
 }

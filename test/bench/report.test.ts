@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { bestPeer, cellsOf, compareWith } from '../../bench/report/cells.js';
-import { tables } from '../../bench/report/tables.js';
+import { detailTables, summaryTables } from '../../bench/report/tables.js';
 import { targetResults } from '../../bench/report/targets.js';
 import { assertExclusion, median, percentile } from '../../bench/statistics.js';
 import { seeded } from '../support/scale.js';
@@ -65,7 +65,14 @@ test('one failure of fencepost misses the target, and a peer that always fails i
     ...rounds('wide', 'redlock', 'rate', ['timed out', 'timed out']),
   ];
   expect(targetResults(samples)).toMatchObject([{ measured: 'failed 1 of 2: holders overlapped', met: false }]);
-  expect(tables(samples).join('\n')).toMatch(/redlock +\| failed 2 of 2: timed out/);
+  expect(detailTables(samples).join('\n')).toMatch(/redlock +\| failed 2 of 2: timed out/);
+});
+
+test('the summary compares with peers, and the targets are in the detail', () => {
+  const samples = [...rounds('wide', 'fencepost', 'rate', [100]), ...rounds('wide', 'verrou', 'rate', [10])];
+  const titles = (sections: string[]) => sections.map((section) => section.split('\n')[0]);
+  expect(titles(summaryTables(samples))).toEqual(['### Against the best peer']);
+  expect(titles(detailTables(samples))).toEqual(['### Targets', '### Every subject']);
 });
 
 test.each([
