@@ -1,17 +1,19 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Locks } from '../../dist/index.js';
-import type { Lease, Store } from '../../dist/store/contract.js';
+import type { ClaimRequest, Lease, Store } from '../../dist/store/contract.js';
 import { now } from '../meter.js';
 
 const PROBE_EVERY_MS = 50;
 
-/** A client that counts what its core asks of its lease. */
+/** Connects a client, and counts the calls that its core makes to the store's `Lease`. */
 export class InstrumentedClient {
   calls = 0;
   /** Claims whose `add` has been answered. */
   added = 0;
   largestBatch = 0;
   #lease: Lease | undefined;
+  /** The claims of the client's latest own renewal. Given none, the store would report every claim as unexpected. */
+  #expected: readonly ClaimRequest[] = [];
 
   async connect(url: string): Promise<Locks> {
     const { connect } = await import('../../dist/index.js');
@@ -22,7 +24,7 @@ export class InstrumentedClient {
     return connect(this.#wrapStore(await storeFromUrl(parsed)), grace === undefined ? {} : { grace: Number(grace) });
   }
 
-  /** Renews again and again during the work, since the client's own renewals are too rare to meet a short stall. */
+  /** Renews repeatedly during the work, since the client's own renewals are too rare to detect a short stall. */
   async slowestRenewal<T>(work: () => Promise<T>): Promise<[result: T, renewalMs: number]> {
     let working = true;
     const probe = async (): Promise<number> => {
@@ -30,7 +32,7 @@ export class InstrumentedClient {
       while (working) {
         const due = now() + PROBE_EVERY_MS;
         await sleep(PROBE_EVERY_MS);
-        await this.#lease?.renew([]);
+        await this.#lease?.renew(this.#expected);
         slowest = Math.max(slowest, now() - due);
       }
       return slowest;
@@ -53,6 +55,7 @@ export class InstrumentedClient {
 
   #wrapLease(lease: Lease): Lease {
     this.#lease = lease;
+    this.#expected = [];
     return new Proxy(lease, {
       get: (_, key) => {
         const member = Reflect.get(lease, key);
@@ -60,7 +63,9 @@ export class InstrumentedClient {
         return async (items?: unknown[]) => {
           const size = items?.length ?? 0;
           this.calls++;
-          if (key !== 'check') this.largestBatch = Math.max(this.largestBatch, size);
+          if (key === 'renew') this.#expected = items as ClaimRequest[];
+          // The lists that `renew` and `check` get are not batches, and have no size limit.
+          if (key !== 'renew' && key !== 'check') this.largestBatch = Math.max(this.largestBatch, size);
           const result = await member.call(lease, items);
           if (key === 'add') this.added += size;
           return result;
