@@ -110,6 +110,6 @@ check('the examples of a token over HTTP and of check-and-set run', async (stage
   expect(await run('check-and-set.ts')).toEqual([
     0,
     ...['The holder wrote 7.', 'The former holder was refused.'],
-    ...['A late marker wrote 6.', 'The holder was refused.'],
+    ...['A late reader wrote 6.', 'The holder was refused.'],
   ]);
 });
