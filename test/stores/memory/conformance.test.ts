@@ -8,8 +8,8 @@ conformance({
     ports: [],
     url: () => 'memory:conformance',
     async size(namespace) {
-      const space = memoryStore('conformance').spaces.get(namespace);
-      return space ? space.queues.size + space.marks.size : 0;
+      const stored = memoryStore('conformance').namespaces.get(namespace);
+      return stored ? stored.queues.size + stored.marks.size : 0;
     },
     async stop() {},
   }),
