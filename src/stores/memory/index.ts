@@ -21,7 +21,7 @@ class MemoryStore implements Store {
 
 const storesByName = new Map<string, MemoryStore>();
 
-/** One name is one shared store, and no name a fresh one. */
+/** Callers with the same name share a store. An empty name gives a new one. */
 export function memoryStore(name: string): MemoryStore {
   const store = storesByName.get(name) ?? new MemoryStore();
   if (name !== '') storesByName.set(name, store);

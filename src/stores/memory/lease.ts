@@ -20,7 +20,7 @@ export class MemoryLease implements Lease {
   readonly #getNamespace: GetNamespace;
   readonly #claims = new Map<number, MemoryClaim>();
   readonly #expiry: NodeJS.Timeout;
-  /** Adds up to this number are refused. */
+  /** Adds with a `seq` up to this are rejected. Infinity once the lease has ended. */
   #lateAddGuard = 0;
 
   constructor(getNamespace: GetNamespace, id: string, { label, leaseMs }: StoreSettings, listener: LeaseListener) {

@@ -8,7 +8,7 @@ export interface MemoryClaim extends ClaimRequest {
   token: number | undefined;
 }
 
-/** Every wake-up arrives, so checks are only a formality. */
+/** No notice is ever lost, so waiters hardly need to check. */
 const QUEUED: Outcome = { state: 'queued', recheckMs: 60_000 };
 
 export function outcomeOf({ token }: MemoryClaim): Outcome {
@@ -23,7 +23,7 @@ export class Namespace {
   /** Whether a lease has ever been opened. */
   isUsed = false;
   #sweepCursor = this.marks.entries();
-  // Starts from the clock, so that a fence kept from an earlier run of the program still lets this one through.
+  // Starts from the clock, so that tokens exceed those that a fence saw in an earlier run of the program.
   #lastToken = Date.now() * 1000;
 
   add(claim: MemoryClaim): Outcome {
@@ -58,7 +58,7 @@ export class Namespace {
     return (this.marks.get(name) ?? 0) > Date.now();
   }
 
-  /** Looks at the next few marks, going round for ever. */
+  /** Deletes the expired among the next `count` marks, wrapping around at the end. */
   sweep(count: number): void {
     for (let left = Math.min(count, this.marks.size + 1); left > 0; left--) {
       const { value } = this.#sweepCursor.next();

@@ -1,7 +1,7 @@
 import type { ClaimRef } from '../../store/contract.js';
 import { MAX_PER_CALL } from './protocol.js';
 
-/** Chooses the claims that each renewal looks for. A lease with more than fit in one call has them checked in turn. */
+/** Chooses the claims that each renewal audits. If they do not fit in one call, successive renewals page through them. */
 export class AuditCursor {
   #lastSeq = 0;
   #endSeq = 0;
@@ -11,7 +11,7 @@ export class AuditCursor {
     if (expected.length <= MAX_PER_CALL) return expected;
     let start = expected.findIndex(({ seq }) => seq > this.#lastSeq && seq <= this.#endSeq);
     if (start === -1) {
-      // A pass ends where the claims ended when it began, or a stream of new ones would keep it from the old.
+      // Fix the end of each pass at its start, or a stream of new claims would starve the old ones.
       start = 0;
       this.#endSeq = (expected.at(-1) as ClaimRef).seq;
     }

@@ -2,17 +2,17 @@ import type { OpenPrimary } from '../../clients/redis/primary.js';
 import { type Batching, type Connection, claimId, type StoreSettings } from '../../store/contract.js';
 import { LeaseHistory } from './grace.js';
 import { RedisLease } from './lease.js';
-import { RedisServer } from './server.js';
+import { openClient, RedisServer } from './server.js';
 
 /** Small enough that client and server work at the same time, and that a renewal never waits behind much. */
 const BATCHING: Batching = { size: 64, maxInFlight: 8 };
 
 export async function redisConnection(openPrimary: OpenPrimary, settings: StoreSettings): Promise<Connection> {
-  const server = await RedisServer.open(openPrimary, settings, new LeaseHistory());
+  const server = new RedisServer(await openClient(openPrimary, settings), settings, new LeaseHistory());
   return {
     batching: BATCHING,
     async open(id, listener) {
-      const lease = new RedisLease(server, id, settings.leaseMs, listener);
+      const lease = new RedisLease(server, id, listener);
       await lease.open();
       return lease;
     },

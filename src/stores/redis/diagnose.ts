@@ -57,7 +57,7 @@ export async function diagnose(client: PrimaryClient, { graceMs }: StoreSettings
         problem: 'The server is nearly full, and a full one refuses new locks.',
         mend: 'Raise maxmemory, or free memory.',
       },
-    // INFO has this line only while min-replicas-to-write is in force.
+    // INFO has this line only if min-replicas-to-write is set.
     Number(info('connected_slaves')) > 0 &&
       info('min_slaves_good_slaves') === undefined && {
         level: 'warning',

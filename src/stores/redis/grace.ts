@@ -6,11 +6,14 @@ export const GRACE_REASON = 'it may have forgotten locks, and grants none until 
 /** The longest leases that one client has seen, on any of its servers. */
 export class LeaseHistory {
   longestMs = 0;
-  /** `longestMs` when the client last met a new epoch. Leases first seen since then cannot have been forgotten. */
+  /** `longestMs` when the client last saw a new epoch. Leases first seen since then cannot have been forgotten. */
   beforeEpochMs = 0;
 }
 
-/** How much longer one server must grant nothing, on this client's monotonic clock. */
+/**
+ * The grace period: a server that may have lost data grants nothing until every lease that it forgot has expired. It
+ * starts with the epoch, and is timed on this client's monotonic clock.
+ */
 export class Grace {
   /** Empty until the server has answered. */
   epoch = '';

@@ -1,6 +1,5 @@
 import { driverOf, type RedisClient } from '../../clients/redis/client.js';
-import type { OpenPrimary } from '../../clients/redis/primary.js';
-import { primaryOpener } from '../../clients/redis/primary.js';
+import { type OpenPrimary, primaryOpener } from '../../clients/redis/primary.js';
 import { deploymentsOf } from '../../clients/redis/url.js';
 import type { StoreUrl } from '../../clients/url.js';
 import type { Store } from '../../store/contract.js';

@@ -1,22 +1,22 @@
 import type { ClaimRef, ClaimRequest, Lease, LeaseListener, Mark, Outcome } from '../../store/contract.js';
 import { CLAIM_GONE, LEASE_GONE, REVOKED } from '../../store/contract.js';
 import { pagesOf } from '../../util/collections.js';
-import type { NodeResult } from '../redlock/node.js';
 import { AuditCursor } from './audit.js';
 import { GRACE_REASON } from './grace.js';
 import type { RedisServer } from './server.js';
-import type { RedisSession } from './session.js';
+import { type ClaimResult, RedisSession } from './session.js';
 
+/** Adapts a `RedisSession` to the store contract. */
 export class RedisLease implements Lease {
   readonly leaseMs: number;
   readonly #session: RedisSession;
-  /** Those that may be in the store, so that `close` can hand their locks on. */
+  /** Claims that may be in the store, for `close` to remove. */
   readonly #claims = new Map<number, ClaimRequest>();
   readonly #audit = new AuditCursor();
 
-  constructor(server: RedisServer, id: string, leaseMs: number, listener: LeaseListener) {
-    this.leaseMs = leaseMs;
-    this.#session = server.session(id, {
+  constructor({ client, settings, grace }: RedisServer, id: string, listener: LeaseListener) {
+    this.leaseMs = settings.leaseMs;
+    this.#session = new RedisSession(client, settings, grace, id, {
       granted: (seq, { value }) => listener.granted(seq, value),
       revoked: (seq) => listener.lost(seq, REVOKED),
       missing: (seq) => listener.lost(seq, CLAIM_GONE),
@@ -42,10 +42,8 @@ export class RedisLease implements Lease {
 
   async check(claims: readonly ClaimRequest[]): Promise<Outcome[]> {
     const recheckMs = this.#session.recheckMs();
-    const results: NodeResult[] = [];
-    for (const page of pagesOf(claims, 1000)) {
-      results.push(...(await this.#session.check(page.map(({ seq, name }) => ({ seq, name })))));
-    }
+    const results: ClaimResult[] = [];
+    for (const page of pagesOf(claims, 1000)) results.push(...(await this.#session.check(page)));
     return this.#outcomes(claims, results, recheckMs);
   }
 
@@ -77,15 +75,15 @@ export class RedisLease implements Lease {
     return this.#session.close([...this.#claims.values()]);
   }
 
-  #remove(claims: readonly ClaimRef[], isUncertain: boolean): Promise<void> {
-    return this.#session.remove(claims, isUncertain).then(() => {
+  #remove(claims: readonly ClaimRef[], guardLateAdds: boolean): Promise<void> {
+    return this.#session.remove(claims, guardLateAdds).then(() => {
       for (const { seq } of claims) this.#claims.delete(seq);
     });
   }
 
-  #outcomes(requests: readonly ClaimRequest[], results: NodeResult[], recheckMs: number): Outcome[] {
+  #outcomes(requests: readonly ClaimRequest[], results: ClaimResult[], recheckMs: number): Outcome[] {
     return results.map(({ state, value }, index) => {
-      if (state === 'held' || state === 'contested') return { state: 'held', token: value };
+      if (state === 'held') return { state, token: value };
       if (state === 'queued') {
         this.#session.listen();
         return { state, recheckMs };

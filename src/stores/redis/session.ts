@@ -1,14 +1,14 @@
 import type { PrimaryClient } from '../../clients/redis/primary.js';
 import type { Script } from '../../clients/redis/scripts.js';
 import { LockUsageError } from '../../errors.js';
-import type { ClaimRef, Mark, StoreSettings } from '../../store/contract.js';
+import type { ClaimRef, ClaimRequest, Mark, Outcome, StoreSettings } from '../../store/contract.js';
 import { FailureDetector } from '../../store/failure-detector.js';
 import { pagesOf } from '../../util/collections.js';
-import { ignore } from '../../util/promises.js';
-import type { ClaimUpdate, NodeRequest, NodeResult, NodeSession, SessionListener } from '../redlock/node.js';
+import { ignore, SingleFlight } from '../../util/promises.js';
 import type { Grace } from './grace.js';
-import { ADD, CHECK, HOLDERS, REMOVE } from './lua/claims.js';
+import { ADD, CHECK, REMOVE } from './lua/claims.js';
 import { CLOSE, MARK, MARKED, OPEN, RENEW, SWEEP } from './lua/leases.js';
+import type { EncodedResult, Notice, Reply, ServerStatus, Suspect } from './protocol.js';
 import {
   encodeRefs,
   encodeRequests,
@@ -16,40 +16,59 @@ import {
   lockFields,
   MARK_PREFIX,
   MAX_PER_CALL,
-  type Notice,
-  type Reply,
-  type ServerStatus,
-  type Suspect,
   translateError,
 } from './protocol.js';
 
-/** With wake-ups, a waiter checks only for dead holders and lost messages. */
+/** Once subscribed, a waiter checks only for dead holders and lost notices. */
 const RECHECK_MS = 300;
 const POLL_MS = 128;
 const SUBSCRIBING = { recheckMs: 16, forMs: 250 };
 
-const RETRY: NodeResult = { state: 'retry', value: 0 };
+export interface ClaimResult {
+  /** `retry` means that the server does not have the claim. */
+  readonly state: Exclude<Outcome['state'], 'paused'>;
+  /** The token if `held`, or the other limit if `mismatch`. */
+  readonly value: number;
+}
 
-/** One lease on one server. The Redis store has one for each lease, and Redlock one on each node. */
-export class RedisSession implements NodeSession {
-  serverId = '';
-  clockMicros = 0;
-  counter = 0;
+export interface SessionListener<Result = ClaimResult> {
+  granted(seq: number, result: Result): void;
+  revoked(seq: number): void;
+  /** The server did not have a claim that the audit expected. */
+  missing(seq: number): void;
+  /** A sample of the session's claims, wanted or not. It soon includes any that is revoked or blocks others. */
+  found(claims: readonly ClaimRef[]): void;
+  /** Called before the call that discovered it resolves. */
+  ended(): void;
+}
+
+/**
+ * Runs the scripts for one lease on one server. Calls that succeed take effect in the order made. An add that fails may
+ * still take effect, but not after a later one has. The protected members are for a subclass with another queue policy.
+ */
+export class RedisSession<Result = ClaimResult> {
   readonly #client: PrimaryClient;
   readonly #settings: StoreSettings;
   readonly #grace: Grace;
   readonly #id: string;
-  readonly #listener: SessionListener;
+  readonly #listener: SessionListener<Result>;
   readonly #failureDetector = new FailureDetector();
+  readonly #sweep = new SingleFlight<Reply>();
   #epoch: string;
   #calls = 0;
+  /** Revocations for the next renewal to acknowledge. */
   #revoked: number[] = [];
   #subscription: { readonly since: number; readonly stop: () => void } | undefined;
-  #isListening = false;
-  #isSweeping = false;
+  #isSubscribed = false;
   #isClosed = false;
 
-  constructor(client: PrimaryClient, settings: StoreSettings, grace: Grace, id: string, listener: SessionListener) {
+  constructor(
+    client: PrimaryClient,
+    settings: StoreSettings,
+    grace: Grace,
+    id: string,
+    listener: SessionListener<Result>,
+  ) {
     this.#client = client;
     this.#settings = settings;
     this.#grace = grace;
@@ -61,14 +80,14 @@ export class RedisSession implements NodeSession {
   async open(): Promise<void> {
     const { label, leaseMs } = this.#settings;
     const seenLeaseMs = this.#epoch === '' ? 0 : this.#grace.history.longestMs;
-    const reply = await this.#run(OPEN, [label, leaseMs, Date.now(), seenLeaseMs]);
+    const reply = await this.run(OPEN, [label, leaseMs, Date.now(), seenLeaseMs]);
     this.#epoch = (reply.status as ServerStatus).epoch;
-    this.serverId = reply.serverId as string;
     this.#afterHeartbeat(reply);
   }
 
+  /** Also audits `expected`, which has at most `MAX_PER_CALL` claims. */
   async renew(expected: readonly ClaimRef[]): Promise<boolean> {
-    const args = `[${Date.now()},${this.#grace.forgottenLeaseMs},[${this.#revoked.splice(0)}],${encodeRefs(expected)}]`;
+    const args = `[${Date.now()},${this.#grace.forgottenLeaseMs},[${this.#revoked.splice(0)}],${this.encodeRefs(expected)}]`;
     const reply = await this.#send(RENEW, args, (reply) => reply);
     if (reply.status) this.#afterHeartbeat(reply);
     this.#reportAudit(reply);
@@ -79,70 +98,87 @@ export class RedisSession implements NodeSession {
     return this.#grace.leftMs();
   }
 
+  /** Subscribes to this lease's notices. Idempotent. */
   listen(): void {
     if (this.#subscription || this.#isClosed) return;
     const stop = this.#client.subscribe(
       `:${this.#id}`,
-      (message) => this.#announce(parseNotices(message)),
+      (message) => this.#deliver(parseNotices(message)),
       () => {
-        this.#isListening = true;
+        this.#isSubscribed = true;
       },
     );
     this.#subscription = { since: performance.now(), stop };
   }
 
-  /** Read it before a call: only a waiter that was read while the subscription stood is sure to hear of its turn. */
+  /** Read this before a call, because a notice sent before the subscription was confirmed is lost. */
   recheckMs(): number {
-    if (this.#isListening) return RECHECK_MS;
+    if (this.#isSubscribed) return RECHECK_MS;
     const isNew = !this.#subscription || performance.now() - this.#subscription.since < SUBSCRIBING.forMs;
     return isNew ? SUBSCRIBING.recheckMs : POLL_MS;
   }
 
   // The busiest calls avoid `async`, which costs two more promises each time.
-  add(requests: readonly NodeRequest[]): Promise<NodeResult[]> {
-    return this.#send(ADD, encodeRequests(requests), (reply) => this.#results(requests, reply));
+  add(requests: readonly ClaimRequest[]): Promise<Result[]> {
+    return this.runOnClaims(ADD, encodeRequests(requests), requests);
   }
 
-  check(claims: readonly ClaimUpdate[], dead: readonly Suspect[] = []): Promise<NodeResult[]> {
-    const entries = claims.map(({ seq, yieldUpTo = 0, token = 0, isHeld = false }) =>
-      yieldUpTo > 0 || token > 0 || isHeld ? [seq, yieldUpTo, token, isHeld] : [seq],
-    );
-    const args = JSON.stringify([lockFields(claims), entries, dead]);
-    return this.#send(CHECK, args, (reply) => this.#results(claims, reply));
+  /** Evicts the `dead` leases, then reads the claims. */
+  check(claims: readonly ClaimRef[], dead: readonly Suspect[] = []): Promise<Result[]> {
+    return this.runOnClaims(CHECK, JSON.stringify([lockFields(claims), claims.map(({ seq }) => seq), dead]), claims);
   }
 
-  remove(claims: readonly ClaimRef[], isUncertain: boolean): Promise<void> {
-    return this.#send(REMOVE, `[${encodeRefs(claims)},${isUncertain}]`, ignore);
-  }
-
-  async holders(names: readonly string[]): Promise<string[][]> {
-    const fields = names.map((name) => LOCK_PREFIX + name);
-    const reply = await this.#run(HOLDERS, fields);
-    if (!reply.holders) throw this.#endedError();
-    this.#sweepIfNeeded(reply);
-    return reply.holders.map((ids) => ids.split(' ').filter((id) => id !== ''));
+  /** With `guardLateAdds`, the server also rejects every earlier add that has not yet arrived. */
+  remove(claims: readonly ClaimRef[], guardLateAdds: boolean): Promise<void> {
+    return this.#send(REMOVE, `[${this.encodeRefs(claims)},${guardLateAdds}]`, ignore);
   }
 
   async mark(marks: readonly Mark[]): Promise<void> {
     const fields = marks.map(({ name }) => MARK_PREFIX + name);
-    this.#sweepIfNeeded(await this.#run(MARK, [fields, marks.map(({ keepMs }) => Math.ceil(keepMs))]));
+    this.sweepIfNeeded(await this.run(MARK, [fields, marks.map(({ keepMs }) => Math.ceil(keepMs))]));
   }
 
   async marked(names: readonly string[]): Promise<boolean[]> {
     const fields = names.map((name) => MARK_PREFIX + name);
-    const { marked } = await this.#run(MARKED, fields);
-    if (!marked) throw this.#endedError();
+    const { marked } = await this.run(MARKED, fields);
+    if (!marked) throw this.endedError();
     return marked;
   }
 
-  /** The lease goes first, so that no late add can follow, and none of the locks goes to another of its claims. */
+  /** Ends the lease first, so that no late add succeeds and no released lock goes to another of its claims. */
   async close(claims: readonly ClaimRef[]): Promise<void> {
     this.#isClosed = true;
     this.#subscription?.stop();
-    await Promise.all([this.#run(CLOSE), ...pagesOf(claims, MAX_PER_CALL).map((page) => this.remove(page, false))]);
+    await Promise.all([this.run(CLOSE), ...pagesOf(claims, MAX_PER_CALL).map((page) => this.remove(page, false))]);
   }
 
-  #run(script: Script, args: readonly unknown[] = []): Promise<Reply> {
+  protected onReply?(reply: Reply): void;
+
+  protected encodeRefs(claims: readonly ClaimRef[]): string {
+    return encodeRefs(claims);
+  }
+
+  protected decodeResult([state, value = '0']: EncodedResult): Result {
+    return { state, value: Number(value) } as Result;
+  }
+
+  protected isGrant(noticeState: string): boolean {
+    return noticeState === 'held';
+  }
+
+  /** Runs an add or check. If a dead lease blocks the claims, it evicts that and reads them again. */
+  protected runOnClaims(script: Script, argsJson: string, claims: readonly ClaimRef[]): Promise<Result[]> {
+    return this.#send(script, argsJson, (reply) => {
+      const { token, results, suspects } = reply;
+      const dead = suspects && this.#deadLeases(reply);
+      // Retry with a check, never an add, because the claims may have been abandoned meanwhile.
+      if (dead?.length) return this.check(claims, dead);
+      const usual = this.decodeResult(token === undefined ? ['retry'] : ['held', token]);
+      return claims.map((_, index) => (results?.[index] ? this.decodeResult(results[index]) : usual));
+    });
+  }
+
+  protected run(script: Script, args: readonly unknown[] = []): Promise<Reply> {
     return this.#send(script, JSON.stringify(args), (reply) => reply);
   }
 
@@ -150,9 +186,9 @@ export class RedisSession implements NodeSession {
     return this.#client.run(script, [`["${this.#id}","${this.#epoch}","${++this.#calls}",${argsJson}]`]).then(
       (text) => {
         const reply = JSON.parse(text as string) as Reply;
-        this.counter = Math.max(this.counter, Number(reply.counter ?? reply.token ?? 0));
+        this.onReply?.(reply);
         if (reply.beat !== undefined) this.#failureDetector.saw(reply.beat);
-        if (reply.notices) this.#announce(reply.notices);
+        if (reply.notices) this.#deliver(reply.notices);
         if (reply.ended && !this.#isClosed) this.#listener.ended();
         return read(reply);
       },
@@ -162,13 +198,13 @@ export class RedisSession implements NodeSession {
     );
   }
 
-  #endedError(): Error {
+  protected endedError(): Error {
     return new Error(`Redis at ${this.#client.address} no longer has the lease.`);
   }
 
-  #announce(notices: Notice[]): void {
+  #deliver(notices: Notice[]): void {
     for (const [seq, state, token] of notices) {
-      if (state === 'held' || state === 'contested') this.#listener.granted(seq, { state, value: Number(token) });
+      if (this.isGrant(state)) this.#listener.granted(seq, this.decodeResult([state, token]));
       else if (state === 'revoked') this.#listener.revoked(seq);
     }
   }
@@ -182,22 +218,7 @@ export class RedisSession implements NodeSession {
     if (found) this.#listener.found(found.map(([seq, field]) => ({ seq, name: field.slice(LOCK_PREFIX.length) })));
   }
 
-  #results(claims: readonly ClaimRef[], reply: Reply): NodeResult[] | Promise<NodeResult[]> {
-    const { token, results, suspects } = reply;
-    const dead = suspects && this.#deadOf(reply);
-    if (dead?.length) {
-      // It requests again with a check, never an add: the claims may have been abandoned meanwhile.
-      const refs = claims.map(({ seq, name }) => ({ seq, name }));
-      return this.check(refs, dead);
-    }
-    const usual: NodeResult = token === undefined ? RETRY : { state: 'held', value: Number(token) };
-    return claims.map((_, index) => {
-      const answer = results?.[index];
-      return answer ? { state: answer[0], value: Number(answer[1] ?? 0), later: answer[2] } : usual;
-    });
-  }
-
-  #deadOf({ suspects = [] }: Reply): Suspect[] {
+  #deadLeases({ suspects = [] }: Reply): Suspect[] {
     return suspects.filter((suspect) => this.#failureDetector.isDead(suspect));
   }
 
@@ -208,21 +229,15 @@ export class RedisSession implements NodeSession {
         `Redis at ${this.#client.address} denies INFO, which shows whether it has restarted or failed over and forgotten locks. Allow it (+info in the ACL), or set grace=0 to do without.`,
       );
     }
-    this.clockMicros = Number(status.nowMicros);
     this.#grace.update(status);
-    this.#sweepIfNeeded(reply);
+    this.sweepIfNeeded(reply);
   }
 
-  /** Evicts the dead that a sweep came across, and goes on for as long as there is much to drop. */
-  #sweepIfNeeded(reply: Reply): void {
-    const dead = this.#deadOf(reply);
-    if (this.#isSweeping || this.#isClosed || (dead.length === 0 && !reply.sweepAgain)) return;
-    this.#isSweeping = true;
-    this.#run(SWEEP, dead)
-      .finally(() => {
-        this.#isSweeping = false;
-      })
-      .then((next) => this.#sweepIfNeeded(next), ignore);
+  /** Evicts the dead leases that a reply shows, and keeps sweeping while there is much garbage. */
+  protected sweepIfNeeded(reply: Reply): void {
+    const dead = this.#deadLeases(reply);
+    if (this.#sweep.current || this.#isClosed || (dead.length === 0 && !reply.sweepAgain)) return;
+    this.#sweep.run(() => this.run(SWEEP, dead)).then((next) => this.sweepIfNeeded(next), ignore);
   }
 }
 

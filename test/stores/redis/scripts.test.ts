@@ -67,7 +67,7 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
   async function follow(plan: Plan, withTickets: boolean) {
     const name = randomId();
     const ids = ['a', 'b', 'c'].map((digit) => digit + randomId().slice(1));
-    const sessions = await Promise.all(ids.map((id) => store.open({}, id)));
+    const sessions = await Promise.all(ids.map((id) => store.open({}, id, withTickets)));
     const model = new ModelQueues(() => {});
     const claims: NodeRequest[][] = [[], [], []];
     const tokens = new Map<string, number>();
@@ -129,7 +129,9 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
     const claims = ids.map(() => new Map<number, NodeRequest>());
     const missing: NodeRequest[][] = [[], [], []];
     const sessions = await Promise.all(
-      ids.map((id, client) => store.open({ missing: (seq) => missing[client].push(claims[client].get(seq)!) }, id)),
+      ids.map((id, client) =>
+        store.open({ missing: (seq) => missing[client].push(claims[client].get(seq)!) }, id, withTickets),
+      ),
     );
     const fields = async () =>
       (await redis.call('hkeys', 'fencepost:locks')).filter((field: string) => /^(lock|claim):/.test(field));
@@ -180,11 +182,11 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
   });
 
   test('a call that runs again, or after a later one, changes nothing', async () => {
-    const { client: link } = store.server;
-    const session = await store.open();
-    const sent: Parameters<typeof link.run>[] = [];
-    const run = link.run.bind(link);
-    link.run = (...call) => run(...sent[sent.push(call) - 1]);
+    const { client } = store.server;
+    const session = await store.open({}, randomId(), true);
+    const sent: Parameters<typeof client.run>[] = [];
+    const run = client.run.bind(client);
+    client.run = (...call) => run(...sent[sent.push(call) - 1]);
     const [first, second, third] = [1, 2, 3].map((seq) => request(seq, 'twice', { ticket: seq }));
     await session.add([second, third]);
     await session.add([first]);
@@ -192,7 +194,7 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
     await session.check([{ seq: 2, name: 'twice', yieldUpTo: token }]);
     await session.remove([first, third], false);
     await session.check([{ seq: 2, name: 'twice', token }]);
-    link.run = run;
+    client.run = run;
 
     const before = await store.server.read('twice', Infinity);
     expect(before).toMatchObject([{ token }]);

@@ -4,8 +4,10 @@ import { deploymentsOf } from '../../../src/clients/redis/url.js';
 import { parseStoreUrl } from '../../../src/clients/url.js';
 import type { StoreSettings } from '../../../src/store/contract.js';
 import { LeaseHistory } from '../../../src/stores/redis/grace.js';
-import { RedisServer } from '../../../src/stores/redis/server.js';
+import { openClient, RedisServer } from '../../../src/stores/redis/server.js';
+import { RedisSession } from '../../../src/stores/redis/session.js';
 import type { NodeRequest, SessionListener } from '../../../src/stores/redlock/node.js';
+import { RedisNodeSession } from '../../../src/stores/redlock/node-session.js';
 
 export const randomId = () => randomBytes(12).toString('hex');
 
@@ -17,11 +19,12 @@ export function request(seq: number, name: string, rest: Partial<NodeRequest> = 
 export async function reach(url: string, settings: Partial<StoreSettings> = {}, history = new LeaseHistory()) {
   const [deploy] = deploymentsOf(parseStoreUrl(url));
   const all = { namespace: 'fencepost', label: 'test', leaseMs: 60_000, graceMs: 0, ...settings };
-  const server = await RedisServer.open(async (link) => new PrimaryClient(await deploy(), link), all, history);
+  const client = await openClient(async (options) => new PrimaryClient(await deploy(), options), all);
+  const server = new RedisServer(client, all, history);
   return {
     server,
-    async open(listener: Partial<SessionListener> = {}, id = randomId()) {
-      const session = server.session(id, {
+    async open(listener: Partial<SessionListener> = {}, id = randomId(), withTickets = false) {
+      const session = new (withTickets ? RedisNodeSession : RedisSession)(client, all, server.grace, id, {
         granted() {},
         revoked() {},
         missing() {},

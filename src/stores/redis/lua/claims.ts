@@ -1,19 +1,20 @@
-import { defineScript } from '../../../clients/redis/scripts.js';
+import { defineScript, type Script } from '../../../clients/redis/scripts.js';
 import { ARGUMENTS, HEADER, REQUIRE_LEASE } from './header.js';
-import { QUEUE, WAITING } from './queue.js';
+import { FIFO_POLICY, QUEUE, WAITING } from './queue.js';
 import { RECORDS } from './records.js';
 
-// `add` and `remove` deal with uncontended names first, and return before the queue's functions are even defined.
+// For speed, `ADD` and `REMOVE` handle uncontended names first, and return before the queue's functions are defined.
 
 /**
- * Takes lock fields, an entry `SEQ TICKET MODE LIMIT WAITS MEMO` for each, and the highest ticket. Claims on free names
- * share `token`; the others have `answers`, by index.
+ * Takes lock fields, an entry `SEQ TICKET MODE LIMIT MAY_QUEUE MEMO` for each, and optionally a proposed token. Claims
+ * on free names are stored inline and share the reply's `token`. The others get `results`, by index.
  */
-export const ADD = defineScript(`${ARGUMENTS}${HEADER}${REQUIRE_LEASE}
+export const addScript = (policy: string): Script =>
+  defineScript(`${ARGUMENTS}${HEADER}${REQUIRE_LEASE}
 if not isInOrder then return '{"late":true}' end
-local fields, entries, ticket = unpack(args)
+local fields, entries, proposedToken = unpack(args)
 local values = redis.call('HMGET', key, unpack(fields))
-local token = math.max(counter + 1, ticket > 0 and ticket or nowMicros)
+local token = math.max(counter + 1, proposedToken or nowMicros)
 local tokenText = string.format('%d', token)
 local prefix = string.format('%s %016d %013d ', leaseId, token, now)
 
@@ -31,21 +32,7 @@ end
 redis.call('HSET', key, unpack(writes))
 if #contended == 0 then return '{"token":"' .. tokenText .. '"}' end
 counter = token
-${RECORDS}${QUEUE}${WAITING}
-
--- Tells a Redlock client whether the holders in its way are rivals that came later, and may yet leave.
-local function refusal(lock, claim)
-  if claim.ticket == 0 or claim.ticket > lock.ticket or lock.waiter then return { 'busy' } end
-  local digest, later, holder = 1, 0, getClaim(lock.head)
-  while holder do
-    if precedes(claim, holder) then later = later + 1 end
-    -- Readers come and go, and one is as good a reason as all.
-    digest = lock.mode == claim.mode and digest + holder.ticket % 1e9 or math.max(digest, holder.ticket)
-    holder = neighbor(holder, 'after')
-  end
-  return later > 0 and { 'busy', digits(digest), later } or { 'busy' }
-end
-
+${RECORDS}${QUEUE}${policy}${WAITING}
 local suspectedDepth = {}
 local function addToQueue(index)
   local field = fields[index]
@@ -56,7 +43,7 @@ local function addToQueue(index)
 
   local function isMismatch() return claim.limit > 0 and lock.semaphores > 0 and claim.limit ~= lock.limit end
   local function isFree() return not lock.waiter and admits(lock.mode, lock.holders, claim) end
-  -- A claim that waits will be checked, so only one that is turned away needs every holder looked at now.
+  -- A waiter will be checked later. A rejected claim will not, so look for dead holders among all of them now.
   local depth = mayQueue and not isMismatch() and 16 or math.huge
   if (isMismatch() or not isFree()) and depth > (suspectedDepth[field] or 0) then
     suspectedDepth[field] = depth
@@ -70,7 +57,7 @@ local function addToQueue(index)
   elseif mayQueue then
     enqueue(lock, claim)
   else
-    return refusal(lock, claim)
+    return busyResult(lock, claim)
   end
   return resultFor(lock, claim)
 end
@@ -80,50 +67,40 @@ for _, index in ipairs(contended) do reply.results[tostring(index - 1)] = addToQ
 return commit()
 `);
 
-/** Takes lock fields, an entry `[seq]` or `[seq, yieldUpTo, token, isHeld]` for each, and heartbeats to evict. */
-export const CHECK = defineScript(`${ARGUMENTS}${HEADER}${REQUIRE_LEASE}${RECORDS}${QUEUE}${WAITING}
-local fields, entries, dead = unpack(args)
+/** Takes lock fields, a seq for each, and dead leases to evict. `onClaim` is extra Lua to run for each claim. */
+export const checkScript = (policy: string, onClaim = ''): Script =>
+  defineScript(`${ARGUMENTS}${HEADER}${REQUIRE_LEASE}${RECORDS}${QUEUE}${policy}${WAITING}
+local fields, seqs, dead = unpack(args)
 evict(dead)
 
-local function amend(lock, claim, yieldUpTo, token, isHeld)
-  local yields = claim.token and claim.token <= yieldUpTo
-  if yields or (isHeld and not claim.token) then
-    -- The next grant has a higher token, so that the client can tell it from news of this one.
-    if yields then setToken(lock, claim, yieldUpTo) end
-    removeClaim(lock, claim)
-    claim.token, claim.isHeld = nil, isHeld or nil
-    enqueue(lock, claim)
-  elseif claim.token and token > 0 then
-    setToken(lock, claim, token)
-  end
-  put(callsField, call)
+-- Looking a claim up can repair its queue, so look them all up before reporting on any.
+for index, field in ipairs(fields) do
+  local claim = findClaim(field, leaseId .. '-' .. digits(seqs[index]))
+  ${onClaim}
 end
 
-for index, entry in ipairs(entries) do
-  local lock = getLock(fields[index])
-  local claim = findClaim(fields[index], leaseId .. '-' .. digits(entry[1]))
-  if isInOrder and claim and entry[2] then amend(lock, claim, unpack(entry, 2)) end
-end
-
--- Where one client has died, more may have: look further, so that they do not cost a round trip each.
-local depth, looked = #dead > 0 and 100 or 1, {}
+-- If one client has died, others may have too. Look deeper, so that each does not cost a round trip.
+local depth, visited = #dead > 0 and 100 or 1, {}
 reply.results = {}
 for index, field in ipairs(fields) do
   local lock = getLock(field)
-  if not looked[lock] then
-    looked[lock] = true
+  if not visited[lock] then
+    visited[lock] = true
     promoteWaiters(lock)
     if lock.waiter or #dead > 0 then suspectBlockers(lock, math.huge, depth) end
   end
-  reply.results[tostring(index - 1)] = resultFor(lock, findClaim(field, leaseId .. '-' .. digits(entries[index][1])))
+  reply.results[tostring(index - 1)] = resultFor(lock, findClaim(field, leaseId .. '-' .. digits(seqs[index])))
 end
 return commit()
 `);
 
-/** Sorts the caller's claims in `fields` and `seqs` into `inline`, by field, and `others`, by index. */
+export const ADD = addScript(FIFO_POLICY);
+export const CHECK = checkScript(FIFO_POLICY);
+
+/** Splits the caller's claims in `fields` and `seqs` into `inline`, by field, and `others`, by index. */
 export const FIND_INLINE = `
 local values = #fields > 0 and redis.call('HMGET', key, unpack(fields))
--- An inline claim starts with its lease, 16 digits of token, 13 of time, and its seq. A pattern would take five times as long.
+-- An inline claim starts with its lease, 16 digits of token, 13 of time, and its seq. A pattern is five times slower.
 local find, ownLease, seqAt = string.find, leaseId .. ' ', #leaseId + 33
 
 local inline, size, others = {}, 0, {}
@@ -138,39 +115,23 @@ for index = 1, #fields do
 end
 `;
 
-/** Takes lock fields, a seq and a space for each, and whether an add of any of them may still be on its way. */
+/** Takes lock fields, a seq and a space for each, and whether to raise the late-add guard. */
 export const REMOVE = defineScript(`${ARGUMENTS}
-local fields, seqs, isUncertain = unpack(args)
+local fields, seqs, guardLateAdds = unpack(args)
 ${FIND_INLINE}
--- Freeing one's own lock is right on any server that allows it. But a claim's absence means nothing on a replica, or
--- on a server that does not have the lease.
+-- Deleting the caller's own claim is safe on any server, so it skips the header's checks. Any other case needs them,
+-- because a claim's absence means nothing on a replica, or on a server that does not have the lease.
 if #inline > 0 then redis.call('HDEL', key, unpack(inline)) end
-if #others == 0 and not isUncertain then return '{}' end
+if #others == 0 and not guardLateAdds then return '{}' end
 ${HEADER}${RECORDS}${QUEUE}
 reply.ended = not isAlive or nil
-if isUncertain and isInOrder then put(callsField, call) end
+if guardLateAdds and isInOrder then put(callsField, call) end
 
--- All leave before the lock is handed on, or it might go to one of them.
+-- Remove them all before promoting waiters, or the lock might go to one of them.
 for _, index in ipairs(others) do
   local claim = findClaim(fields[index], leaseId .. '-' .. string.sub(seqs[index], 1, -2))
   if claim then removeClaim(getLock(claim.lock), claim) end
 end
 for _, lock in pairs(locks) do promoteWaiters(lock) end
-return commit()
-`);
-
-/** Takes lock fields. Gives the holders of each, as `TICKET-LEASE`, with spaces between. */
-export const HOLDERS = defineScript(`${ARGUMENTS}${HEADER}${REQUIRE_LEASE}${RECORDS}${QUEUE}
-for _, field in ipairs(args) do
-  local ids, claim = {}, getClaim(getLock(field).head)
-  while claim and claim.token do
-    if getLease(claim.lease) then
-      suspect(claim.lease)
-      ids[#ids + 1] = digits(claim.ticket) .. '-' .. string.match(claim.lease, '^%x+')
-    end
-    claim = neighbor(claim, 'after')
-  end
-  append(reply, 'holders', table.concat(ids, ' '))
-end
 return commit()
 `);

@@ -1,21 +1,24 @@
 // A namespace is one hash, with no TTL. Its fields:
 //
 //   format           the version of this layout
-//   epoch            names the time since the server last may have lost data; leases of other epochs are void
-//   primary, server  the server's identity, from INFO
-//   token            the highest token or ticket so far
-//   state            the heartbeat counter, the sweep's cursor and what grace needs
-//   lease:ID         a client's label, its last heartbeat, and claims for its next renewal to report
-//   calls:ID         the number of its latest call; an earlier one that arrives later changes nothing
-//   lock:NAME        an inline claim as text, or the ends of a queue
-//   claim:ID-SEQ     a link of a queue
+//   epoch            the data generation: new whenever the server may have lost data. Leases of other epochs are void.
+//   primary, server  the server's replication and run ids, which reveal a restart or failover
+//   token            the token counter: the highest token so far
+//   state            the heartbeat counter (`beat`), the sweep's cursor, and the epoch's age and grace period
+//   lease:ID         a client's label, its last heartbeat, and claims for its next audit to report
+//   calls:ID         the late-add guard: the number of the lease's latest call. An earlier add is then rejected.
+//   lock:NAME        an uncontended claim, inline as `LEASE TOKEN SINCE SEQ TICKET MODE LIMIT MAY_QUEUE MEMO`,
+//                    or a record with the ends of a queue
+//   claim:ID-SEQ     a claim in a queue
 //   mark:NAME        when a `once` mark expires
+//
+// A claim's `ticket` is a token that its client proposed, or 0 if the server chooses, as it always does in this store.
 //
 // Records are MessagePack, because Lua's JSON keeps 14 digits and a token has 16.
 
 export const FORMAT = '1';
 
-/** Starts every script. Its one argument is JSON: the caller's lease, the epoch that it knows, the call's number, and `args`. */
+/** Starts every script. Its one argument is JSON: the caller's lease and epoch, the call's number, and `args`. */
 export const ARGUMENTS = `
 local key, leaseId, knownEpoch, call, args = KEYS[1], unpack(cjson.decode(ARGV[1]))
 `;
@@ -29,7 +32,7 @@ if format and format ~= '${FORMAT}' then return redis.error_reply('FORMAT ' .. f
 counter = tonumber(counter) or 0
 local counterAtStart = counter
 
--- INFO may be denied. The client then goes on only if it needs no grace.
+-- INFO may be denied. The client then continues only if grace is 0.
 local replication = redis.pcall('INFO', 'replication')
 if type(replication) ~= 'string' then
   replication = nil
@@ -43,7 +46,7 @@ elseif epoch and not string.find(replication, primary, 1, true) then
   local isSameRun = string.match(redis.call('INFO', 'server'), 'run_id:(%x+)') == runId
   if not isSameRun or (second ~= promotedFrom and string.find(second, '[^0]')) then
     epoch = false
-  elseif leaseId ~= '' then -- A caller with no lease may have no right to write.
+  elseif leaseId ~= '' then -- A caller without a lease may be read-only.
     redis.call('HDEL', key, 'primary') -- lets a full server write, as in commit()
     redis.call('HSET', key, 'primary', string.match(replication, 'master_replid:%x+'))
   end

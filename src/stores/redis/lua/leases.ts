@@ -6,8 +6,9 @@ import { RECORDS } from './records.js';
 
 export const MIN_GRACE_MS = 10_000;
 
-/** Looks at the next fields of the hash. The cursor is shared, so that short-lived clients make progress too. */
+/** Deletes garbage from the hash's next fields. The cursor is shared, so that short-lived clients make progress too. */
 const SWEEP_STEP = `${QUEUE}
+-- Returns true if the field was garbage.
 local function sweepField(field, value)
   local kind, name = string.match(field, '^(%l+):(.*)$')
   if kind == 'mark' then
@@ -58,16 +59,17 @@ end
 `;
 
 const HEARTBEAT = `${SWEEP_STEP}
+-- ownerStamp is the caller's wall clock. seenLeaseMs is a lease that the caller saw and the server may have forgotten.
 local function heartbeat(lease, ownerStamp, seenLeaseMs)
   local state = get('state')
-  -- The epoch ages by what the server's clock and the clients' agree on, so no one clock can hurry grace. Adding up
-  -- the steps lets it end although a clock was set back.
+  -- The epoch ages by the smaller of the server's and the clients' elapsed time, so one clock that jumps ahead cannot
+  -- shorten grace. Summing the steps lets grace end even if a clock was set back.
   state.ageMs = state.ageMs + math.max(0, math.min(now - state.serverStamp, ownerStamp - state.clientStamp))
   state.serverStamp, state.clientStamp = now, ownerStamp
   if state.ageMs < state.graceMs then
     -- Once grace is over, a longer lease does not start it again, unless it was in use before the data was lost.
     state.graceMs = math.max(state.graceMs, lease.leaseMs)
-    -- By the end of grace this has passed the lost tokens, even those from a Redlock node whose clock is a little ahead.
+    -- By the end of grace this exceeds every lost token, even one from a clock that was a little ahead.
     counter = math.max(counter, nowMicros)
   end
   state.graceMs = math.max(state.graceMs, seenLeaseMs)
@@ -85,7 +87,7 @@ local function heartbeat(lease, ownerStamp, seenLeaseMs)
 end
 `;
 
-/** Takes the label, the lease, the caller's wall clock, and the longest lease that it saw in `knownEpoch` or before. */
+/** Takes the label, the lease's length, the caller's wall clock, and the longest lease that it saw in `knownEpoch` or before. */
 export const OPEN = defineScript(`${ARGUMENTS}${HEADER}${RECORDS}${HEARTBEAT}
 local label, leaseMs, ownerStamp, seenLeaseMs = unpack(args)
 
@@ -99,8 +101,8 @@ local function isUnused()
   return string.find(replication, 'master_replid2:0+%s') and string.find(redis.call('INFO', 'stats'), '\\nevicted_keys:0')
 end
 
--- A server that starts with its clock behind seems old once that is corrected, and Redis shows no monotonic clock. But
--- even an idle one uses about 1 ms of CPU time a second, so far less gives a large correction away.
+-- Uptime follows the wall clock, so it is too high if the clock was set forward after the start. Even an idle server
+-- uses about 1 ms of CPU time a second, so far less than that reveals a large jump.
 local function isUptimePlausible(uptime)
   local system, user = string.match(redis.call('INFO', 'cpu'), 'used_cpu_sys:([%d.]+)%s+used_cpu_user:([%d.]+)')
   return system and uptime < 20000 * (system + user)
@@ -116,7 +118,7 @@ if not epoch then
   }
   local uptime = tonumber(string.match(serverInfo, 'uptime_in_seconds:(%-?%d+)') or 0)
   if isUnused() and isUptimePlausible(uptime) then
-    -- Uptime follows the wall clock, so the caller's clock must agree with it too. It is in whole seconds.
+    -- Count grace from the server's start, if the caller's clock agrees. Uptime is in whole seconds.
     local startedAt = (time[1] - uptime + 1) * 1000
     state.serverStamp, state.clientStamp = startedAt, startedAt
   end
@@ -137,8 +139,8 @@ return commit()
 `);
 
 /**
- * Gives the claims in `fields` and `seqs` that are `missing`. No index lists a lease's claims, so it gives as `found` those
- * that were revoked, those that block others, and those in the next fields of the hash.
+ * Reports which of the claims in `fields` and `seqs` are `missing`. No index lists a lease's claims, so `found` is a
+ * sample: those that were revoked, those that block others, and those in the next fields of the hash.
  */
 const AUDIT = `${FIND_INLINE}
 for _, index in ipairs(others) do
@@ -158,7 +160,7 @@ end
 for _, claim in pairs(lease.blocking or {}) do report(claim.lock, claim.seq) end
 lease.blocking = nil
 
--- The sweep's cursor will not do: other clients move it past this lease's claims.
+-- Each lease has its own cursor, because other clients would move the sweep's past this lease's claims.
 local cursor, page = unpack(redis.call('HSCAN', key, lease.cursor or '0', 'COUNT', 100))
 local ownClaim = 'claim:' .. leaseId .. '-'
 lease.cursor = cursor
@@ -174,18 +176,18 @@ end
 `;
 
 /**
- * Takes the caller's wall clock, a lease that grace must cover, the revocations that the caller has heard of, and claims
- * to look for, as `REMOVE` takes them.
+ * Takes the caller's wall clock, a lease that grace must cover, the revocations to acknowledge, and the claims
+ * to audit, as `REMOVE` takes them.
  */
 export const RENEW = defineScript(`${ARGUMENTS}${HEADER}${REQUIRE_LEASE}${RECORDS}${HEARTBEAT}
-local ownerStamp, seenLeaseMs, heard, fields, seqs = unpack(args)
+local ownerStamp, seenLeaseMs, acknowledged, fields, seqs = unpack(args)
 local lease = getLease(leaseId)
 if not lease then return '{"ended":true}' end
--- One that was stranded on an old connection would set the owner's stamp back, and leave the server's clock as sole judge.
+-- A delayed renewal would set ownerStamp back, and then eviction would depend on the server's clock alone.
 if tonumber(call) < (lease.renewal or 0) then return '{"late":true}' end
 lease.renewal = tonumber(call)
 if lease.revoked then
-  for _, seq in ipairs(heard) do lease.revoked[digits(seq)] = nil end
+  for _, seq in ipairs(acknowledged) do lease.revoked[digits(seq)] = nil end
 end
 ${AUDIT}
 heartbeat(lease, ownerStamp, seenLeaseMs)
@@ -197,7 +199,7 @@ redis.call('HDEL', key, 'lease:' .. leaseId, 'calls:' .. leaseId)
 return '{}'
 `);
 
-/** Takes heartbeats to evict. */
+/** Takes dead leases to evict. */
 export const SWEEP = defineScript(`${ARGUMENTS}${HEADER}${REQUIRE_LEASE}${RECORDS}${SWEEP_STEP}
 evict(args)
 sweep(500)
@@ -206,9 +208,9 @@ return commit()
 
 /** Takes mark fields and how long to keep each. It sweeps several fields for each, so expired marks cannot pile up. */
 export const MARK = defineScript(`${ARGUMENTS}${HEADER}${RECORDS}${SWEEP_STEP}
-local fields, keeps = unpack(args)
+local fields, keepMs = unpack(args)
 if isAlive then sweep(5 * #fields) end
-for index, field in ipairs(fields) do put(field, digits(now + keeps[index])) end
+for index, field in ipairs(fields) do put(field, digits(now + keepMs[index])) end
 return commit()
 `);
 

@@ -1,4 +1,4 @@
-/** The twin of `admits` in core/admission.ts. */
+/** The admission rule. A test keeps it equal to `admits` in store/admission.ts. */
 export const ADMITS = `
 local function admits(holderMode, holderCount, claim)
   if holderCount == 0 then return true end
@@ -9,7 +9,7 @@ end
 
 /**
  * The claims on a name, as a doubly linked list: the holders, then from `lock.waiter` on the waiters. Only holders have
- * a token. Waiters are in order of arrival, or on a Redlock node in order of the tickets that their clients chose.
+ * a token. `lock.holders` and `lock.semaphores` are counts of claims, and `before` and `after` are a claim's links.
  *
  * Any field may have been deleted by hand. So follow links with `neighbor`, and look claims up with `findClaim`.
  */
@@ -48,14 +48,15 @@ local function setAdjacent(lock, before, after)
   if after then after.before = before and before.id; saveClaim(after) else lock.tail = before and before.id end
 end
 
--- Rebuilds a broken queue from the claims that can still be reached. The others keep the old generation.
+-- Rebuilds a broken queue from the claims that can still be reached. The others keep the old
+-- generation, by which findClaim knows that they are cut off.
 local function repair(field)
   local lock, holders, waiters, reached = locks[field], {}, {}, {}
   for _, anchor in ipairs({ 'head', 'waiter', 'tail' }) do
-    local claim, passed = getClaim(lock[anchor]), {}
+    local claim, visited = getClaim(lock[anchor]), {}
     local before = claim and getClaim(claim.before)
-    while before and before.after == claim.id and not passed[before] do
-      passed[before] = true
+    while before and before.after == claim.id and not visited[before] do
+      visited[before] = true
       claim, before = before, getClaim(before.before)
     end
     while claim and not reached[claim] do
@@ -85,7 +86,7 @@ local function neighbor(claim, side)
   return getClaim(claim[side])
 end
 
--- lock.token is at least every token that the name has had, and lock.ticket at least every holder's ticket.
+-- lock.token is an upper bound on the name's past tokens, and lock.ticket on its holders' tickets.
 local function getLock(field, value)
   if locks[field] then return locks[field] end
   value = value or redis.call('HGET', key, field)
@@ -106,7 +107,7 @@ local function getLock(field, value)
   return lock
 end
 
--- Gives the claim if it is in the queue, and deletes it if it has been cut off. Older clients store no generation.
+-- Returns the claim if it is in the queue, and deletes it if it has been cut off. Older clients store no generation.
 local function findClaim(field, id)
   local lock = getLock(field)
   local claim = getClaim(id)
@@ -149,13 +150,13 @@ local function setToken(lock, claim, token)
   lock.token, counter = math.max(lock.token, token), math.max(counter, token)
 end
 
--- The time, or a ticket drawn from it, keeps tokens rising when the counter is lost.
+-- Tokens follow the clock, as tickets do, so they keep rising even if the counter is lost.
 local function grant(lock, claim)
   setToken(lock, claim, math.max(lock.token + 1, claim.ticket > 0 and claim.ticket or nowMicros))
   lock.holders, lock.mode, lock.ticket = lock.holders + 1, claim.mode, math.max(lock.ticket, claim.ticket)
 end
 
--- Drops garbage from the front, and hands the lock on.
+-- Removes claims of ended leases from the front, and grants the lock to the waiters that it now admits.
 local function promoteWaiters(lock)
   while lock.head and not getLease(getClaim(lock.head).lease) do removeClaim(lock, getClaim(lock.head)) end
   while lock.waiter do
@@ -174,46 +175,34 @@ local function promoteWaiters(lock)
 end
 `;
 
-/** What `add` and `check` need besides: joining the waiters, and finding who is in the way. */
+/**
+ * A queue policy, which is how `ADD` and `CHECK` can be extended. It is Lua that defines these four functions:
+ * where a new waiter goes, what happens once it is there, and the results for a holder and for a rejected try-lock.
+ */
+export const FIFO_POLICY = `
+local function predecessorFor(lock, claim) return getClaim(lock.tail) end
+local function afterEnqueue(lock, claim) end
+local function heldResult(lock, claim) return { 'held', digits(claim.token) } end
+local function busyResult(lock, claim) return { 'busy' } end
+`;
+
+/** Adds waiters, and finds the leases that block them. It needs `QUEUE` and a queue policy. */
 export const WAITING = `
-local function precedes(a, b)
-  if a.isHeld ~= b.isHeld then return a.isHeld end
-  return a.ticket < b.ticket or (a.ticket == b.ticket and a.ticket > 0 and a.id < b.id)
-end
-
--- Tells holders that the first waiter comes before them. Those that have no majority yet give way.
-local function contest(lock, claim)
-  if claim.ticket == 0 or lock.waiter ~= claim.id or (claim.ticket > lock.ticket and not claim.isHeld) then return end
-  local holder = getClaim(lock.head)
-  while holder.token do
-    if precedes(claim, holder) then notify(holder, 'contested') end
-    holder = neighbor(holder, 'after')
-  end
-end
-
--- The search starts at the claim placed last, so that a batch passes each waiter once.
-local placed = {}
 local function enqueue(lock, claim)
-  local before = getClaim(placed[lock]) or getClaim(lock.tail)
-  local after = before and neighbor(before, 'after')
-  while after and (after.token or precedes(after, claim)) do before, after = after, neighbor(after, 'after') end
-  while before and not before.token and precedes(claim, before) do before = neighbor(before, 'before') end
+  local before = predecessorFor(lock, claim)
   insertClaim(lock, claim, before)
   if not before or before.token then lock.waiter = claim.id end
-  placed[lock] = claim.id
   promoteWaiters(lock)
-  contest(lock, claim)
+  afterEnqueue(lock, claim)
 end
 
 local function resultFor(lock, claim)
   if not claim then return { 'retry' } end
-  if not claim.token then return { 'queued' } end
-  local isContested = lock.waiter and precedes(getClaim(lock.waiter), claim)
-  return { isContested and 'contested' or 'held', digits(claim.token) }
+  return claim.token and heldResult(lock, claim) or { 'queued' }
 end
 
--- Only its owner knows whether a claim is still wanted, so its next renewal reports those that block a queue. The lease
--- has room for few. Which of two gets a bucket changes with each heartbeat, so that neither is starved.
+-- Only its owner knows whether a claim is still wanted, so the owner's next audit reports claims that block a queue.
+-- A lease has 32 buckets for them. The winner of a collision changes with each heartbeat, so that no claim is starved.
 local function reportToOwner(claim)
   local lease, bucket = getLease(claim.lease), digits(claim.seq % 32)
   lease.blocking = lease.blocking or {}
@@ -224,10 +213,10 @@ local function reportToOwner(claim)
   put('lease:' .. claim.lease, lease)
 end
 
--- Reports the leases of at most count claims from id on, holders or waiters, and drops garbage among them.
+-- Suspects the leases of up to count holders, or waiters, starting at id. Removes claims whose lease has ended.
 local function suspectRange(lock, id, count, ofHolders)
   local claim, head = getClaim(id), getClaim(lock.head)
-  -- A token is about the time of its grant. A queue that moves needs no reports, and is spared their writes.
+  -- A token is roughly the time of its grant. Reports cost a write, so make them only if the queue has stalled.
   local isStalled = head and math.abs(nowMicros - (head.token or 0)) > 250000
   while claim and count > 0 and (claim.token ~= nil) == ofHolders do
     if getLease(claim.lease) then
@@ -241,7 +230,7 @@ local function suspectRange(lock, id, count, ofHolders)
   end
 end
 
--- Any holder of a semaphore may be the one in the way. Of readers, the first is enough.
+-- Any dead holder of a semaphore frees a permit. Readers must all leave, so checking the first is enough.
 local function suspectBlockers(lock, semaphoreDepth, depth)
   suspectRange(lock, lock.head, lock.mode == 'semaphore' and semaphoreDepth or depth, true)
   promoteWaiters(lock)

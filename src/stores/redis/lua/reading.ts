@@ -7,7 +7,7 @@ import { RECORDS } from './records.js';
 const PAGE = `${ARGUMENTS}${HEADER}${RECORDS}${QUEUE}
 local function readPage(field, value, from, count)
   local lock, page = getLock(field, value), { field = field }
-  -- If the claim to go on from has left, start again. The client leaves out those that it has.
+  -- If the claim to resume from has gone, start again. The client drops duplicates.
   local claim = findClaim(field, from) or getClaim(lock.head)
   while claim and count > 0 do
     local lease = getLease(claim.lease)
@@ -64,10 +64,4 @@ local state = epoch and get('state')
 reply.nowMs, reply.longestLeaseMs = now, state and state.longestLeaseMs or 0
 reply.canPublish = type(redis.pcall('PUBLISH', key .. ':probe', '')) == 'number'
 return commit()
-`);
-
-/** Gives the server's run id, or null if INFO is denied. */
-export const IDENTIFY = defineScript(`
-local serverInfo = redis.pcall('INFO', 'server')
-return cjson.encode(type(serverInfo) == 'string' and string.match(serverInfo, 'run_id:(%x+)') or cjson.null)
 `);

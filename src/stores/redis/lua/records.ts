@@ -1,9 +1,10 @@
-/** Reads each field once, and writes the changes at the end, because a script that fails half-way is not undone. */
+/** A write-back cache of the hash. `commit` writes it at the end, because Redis does not roll back a failed script. */
 export const RECORDS = `
 local records, changed, notices, suspected = {}, {}, {}, {}
 local reply = {}
 local savedCounter = counter
 
+-- Lua's own conversion would round a token.
 local function digits(number)
   return string.format('%d', number)
 end
@@ -32,13 +33,13 @@ local function getLease(id)
   return lease and lease.epoch == epoch and lease
 end
 
--- Its claims become garbage, which is dropped on contact or by a sweep.
+-- Its claims become garbage, deleted by the next script or sweep that reads them.
 local function endLease(id)
   put('lease:' .. id, false)
   put('calls:' .. id, false)
 end
 
--- Only the client has a monotonic clock, so it judges whether a lease is over.
+-- Reports a lease to the caller's failure detector, because only the client has a monotonic clock.
 local function suspect(id)
   if id == leaseId or suspected[id] then return end
   suspected[id] = true
@@ -49,6 +50,7 @@ local function suspect(id)
   })
 end
 
+-- Ends the leases that the caller found dead, unless they have been renewed since.
 local function evict(dead)
   for _, seen in ipairs(dead) do
     local lease = getLease(seen.id)
@@ -76,7 +78,7 @@ local function commit()
       deletions[#deletions + 1] = field
     end
   end
-  -- A full server refuses a script only at its first write, and never a deletion. So it still keeps and frees locks.
+  -- A full server rejects a script only at its first write, and never a deletion. Deleting first keeps locks working.
   if #writes > 0 and #deletions == 0 then deletions[1] = '' end
   callInChunks('HDEL', deletions)
   callInChunks('HSET', writes)
