@@ -73,7 +73,7 @@ describe("run's arguments", () => {
 
   test('the help and the docs name every option', () => {
     const page = readFileSync(`${ROOT}docs/cli.md`, 'utf8');
-    for (const [name] of Object.entries(flags).filter(([, { means }]) => !means)) {
+    for (const [name] of Object.entries(flags).filter(([, { aliasOf }]) => !aliasOf)) {
       expect(help).toContain(`--${name}`);
       expect(page).toContain(`--${name}`);
     }

@@ -79,7 +79,7 @@ describeNeeding('the watchdog', ['redis-server', 'ps'], () => {
     const { run, expectNoOverlap } = await holderAndWaiter(
       context,
       '3s',
-      `${WRAPPERS[wrapper]} sh -c "$STUBBORN"; true`,
+      `${WRAPPERS[wrapper]} sh -c "$IGNORES_TERM"; true`,
     );
     run.child.kill(signal);
     await expectNoOverlap();
