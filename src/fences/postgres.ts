@@ -1,4 +1,5 @@
 import { toHex } from '../stores/sql/database.js';
+import { revokePublicGrants, rivalSchema, rivalSchemaError } from '../stores/sql/postgres/guards.js';
 import { postgresFenceSchema } from '../stores/sql/postgres/schema.js';
 import { codeOf } from '../stores/sql/postgres/wire.js';
 import { type FencedLock, grantsOf } from './grants.js';
@@ -21,7 +22,15 @@ const NO_SUCH_TABLE = '42P01';
 export async function createFenceTable(pool: Queryable, options?: FenceOptions): Promise<void> {
   checkQueryable(pool);
   const table = fenceTable(options, '"');
-  await ensureTable(pool, table, postgresFenceSchema(table));
+  if (!table.includes('.')) {
+    const [{ rival } = {}] = (rowsOf(await pool.query(`SELECT ${rivalSchema(table)} AS rival`)) ?? []) as {
+      rival?: string;
+    }[];
+    if (rival) throw rivalSchemaError(table, rival);
+  }
+  // An existing table's grants are its owner's choice.
+  const create = ` IF to_regclass('${table}') IS NOT NULL THEN RETURN; END IF; ${postgresFenceSchema(table)};`;
+  await ensureTable(pool, table, revokePublicGrants([table], create));
 }
 
 /**

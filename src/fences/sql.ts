@@ -3,6 +3,8 @@
 
 import { LockUsageError } from '../errors.js';
 import { fromHex } from '../stores/sql/database.js';
+import { schemaName } from '../stores/sql/postgres/guards.js';
+import { checkOptions } from '../util/input.js';
 import { show } from '../util/text.js';
 import { type Grant, staleToken } from './grants.js';
 
@@ -10,6 +12,8 @@ import { type Grant, staleToken } from './grants.js';
 export interface FenceOptions {
   /** Default `'fencepost_fences'`. Tokens of different stores or namespaces are not comparable: give each a table. */
   readonly table?: string;
+  /** The schema that has the table. The default is the connection's own. */
+  readonly schema?: string | undefined;
 }
 
 /** A connection, or an adapter that runs SQL in a query builder's transaction. */
@@ -19,15 +23,17 @@ export interface Queryable {
 }
 
 export function fenceTable(options: FenceOptions | undefined, quoteMark: '"' | '`'): string {
-  const { table = 'fencepost_fences', ...others } = options ?? {};
-  const [unknown] = Object.keys(others);
-  if (unknown !== undefined) throw new LockUsageError(`A fence has no option ${show(unknown)}. Its only one is table.`);
+  const { table = 'fencepost_fences', schema } = checkOptions(options ?? undefined, ['table', 'schema']);
   if (typeof table !== 'string' || !/^\w{1,63}(\.\w{1,63})?$/.test(table)) {
     throw new LockUsageError(
       `A fence's table is "name" or "schema.name", in letters, digits and _, not ${show(table)}.`,
     );
   }
-  return table.replace(/\w+/g, `${quoteMark}$&${quoteMark}`);
+  if (schema !== undefined && table.includes('.')) {
+    throw new LockUsageError("Give a fence's schema once: as schema, or in table.");
+  }
+  const quoted = `${schema === undefined ? '' : `${schemaName(schema)}.`}${table.replace(/\w+/g, '"$&"')}`;
+  return quoted.replaceAll('"', quoteMark);
 }
 
 export function checkQueryable(connection: Queryable): void {

@@ -36,7 +36,7 @@ test("every URL scheme's store is in the whole conformance suite", async () => {
     expect({ name, restart: !!faults?.restart, dataLoss: !!faults?.dataLoss, clock: !!faults?.clock }).toEqual({
       name,
       restart: needs.length > 0,
-      dataLoss: !['memory', 'mysql', 'postgres'].includes(name),
+      dataLoss: name !== 'memory',
       clock: name !== 'memory' && name !== 'etcd',
     });
   }

@@ -29,7 +29,7 @@ export interface Faults {
   /** Left out if there is no server. Exclusion, rising tokens and `once` marks always survive. */
   restart?: { keepsLocks: boolean };
   /** Whether these hold between a grant that the store has forgotten and a later one. */
-  dataLoss?: { keepsExclusion: boolean; keepsTokensRising: boolean };
+  dataLoss: { keepsExclusion: boolean; keepsTokensRising: boolean };
   /** Whose wall clock the store reads. Left out if that cannot be stepped. */
   clock?: 'server' | 'clients';
 }

@@ -4,7 +4,7 @@ import { type Arguments, expectOperands, type Flags } from '../arguments.js';
 import { print } from '../output.js';
 import { schemaSql } from '../schema-sql.js';
 
-const USAGE = 'fencepost schema [--namespace NAME] mysql|postgres';
+const USAGE = 'fencepost schema [options] mysql|postgres';
 
 export const help = `Usage: ${USAGE}
 
@@ -13,11 +13,12 @@ the application's account may not create them. It connects to nothing.
 
 Options:
       --namespace NAME     the prefix of the tables (default fencepost)
+      --schema NAME        PostgreSQL: the schema to create them in
 
 Example:
   fencepost schema postgres | psql -U admin app`;
 
-export const flags: Flags = { namespace: { type: 'string' } };
+export const flags: Flags = { namespace: { type: 'string' }, schema: { type: 'string' } };
 
 const DIALECTS = new Map<string, 'mysql' | 'postgres'>([
   ['mysql', 'mysql'],
@@ -31,6 +32,9 @@ export async function execute(args: Arguments): Promise<number> {
   const dialect = DIALECTS.get(args.operands[0]?.trim().toLowerCase() ?? '');
   if (!dialect) throw new LockUsageError(`The database must be mysql or postgres. Usage: ${USAGE}`);
   const { namespace } = parseSettings({ namespace: args.options.get('namespace') }, undefined);
-  await print(schemaSql(dialect, namespace).trimEnd());
+  const schema = args.options.get('schema')?.trim();
+  if (schema !== undefined && dialect === 'mysql')
+    throw new LockUsageError('--schema is for PostgreSQL. On MySQL, run the statements in the database that you want.');
+  await print(schemaSql(dialect, namespace, schema).trimEnd());
   return 0;
 }

@@ -11,7 +11,7 @@ import {
   type StoreSettings,
 } from '../../store/contract.js';
 import { groupBy } from '../../util/collections.js';
-import { type Database, fromHex, toHex } from './database.js';
+import { type Database, fromHex, toHex, unlessMissing } from './database.js';
 import { SqlLease } from './lease.js';
 import { MODES } from './tables.js';
 
@@ -103,13 +103,13 @@ export class SqlConnection implements Connection {
     const parts = conditions.map(
       (condition) => `SELECT * FROM (SELECT * FROM ${syntax.queues} WHERE ${condition}) part`,
     );
-    const rows = await this.#database.run(
+    const reading = this.#database.run(
       'claims',
       `SELECT ${syntax.hex('c.name')}, c.mode, c.slots, c.token, c.lease, c.seq, ${syntax.hex('c.memo')}, c.since,
          (SELECT ${syntax.hex('l.label')} FROM ${tables.leases} l WHERE l.id = c.lease)
        FROM (${parts.join(' UNION ALL ')}) c ORDER BY c.name, c.token`,
     );
-    return rows.map(([name, mode, limit, token, lease, seq, memo, since, label]) => ({
+    return ((await unlessMissing(reading)) ?? []).map(([name, mode, limit, token, lease, seq, memo, since, label]) => ({
       name: fromHex(name),
       mode: MODES[Number(mode)] as ModeAndLimit['mode'],
       limit: Number(limit),

@@ -70,6 +70,14 @@ export interface Syntax {
   orUpdate(key: string, column: string): string;
 }
 
+/** A table or function of the namespace is missing. It is retried: the next lease to open creates what is missing. */
+export class MissingTableError extends Error {}
+
+/** Undefined if a table that the statement needs is missing. */
+export function unlessMissing<T>(call: Promise<T>): Promise<T | undefined> {
+  return call.catch((error: unknown) => (error instanceof MissingTableError ? undefined : Promise.reject(error)));
+}
+
 export function toHex(text: string): string {
   return Buffer.from(text).toString('hex');
 }

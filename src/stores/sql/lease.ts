@@ -7,11 +7,11 @@ import type {
   Outcome,
   StoreSettings,
 } from '../../store/contract.js';
-import { REVOKED } from '../../store/contract.js';
+import { LEASE_GONE, REVOKED } from '../../store/contract.js';
 import { ignore } from '../../util/promises.js';
 import { Auditor } from './audit.js';
 import { Claims } from './claims.js';
-import { type Database, type Row, toHex } from './database.js';
+import { type Database, type Row, toHex, unlessMissing } from './database.js';
 import { areMarked, sweepMarks, writeMarks } from './marks.js';
 import { Reaper } from './reaper.js';
 
@@ -67,12 +67,13 @@ export class SqlLease implements Lease {
     return this.#claims.remove(claims);
   }
 
-  abandon(claims: readonly ClaimRequest[]): Promise<void> {
-    return this.#claims.abandon(claims);
+  /** This follows every failed add, so a client whose tables were dropped finds out here, before its next renewal. */
+  async abandon(claims: readonly ClaimRequest[]): Promise<void> {
+    if (!(await unlessMissing(this.#claims.abandon(claims).then(() => true)))) this.#listener.ended(LEASE_GONE);
   }
 
   async renew(expected: readonly ClaimRequest[]): Promise<boolean> {
-    const row = await this.#auditor.during(expected, (columns) => this.#heartbeat(columns));
+    const row = await unlessMissing(this.#auditor.during(expected, (columns) => this.#heartbeat(columns)));
     if (row === undefined) return false;
     this.#claims.waiters.listenAgain();
     this.#reportRevoked(String(row[0]).match(/ \d+/g) ?? []);

@@ -4,8 +4,9 @@ import type { Host, StoreUrl } from '../../clients/url.js';
 import { LockUsageError } from '../../errors.js';
 import { clockDifference } from '../../store/clock.js';
 import type { Store } from '../../store/contract.js';
+import { ignore } from '../../util/promises.js';
 import { SqlConnection } from './connection.js';
-import type { Database } from './database.js';
+import { type Database, MissingTableError, unlessMissing } from './database.js';
 import { checkFormat } from './tables.js';
 
 export function serverStore(kind: string, open: (namespace: string) => Promise<Database>): Store {
@@ -29,25 +30,38 @@ export function serverStore(kind: string, open: (namespace: string) => Promise<D
 
 /** What the format table says: undefined if it is missing, and null if it is empty. Refuses an unknown format. */
 export async function readFormat(database: Database): Promise<unknown> {
-  try {
-    const [[found] = []] = await database.run('claims', `SELECT MAX(version) FROM ${database.tables.format}`);
-    if (found !== null) checkFormat(found, database.tables);
-    return found;
-  } catch (error) {
-    if (error instanceof LockUsageError && error.message.startsWith('A lock table is missing')) return undefined;
-    throw error;
-  }
+  const rows = await unlessMissing(database.run('claims', `SELECT MAX(version) FROM ${database.tables.format}`));
+  const found = rows?.[0]?.[0];
+  if (found !== undefined && found !== null) checkFormat(found, database.tables);
+  return found;
+}
+
+/** A dialect's steps of `prepareTables`. */
+export interface TableSetup {
+  /** Refuses a set-up that is unsafe. Gives false if a row that the dialect needs is missing. */
+  verify(): Promise<boolean>;
+  create(hasFormatTable: boolean): Promise<unknown>;
+  /** Inserts the rows that `create` does, which a test cleaner or a schema-only dump leaves out. */
+  refill(): Promise<unknown>;
 }
 
 /** Looks first, so that an account without the right to create tables works once they are there. */
-export async function prepareTables(database: Database, create: () => Promise<unknown>): Promise<void> {
-  if (await readFormat(database)) return;
-  try {
-    await create();
-  } catch (error) {
-    // Another client may have been making them at the same time.
-    if (!(await readFormat(database))) throw error;
-  }
+export async function prepareTables(database: Database, setup: TableSetup): Promise<void> {
+  const { claims, leases, gates, marks } = database.tables;
+  const verify = async (): Promise<boolean> => {
+    await database.run('claims', `SELECT 1 FROM ${claims}, ${leases}, ${gates}, ${marks} LIMIT 0`);
+    return setup.verify();
+  };
+  const format = await readFormat(database);
+  const hasRows = format === undefined ? undefined : await unlessMissing(verify());
+  if (hasRows === undefined) {
+    // Another client may be creating them at the same time, so a failure counts only if something is still missing.
+    const failure = await setup.create(format !== undefined).then(ignore, (error: unknown) => error);
+    await readFormat(database);
+    await verify().catch((error: unknown) =>
+      Promise.reject(error instanceof MissingTableError ? (failure ?? error) : error),
+    );
+  } else if (!hasRows || format === null) await setup.refill();
 }
 
 /** The one host of a URL. There is no default, or an unset variable would give each machine its own locks. */

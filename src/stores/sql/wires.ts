@@ -2,7 +2,7 @@ import { LockUsageError, StoreUnavailableError } from '../../errors.js';
 import { FailureDetector } from '../../store/failure-detector.js';
 import { reasonOf } from '../../util/text.js';
 import { REQUEST_TIMEOUT_MS, withTimeout } from '../../util/timeout.js';
-import type { Topic, Watch } from './database.js';
+import { MissingTableError, type Topic, type Watch } from './database.js';
 
 /** One connection to a server. It does not keep the process alive. */
 export interface Wire {
@@ -122,9 +122,12 @@ function explain(cause: unknown, trouble: Trouble | undefined, kind: string): un
     case 'credentials':
       return new StoreUnavailableError(`The ${kind} store refused the credentials: ${reason}`, { cause });
     case 'no database':
-      return new LockUsageError(`The ${kind} store cannot be used: ${reason}. Check the database's name.`, { cause });
+      return new LockUsageError(
+        `The ${kind} store cannot be used: ${reason}. Check that it exists, and that this account may use it.`,
+        { cause },
+      );
     case 'no table':
-      return new LockUsageError(`A lock table is missing: ${reason}. Run ${schema}.`, { cause });
+      return new MissingTableError(`a lock table is missing: ${reason}`, { cause });
     case 'no right':
       return new LockUsageError(
         `The lock tables are missing, or this account may not use them: ${reason}. Have their owner run ${schema}, and grant SELECT, INSERT, UPDATE and DELETE on them.`,

@@ -28,8 +28,8 @@ export function dataLoss({ withOwnStore }: Suite) {
           const grants = await within(lease + RECOVERY_MS, queue.grants());
           expect(grants).toMatchObject(Array(2).fill({ besideLater: false, stored: true }));
           expectRising(grants.map(({ token }) => token));
-          if (faults.dataLoss!.keepsExclusion) expect(grants).toMatchObject(Array(2).fill({ besideFirst: false }));
-          if (faults.dataLoss!.keepsTokensRising) expect(grants[0]!.token).toBeGreaterThan(queue.first.token);
+          if (faults.dataLoss.keepsExclusion) expect(grants).toMatchObject(Array(2).fill({ besideFirst: false }));
+          if (faults.dataLoss.keepsTokensRising) expect(grants[0]!.token).toBeGreaterThan(queue.first.token);
         }
         proxy.heal();
         await expectWorking([...new Set([...clients, await rival])]);

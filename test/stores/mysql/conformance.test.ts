@@ -16,6 +16,7 @@ conformance({
   faults: {
     start: startMariadb,
     restart: { keepsLocks: true },
+    dataLoss: { keepsExclusion: false, keepsTokensRising: false },
     clock: 'server',
   },
 });

@@ -8,6 +8,7 @@ conformance({
   faults: {
     start: startPostgres,
     restart: { keepsLocks: true },
+    dataLoss: { keepsExclusion: false, keepsTokensRising: false },
     clock: 'server',
   },
 });

@@ -6,7 +6,7 @@ import { schemaSql } from '../../../src/cli/schema-sql.js';
 import type { Queryable } from '../../../src/fences/sql.js';
 import { LockUsageError, StaleTokenError, StoreUnavailableError } from '../../../src/index.js';
 import type { Store } from '../../../src/store/contract.js';
-import { background, range } from '../../conformance/suite.js';
+import { aborted, background, promptly, range } from '../../conformance/suite.js';
 import type { SqlServer } from '../../support/servers/sql.js';
 import { until } from '../../support/until.js';
 import { ask, type Check, failureOf, type Stage } from './stage.js';
@@ -129,12 +129,75 @@ export function servers(check: Check, server: () => SqlServer, dialect: Dialect)
     },
   );
 
-  check('a table that is dropped, or a format that is unknown, gives an error that says so', async (stage) => {
-    const locks = await stage.connect();
-    await server().query(`UPDATE ${stage.tables.format} SET version = 2`);
+  check('a format that is unknown is refused, also where its tables have other names', async (stage) => {
+    await stage.connect();
+    await server().query(`UPDATE ${stage.tables.format} SET version = 2; DROP TABLE ${stage.tables.gates}`);
     await expect(stage.connect()).rejects.toThrow(/has format 2/);
-    await server().query(`DROP TABLE ${stage.tables.gates}`);
-    await expect(locks.acquire('job')).rejects.toThrow(/table is missing/);
+  });
+
+  const tablesIn = ({ tables: { format, claims, leases, gates, marks, named } }: Stage) =>
+    [format, claims, leases, gates, marks].concat(dialect.name === 'mysql' ? named('buckets') : []);
+  const accountWith = async (stage: Stage, rights: string) => {
+    const password = `${dialect.name === 'mysql' ? 'IDENTIFIED BY' : 'PASSWORD'} 'open-sesame'`;
+    const grants = tablesIn(stage).map((table) => `GRANT ${rights} ON ${table} TO ${stage.namespace}`);
+    await server().query([`CREATE USER ${stage.namespace} ${password}`, ...grants].join(';'));
+    return as(stage.namespace, 'open-sesame');
+  };
+  const accountOf = async (stage: Stage) => {
+    await server().query(schemaSql(dialect.name, stage.namespace));
+    return accountWith(stage, 'SELECT, INSERT, UPDATE, DELETE');
+  };
+  const expectExclusion = async (locks, rival) => {
+    await using lock = await promptly<any>(locks.acquire('job'));
+    expect([lock.held, await rival.tryAcquire('job')]).toEqual([true, null]);
+  };
+
+  for (const verb of ['DELETE FROM', 'TRUNCATE', 'DROP TABLE']) {
+    check(`after ${verb} of every table, running and new clients work`, async (stage) => {
+      const url = verb === 'DROP TABLE' ? stage.url : await accountOf(stage);
+      const locks = await stage.connect({}, url);
+      const before = await locks.acquire('job');
+      for (const table of tablesIn(stage)) await server().query(`${verb} ${table}`);
+      expect(await locks.list()).toEqual([]);
+      await promptly(locks.withLock('other', () => {}));
+      expect(before.held).toBe(false);
+      await expectExclusion(locks, await stage.connect({}, url));
+    });
+  }
+
+  check('a new client works on tables with no rows, as a schema-only dump leaves them', async (stage) => {
+    const url = await accountOf(stage);
+    for (const table of tablesIn(stage)) await server().query(`TRUNCATE ${table}`);
+    await expectExclusion(await stage.connect({}, url), await stage.connect());
+  });
+
+  check('a running client recovers when any one table is emptied or dropped', async (stage) => {
+    const locks = await stage.connect({ lease: '8s' });
+    for (const table of tablesIn(stage)) {
+      for (const verb of ['DELETE FROM', 'DROP TABLE']) {
+        await using witness = await locks.acquire('witness');
+        await server().query(`${verb} ${table}`);
+        // Only a renewal finds out that the lease's own row has gone.
+        if (table === stage.tables.leases) await aborted(witness.signal);
+        const rival = await stage.connect();
+        await expectExclusion(locks, rival);
+        await rival.close();
+      }
+    }
+  });
+
+  check('ls creates nothing, says that a namespace is unused, and needs only SELECT', async (stage) => {
+    const ls = (url: string) =>
+      stage.node('dist/bin/fencepost.cjs', ['ls', '--store', url, '--namespace', stage.namespace]).result;
+    expect(await ls(stage.url)).toMatchObject({ status: 0, stderr: expect.stringContaining('unused') });
+    await expect(server().query(`SELECT 1 FROM ${stage.tables.format}`)).rejects.toThrow(/exist/);
+
+    await (await stage.connect()).acquire('job');
+    expect(await ls(await accountWith(stage, 'SELECT'))).toMatchObject({
+      status: 0,
+      stdout: expect.stringContaining('job'),
+      stderr: '',
+    });
   });
 
   for (const names of [['job'], ['job', 'other']]) {

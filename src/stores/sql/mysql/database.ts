@@ -1,6 +1,7 @@
 import type { ResultSetHeader } from 'mysql2';
+import { LockUsageError } from '../../../errors.js';
 import type { ClaimRequest, Diagnosis } from '../../../store/contract.js';
-import { bucketsOf } from '../buckets.js';
+import { BUCKETS, bucketsOf } from '../buckets.js';
 import { type Database, type Probe, type Row, type Syntax, type Topic, toHex, type Watch } from '../database.js';
 import { firstClaims } from '../front.js';
 import { prepareTables, readFormat } from '../server.js';
@@ -8,7 +9,7 @@ import { MODES, type Tables } from '../tables.js';
 import type { Wires } from '../wires.js';
 import { diagnose } from './diagnose.js';
 import { seqIn } from './ranges.js';
-import { mysqlSchema } from './schema.js';
+import { mysqlRows, mysqlSchema } from './schema.js';
 import type { MysqlWire } from './wire.js';
 
 const NOW = 'ROUND(UNIX_TIMESTAMP(NOW(3)) * 1000)';
@@ -103,11 +104,22 @@ export class MysqlDatabase implements Database {
   }
 
   prepare(): Promise<void> {
-    return prepareTables(this, () => this.#createTables());
-  }
-
-  #createTables(): Promise<unknown> {
-    return this.#wires.use('claims', (wire) => wire.query(...mysqlSchema(this.tables)));
+    const execute = (statements: string[]): Promise<unknown> =>
+      this.#wires.use('claims', (wire) => wire.query(...statements));
+    return prepareTables(this, {
+      verify: async () => {
+        const [[buckets, version] = []] = await this.run(
+          'claims',
+          `SELECT COUNT(*), VERSION() FROM ${this.tables.named('buckets')}`,
+        );
+        if (!String(version).includes('TiDB')) return Number(buckets) === BUCKETS;
+        throw new LockUsageError(
+          'TiDB is not supported: each of its nodes caches AUTO_INCREMENT values, so two callers could hold one lock.',
+        );
+      },
+      create: () => execute(mysqlSchema(this.tables)),
+      refill: () => execute(mysqlRows(this.tables)),
+    });
   }
 
   diagnose(): Promise<Diagnosis> {

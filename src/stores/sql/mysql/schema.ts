@@ -4,8 +4,8 @@ import { FORMAT, type Tables } from '../tables.js';
 // Only VARBINARY keeps all names apart. Every collation merges some, if only those with trailing spaces.
 const OPTIONS = 'ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARACTER SET ascii COLLATE ascii_bin';
 
-export function mysqlSchema({ claims, leases, gates, marks, format, named }: Tables): string[] {
-  const buckets = Array.from({ length: BUCKETS }, (_, id) => `(${id})`);
+export function mysqlSchema(tables: Tables): string[] {
+  const { claims, leases, gates, marks, format, named } = tables;
   return [
     `CREATE TABLE IF NOT EXISTS ${claims} (
       lease CHAR(24) NOT NULL,
@@ -41,8 +41,16 @@ export function mysqlSchema({ claims, leases, gates, marks, format, named }: Tab
       KEY expiry (expires_at)
     ) ${OPTIONS}`,
     `CREATE TABLE IF NOT EXISTS ${named('buckets')} (id INT PRIMARY KEY) ${OPTIONS}`,
-    `INSERT IGNORE INTO ${named('buckets')} VALUES ${buckets.join(',')}`,
     `CREATE TABLE IF NOT EXISTS ${format} (version INT PRIMARY KEY) ${OPTIONS}`,
+    ...mysqlRows(tables),
+  ];
+}
+
+/** The format's row comes last, because it tells other clients that all is ready. */
+export function mysqlRows({ format, named }: Tables): string[] {
+  const buckets = Array.from({ length: BUCKETS }, (_, id) => `(${id})`);
+  return [
+    `INSERT IGNORE INTO ${named('buckets')} VALUES ${buckets}`,
     `INSERT IGNORE INTO ${format} VALUES (${FORMAT})`,
   ];
 }

@@ -5,7 +5,7 @@ import { prepareTables, readFormat } from '../server.js';
 import { MODES, type Tables } from '../tables.js';
 import type { Wires } from '../wires.js';
 import { diagnose } from './diagnose.js';
-import { postgresSchema } from './schema.js';
+import { postgresSetup } from './setup.js';
 import { postgresSyntax } from './syntax.js';
 import type { PostgresWire } from './wire.js';
 
@@ -22,15 +22,19 @@ export class PostgresDatabase implements Database {
   readonly tables: Tables;
   readonly syntax: Syntax;
   readonly #wires: Wires<PostgresWire>;
+  /** Starts each transaction. The functions find their tables by `search_path`, so qualified names would not do. */
+  readonly #useSchema: string;
 
-  constructor(wires: Wires<PostgresWire>, tables: Tables) {
+  /** `schema` is quoted. */
+  constructor(wires: Wires<PostgresWire>, tables: Tables, schema: string | undefined) {
+    this.#useSchema = schema ? `SET LOCAL search_path = ${schema}; ` : '';
     this.#wires = wires;
     this.tables = tables;
     this.syntax = postgresSyntax(tables);
   }
 
   run(topic: Topic, ...statements: string[]): Promise<Row[]> {
-    return this.#wires.use(topic, (wire) => wire.query(`${SETTINGS}; ${statements.join(';')}`));
+    return this.#wires.use(topic, (wire) => wire.query(`${this.#useSchema}${SETTINGS}; ${statements.join(';')}`));
   }
 
   async append(lease: string, asks: readonly ClaimRequest[], onlyIfFree: boolean): Promise<Map<number, number>> {
@@ -74,13 +78,7 @@ export class PostgresDatabase implements Database {
   }
 
   prepare(): Promise<void> {
-    return prepareTables(this, () => this.#createTables());
-  }
-
-  #createTables(): Promise<unknown> {
-    // Of several clients, all but one wait at the first statement and then fail there, having locked nothing.
-    const [first = '', ...rest] = postgresSchema(this.tables);
-    return this.run('claims', 'SET LOCAL lock_timeout = 0', first.replace('IF NOT EXISTS ', ''), ...rest);
+    return prepareTables(this, postgresSetup(this));
   }
 
   diagnose(): Promise<Diagnosis> {
@@ -93,7 +91,7 @@ export class PostgresDatabase implements Database {
 
   /** Most servers are at the right level already, and a statement fewer is a good part of the cost. */
   #call(name: string, args: readonly string[]): Promise<Row[]> {
-    const call = `SELECT ${name === 'probe' ? '* FROM ' : ''}${this.tables.named(name)}(${args})`;
+    const call = `${this.#useSchema}SELECT ${name === 'probe' ? '* FROM ' : ''}${this.tables.named(name)}(${args})`;
     return this.#wires.use('claims', (wire) => wire.query(wire.hasHadConflict ? `${ISOLATION}; ${call}` : call));
   }
 }

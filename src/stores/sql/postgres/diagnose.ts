@@ -1,6 +1,7 @@
 import type { Diagnosis, Finding } from '../../../store/contract.js';
 import type { Database } from '../database.js';
 import { clockAhead } from '../server.js';
+import { publicGrants } from './guards.js';
 
 export async function diagnose(database: Database): Promise<Diagnosis> {
   const [[version, fsync, autovacuum, synchronousStandbys, standbys] = []] = await database.run(
@@ -9,6 +10,15 @@ export async function diagnose(database: Database): Promise<Diagnosis> {
        current_setting('synchronous_standby_names'), (SELECT count(*) FROM pg_stat_replication)`,
   );
   const findings: Finding[] = [];
+  const { format, claims, leases, gates, marks } = database.tables;
+  const [open] = await database.run('claims', publicGrants([format, claims, leases, gates, marks, 'fencepost_fences']));
+  if (open) {
+    findings.push({
+      level: 'fault',
+      problem: `Default privileges have opened ${open[0]} to ${open[1]}, so a public API key may be able to change it.`,
+      mend: 'Have its owner run the statements that "fencepost schema postgres" prints.',
+    });
+  }
   if (fsync === 'off') {
     findings.push({
       level: 'warning',

@@ -1,10 +1,12 @@
-import type { StoreUrl } from '../../../clients/url.js';
+import { type StoreUrl, takeParam } from '../../../clients/url.js';
 import { LockUsageError } from '../../../errors.js';
 import type { Store } from '../../../store/contract.js';
+import { checkOptions } from '../../../util/input.js';
 import { serverStore } from '../server.js';
 import { tablesOf } from '../tables.js';
 import { Wires } from '../wires.js';
 import { PostgresDatabase } from './database.js';
+import { schemaName } from './guards.js';
 import { settingsOfUrl } from './settings.js';
 import { type PostgresSource, postgresDialer } from './wire.js';
 
@@ -16,28 +18,33 @@ export interface PostgresPool {
   readonly totalCount: number;
 }
 
+/** Options of `postgresStore`. */
+export interface PostgresOptions {
+  /** The schema that has the lock tables. The default is wherever `search_path` leads. */
+  readonly schema?: string | undefined;
+}
+
 /**
  * Keeps locks in the PostgreSQL database of a pool. The store opens its own few connections with the pool's settings,
  * so the pool's work cannot starve it. It never uses or closes the pool.
  */
-export function postgresStore(pool: PostgresPool): Store {
+export function postgresStore(pool: PostgresPool, options?: PostgresOptions): Store {
   if (typeof pool?.options !== 'object' || typeof pool.totalCount !== 'number') {
     throw new LockUsageError('postgresStore needs a Pool from pg. For a URL, use connect(url).');
   }
-  return createStore(pool);
+  return createStore(pool, checkOptions(options, ['schema']).schema);
 }
 
 export function fromUrl(url: StoreUrl): Store {
-  return createStore({ options: settingsOfUrl(url) });
+  const schema = takeParam(url, 'schema');
+  return createStore({ options: settingsOfUrl(url) }, schema);
 }
 
-function createStore(source: PostgresSource): Store {
-  return serverStore(
-    'postgres',
-    async (namespace) =>
-      new PostgresDatabase(
-        new Wires(await postgresDialer(source, tablesOf(namespace, '"').format)),
-        tablesOf(namespace, '"'),
-      ),
-  );
+function createStore(source: PostgresSource, schema: unknown): Store {
+  const quoted = schema === undefined ? undefined : schemaName(schema);
+  return serverStore('postgres', async (namespace) => {
+    const tables = tablesOf(namespace, '"');
+    const dialer = await postgresDialer(source, quoted ? `${quoted}.${tables.format}` : tables.format);
+    return new PostgresDatabase(new Wires(dialer), tables, quoted);
+  });
 }

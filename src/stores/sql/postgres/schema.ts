@@ -1,5 +1,6 @@
 import { FORMAT, type Tables } from '../tables.js';
 import { postgresFunctions } from './functions.js';
+import { revokePublicGrants } from './guards.js';
 
 /** Rows come and go quickly. Giving pages back would take a lock on the whole table. */
 const VACUUM = 'WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = off)';
@@ -42,8 +43,13 @@ export function postgresSchema(tables: Tables): string[] {
     ) ${VACUUM}`,
     `CREATE INDEX IF NOT EXISTS ${named('byexpiry')} ON ${marks} (expires_at)`,
     ...postgresFunctions(tables),
-    `INSERT INTO ${format} VALUES (${FORMAT}) ON CONFLICT DO NOTHING`,
+    revokePublicGrants([format, claims, leases, gates, marks]),
+    postgresFormatRow(tables),
   ];
+}
+
+export function postgresFormatRow({ format }: Tables): string {
+  return `INSERT INTO ${format} VALUES (${FORMAT}) ON CONFLICT DO NOTHING`;
 }
 
 export function postgresFenceSchema(table: string): string {

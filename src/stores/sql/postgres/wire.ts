@@ -28,6 +28,7 @@ const TROUBLES: Record<string, Trouble> = {
   '28000': 'credentials',
   '28P01': 'credentials',
   '3D000': 'no database',
+  '3F000': 'no database',
   '40001': 'conflict',
   '40P01': 'conflict',
   '42501': 'no right',
@@ -108,9 +109,11 @@ export class PostgresWire implements Wire {
     const find = async (): Promise<unknown> =>
       (await this.query(`SELECT to_regclass(${this.#client.escapeLiteral(table)})::oid`))[0]?.[0];
     const before = await find().catch(ignore);
+    const [[searchPath] = []] = await this.query('SHOW search_path');
     await runHooks(hooks, this.#client, () => this.query('SELECT 1'));
     if (settings.verify) await promisify(settings.verify).call(settings, this.#client);
-    // Earlier versions run no listeners, so they lock in the tables that were found before.
+    // Version 0.1 runs no listeners, and must find the same tables. A listener's SET ROLE can still change "$user".
+    await this.query(`SELECT set_config('search_path', ${this.#client.escapeLiteral(String(searchPath))}, false)`);
     if (before && before !== (await find())) {
       throw new LockUsageError(
         `The pool's connect listener or verify option leads away from the existing lock table ${table}, so two clients could hold one lock. Name the schema with the option schema.`,
