@@ -71,18 +71,20 @@ describeNeeding('PostgreSQL settings', ['postgres', 'initdb'], () => {
   test("runs the pool's connect listeners to their end", async () => {
     await server.query('CREATE ROLE app; CREATE SCHEMA shop AUTHORIZATION app');
     const pool = poolOf().on('connect', (client) => {
-      client.query('SELECT 1', () => client.query('SET ROLE app', () => client.query('SET search_path = shop')));
+      client.query('SELECT 1', () => client.query('SELECT 2', () => client.query('SET ROLE app')));
     });
-    await lockOnce(postgresStore(pool), 'hooked');
+    await lockOnce(postgresStore(pool, { schema: 'shop' }), 'hooked');
     const owners = await server.query("SELECT DISTINCT tableowner FROM pg_tables WHERE schemaname = 'shop'");
     expect(owners).toEqual([{ tableowner: 'app' }]);
   });
 
-  test('refuses a listener that leads away from existing lock tables', async () => {
-    await server.query('CREATE SCHEMA elsewhere');
-    await lockOnce(server.url());
-    const pool = poolOf().on('connect', (client) => client.query('SET search_path = elsewhere'));
-    await expect(lockOnce(postgresStore(pool))).rejects.toThrow('leads away');
+  test("a listener's search_path does not move the lock tables, and a role that would is refused", async () => {
+    await server.query('CREATE ROLE elsewhere; CREATE SCHEMA AUTHORIZATION elsewhere');
+    const storeWith = (sql: string) => postgresStore(poolOf().on('connect', (client) => client.query(sql)));
+    await lockOnce(storeWith('SET search_path = elsewhere'));
+    expect(await server.query("SELECT 1 FROM pg_tables WHERE schemaname = 'elsewhere'")).toEqual([]);
+    await lockOnce(`${server.url()}?schema=elsewhere`);
+    await expect(lockOnce(storeWith('SET ROLE elsewhere'))).rejects.toThrow('leads away');
   });
 });
 

@@ -144,7 +144,7 @@ export function servers(check: Check, server: () => SqlServer, dialect: Dialect)
     return as(stage.namespace, 'open-sesame');
   };
   const accountOf = async (stage: Stage) => {
-    await server().query(schemaSql(dialect.name, stage.namespace));
+    await (await stage.connect()).close();
     return accountWith(stage, 'SELECT, INSERT, UPDATE, DELETE');
   };
   const expectExclusion = async (locks, rival) => {
