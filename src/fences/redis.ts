@@ -47,7 +47,7 @@ return { 'passed', redis.call('GET', key) }
  * Throws `StaleTokenError` if a later holder has read or written it. Gives null if there is no such key.
  */
 export async function fencedGet(client: RedisClient, lock: FencedLock, key: string): Promise<string | null> {
-  const value = await pass('fencedGet', client, lock, key, []);
+  const value = await runFence('fencedGet', client, lock, key, []);
   return value === null || value === undefined ? null : String(value);
 }
 
@@ -64,10 +64,10 @@ export async function fencedSet(
   if (typeof value !== 'string' && !Number.isFinite(value) && !(value instanceof Uint8Array)) {
     throw new LockUsageError('fencedSet needs a string, a finite number or a Buffer. Use JSON.stringify for the rest.');
   }
-  await pass('fencedSet', client, lock, key, [value instanceof Uint8Array ? Buffer.from(value) : String(value)]);
+  await runFence('fencedSet', client, lock, key, [value instanceof Uint8Array ? Buffer.from(value) : String(value)]);
 }
 
-async function pass(
+async function runFence(
   caller: string,
   client: RedisClient,
   lock: FencedLock,
@@ -78,13 +78,13 @@ async function pass(
   const grants = grantsOf(lock);
   if (typeof key !== 'string') throw new LockUsageError(`${caller} needs the key as a string, after the lock.`);
   // A needless await would let the caller's next command overtake this one.
-  const asked = driver.keyPrefix(key);
-  const prefix = typeof asked === 'string' ? asked : await asked;
+  const pendingPrefix = driver.keyPrefix(key);
+  const prefix = typeof pendingPrefix === 'string' ? pendingPrefix : await pendingPrefix;
   const recordKey = key + sameSlotSuffix(prefix + key, ':fence:');
   const tokens = JSON.stringify(grants.map(({ name, token }) => ({ name, token: String(token) })));
-  const [verdict, detail, index] = (await driver.eval(FENCE, [key, recordKey], [tokens, ...value])) as unknown[];
-  if (String(verdict) === 'passed') return detail;
-  if (String(verdict) === 'stale') throw staleToken(grants[Number(index) - 1] as Grant, Number(String(detail)));
+  const [status, detail, index] = (await driver.eval(FENCE, [key, recordKey], [tokens, ...value])) as unknown[];
+  if (String(status) === 'passed') return detail;
+  if (String(status) === 'stale') throw staleToken(grants[Number(index) - 1] as Grant, Number(String(detail)));
   throw new LockUsageError(
     `The fence's record ${quote(recordKey)} has a format that this version of fencepost does not know. Upgrade it.`,
   );

@@ -4,8 +4,8 @@ import { reasonOf } from '../../util/text.js';
 import type { TlsOptions } from '../tls.js';
 import type { Address } from '../url.js';
 
-const FIRST_DIAL_MS = 1000;
-const LONGEST_WAIT_MS = 3000;
+const FIRST_TIMEOUT_MS = 1000;
+const MAX_TIMEOUT_MS = 3000;
 const TICKS = 4;
 
 /** Options that have been checked. */
@@ -23,7 +23,7 @@ export class Dialer {
   /** Starts anywhere, so that clients spread over the servers. */
   #next: number;
   /** Until when there may be a lease to save. Undefined after a success. */
-  #hurryUntil: number | undefined = 0;
+  #leaseAtRiskUntil: number | undefined = 0;
 
   constructor(addresses: readonly Address[]) {
     this.#addresses = addresses;
@@ -31,28 +31,28 @@ export class Dialer {
   }
 
   /** How long a server may leave requests unanswered. Where there is another, short enough to keep the lease there. */
-  patienceMs(leaseMs: number): number {
+  stallTimeoutMs(leaseMs: number): number {
     const [share, least] = this.#addresses.length > 1 ? [leaseMs / 6, 300] : [leaseMs / 2, 1000];
-    return Math.min(Math.max(share, least), LONGEST_WAIT_MS);
+    return Math.min(Math.max(share, least), MAX_TIMEOUT_MS);
   }
 
   /**
    * Tries each server in turn, starting after the one last used. Those that were only slow get a second, longer try,
    * but not while that time could cost a lease.
    */
-  async dial<T>(leaseMs: number, open: (address: Address, limitMs: number) => Promise<T>): Promise<T> {
+  async dial<T>(leaseMs: number, open: (address: Address, timeoutMs: number) => Promise<T>): Promise<T> {
     const count = this.#addresses.length;
-    const firstLimitMs = count > 1 ? Math.min(this.patienceMs(leaseMs), FIRST_DIAL_MS) : LONGEST_WAIT_MS;
-    this.#hurryUntil ??= performance.now() + leaseMs;
-    const rounds = count > 1 && performance.now() > this.#hurryUntil ? 2 : 1;
+    const firstTimeoutMs = count > 1 ? Math.min(this.stallTimeoutMs(leaseMs), FIRST_TIMEOUT_MS) : MAX_TIMEOUT_MS;
+    this.#leaseAtRiskUntil ??= performance.now() + leaseMs;
+    const rounds = count > 1 && performance.now() > this.#leaseAtRiskUntil ? 2 : 1;
     const reasons = new Map<Address, string>();
     const slow = new Set<Address>();
     for (let attempt = 0; attempt < count * rounds; attempt++) {
       const address = this.#addresses[this.#next++ % count] as Address;
       if (attempt >= count && !slow.has(address)) continue;
       try {
-        const opened = await open(address, attempt < count ? firstLimitMs : LONGEST_WAIT_MS);
-        this.#hurryUntil = undefined;
+        const opened = await open(address, attempt < count ? firstTimeoutMs : MAX_TIMEOUT_MS);
+        this.#leaseAtRiskUntil = undefined;
         return opened;
       } catch (error) {
         if (error instanceof LockError || error instanceof ClosedError) throw error;
@@ -77,18 +77,18 @@ export class Watchdog {
   #quietTicks = 0;
   readonly #tick: () => void;
 
-  constructor(limitMs: number, isOwed: () => boolean, giveUp: (error: Silence) => void) {
+  constructor(timeoutMs: number, isOwed: () => boolean, giveUp: (error: Silence) => void) {
     this.#tick = () => {
       this.#quietTicks = isOwed() ? this.#quietTicks + 1 : 0;
       if (this.#quietTicks > TICKS) giveUp(new Silence());
     };
-    this.allow(limitMs);
+    this.allow(timeoutMs);
   }
 
-  allow(limitMs: number): void {
+  allow(timeoutMs: number): void {
     this.stop();
     this.heard();
-    this.#timer = setInterval(this.#tick, limitMs / TICKS).unref();
+    this.#timer = setInterval(this.#tick, timeoutMs / TICKS).unref();
   }
 
   heard(): void {

@@ -3,29 +3,29 @@ export const MAX_REPLY_BYTES = 64 * 1024 * 1024;
 
 /** Cuts a stream into frames that each start with their length. It keeps only what has arrived, whatever is claimed. */
 export class FrameDecoder {
-  readonly #headBytes: number;
+  readonly #headerBytes: number;
   #chunks: Buffer[] = [];
-  #have = 0;
-  #need = 0;
+  #buffered = 0;
+  #needed = 0;
 
   constructor(headBytes: number) {
-    this.#headBytes = headBytes;
+    this.#headerBytes = headBytes;
   }
 
   push(chunk: Buffer, onFrame: (frame: Buffer) => void): void {
     this.#chunks.push(chunk);
-    this.#have += chunk.length;
-    if (this.#have < this.#need) return;
-    const head = this.#headBytes;
+    this.#buffered += chunk.length;
+    if (this.#buffered < this.#needed) return;
+    const head = this.#headerBytes;
     let rest = this.#chunks.length === 1 ? chunk : Buffer.concat(this.#chunks);
     for (;;) {
-      this.#need = head + (rest.length < head ? 0 : rest.readUIntBE(0, head));
-      if (this.#need > MAX_REPLY_BYTES) throw new Error('the reply is too long, or is not in the expected protocol');
-      if (rest.length < this.#need) break;
-      onFrame(rest.subarray(head, this.#need));
-      rest = rest.subarray(this.#need);
+      this.#needed = head + (rest.length < head ? 0 : rest.readUIntBE(0, head));
+      if (this.#needed > MAX_REPLY_BYTES) throw new Error('the reply is too long, or is not in the expected protocol');
+      if (rest.length < this.#needed) break;
+      onFrame(rest.subarray(head, this.#needed));
+      rest = rest.subarray(this.#needed);
     }
     this.#chunks = rest.length > 0 ? [rest] : [];
-    this.#have = rest.length;
+    this.#buffered = rest.length;
   }
 }

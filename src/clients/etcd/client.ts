@@ -20,10 +20,10 @@ export class EtcdClient {
   readonly #ensemble: Ensemble;
   readonly #leaseMs: number;
   readonly #dialer: Dialer;
-  #link: GrpcConnection | undefined;
+  #connection: GrpcConnection | undefined;
   #dialling: Promise<GrpcConnection> | undefined;
-  #token: Promise<string> | undefined;
-  #ended: ClosedError | undefined;
+  #authToken: Promise<string> | undefined;
+  #closed: ClosedError | undefined;
 
   constructor(ensemble: Ensemble, leaseMs: number) {
     this.#ensemble = ensemble;
@@ -33,13 +33,13 @@ export class EtcdClient {
 
   /** A request that may have taken effect is never sent again. */
   async call<T>(request: Request<T>, isRetry = false): Promise<T> {
-    const token = this.#ensemble.login && this.#signIn();
+    const token = this.#ensemble.login && this.#authenticate();
     try {
       return await this.#send(request, token && (await token));
     } catch (error) {
       if (!(error instanceof GrpcError)) throw error;
       if (token && !isRetry && STALE_TOKEN.test(error.message)) {
-        if (this.#token === token) this.#token = undefined;
+        if (this.#authToken === token) this.#authToken = undefined;
         return this.call(request, true);
       }
       if (!DENIED.test(error.message)) throw error;
@@ -48,48 +48,48 @@ export class EtcdClient {
   }
 
   async stream(method: string, onMessage: (message: Message) => void): Promise<Stream> {
-    const token = this.#ensemble.login && (await this.#signIn());
+    const token = this.#ensemble.login && (await this.#authenticate());
     return (await this.#connected()).open(headersFor(method, token), onMessage);
   }
 
   close(): void {
-    this.#ended = new ClosedError('the connection is closed');
-    this.#link?.close(this.#ended);
+    this.#closed = new ClosedError('the connection is closed');
+    this.#connection?.close(this.#closed);
   }
 
   async #send<T>({ method, body, read }: Request<T>, token: string | undefined): Promise<T> {
-    const link = await this.#connected();
+    const connection = await this.#connected();
     try {
       // An election can swallow a request, and etcd would by itself wait seven seconds for it.
-      return read(await link.call({ ...headersFor(method, token), 'grpc-timeout': '4S' }, body));
+      return read(await connection.call({ ...headersFor(method, token), 'grpc-timeout': '4S' }, body));
     } catch (error) {
-      if (error instanceof GrpcError && error.status === UNAVAILABLE) link.close(error);
+      if (error instanceof GrpcError && error.status === UNAVAILABLE) connection.close(error);
       throw error;
     }
   }
 
-  #signIn(): Promise<string> {
+  #authenticate(): Promise<string> {
     const { username = '', password = '' } = this.#ensemble.login ?? {};
-    this.#token ??= this.#send(authenticate(username, password), undefined).catch((error: Error) => {
+    this.#authToken ??= this.#send(authenticate(username, password), undefined).catch((error: Error) => {
       // So that clients can be given their passwords before the cluster asks for them.
       if (error.message.includes('authentication is not enabled')) return '';
-      this.#token = undefined;
+      this.#authToken = undefined;
       throw error;
     });
-    return this.#token;
+    return this.#authToken;
   }
 
   #connected(): GrpcConnection | Promise<GrpcConnection> {
-    if (this.#link && !this.#link.error && !this.#dialling) return this.#link;
+    if (this.#connection && !this.#connection.error && !this.#dialling) return this.#connection;
     this.#dialling ??= this.#dialer
-      .dial(this.#leaseMs, async (address, limitMs) => {
-        if (this.#ended) throw this.#ended;
-        const link = new GrpcConnection(address, this.#ensemble.tls, limitMs);
-        this.#link = link;
-        await link.ready;
-        if (link.error) throw link.error;
-        link.watchdog.allow(this.#dialer.patienceMs(this.#leaseMs));
-        return link;
+      .dial(this.#leaseMs, async (address, timeoutMs) => {
+        if (this.#closed) throw this.#closed;
+        const connection = new GrpcConnection(address, this.#ensemble.tls, timeoutMs);
+        this.#connection = connection;
+        await connection.ready;
+        if (connection.error) throw connection.error;
+        connection.stallDetector.allow(this.#dialer.stallTimeoutMs(this.#leaseMs));
+        return connection;
       })
       .finally(() => {
         this.#dialling = undefined;

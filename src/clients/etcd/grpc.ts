@@ -17,7 +17,7 @@ import type { Address } from '../url.js';
 import { type Bytes, Message } from './protobuf.js';
 
 /** A flag for compression, which is never asked for, and a length. */
-const HEAD_BYTES = 5;
+const HEADER_BYTES = 5;
 const WINDOW_BYTES = 4 * 1024 * 1024;
 
 /** etcd's answer to a call that it did not carry out, or is not sure of. */
@@ -42,48 +42,48 @@ export interface Stream {
 export class GrpcConnection {
   /** Resolves once the server has spoken. */
   readonly ready: Promise<void>;
-  readonly watchdog: Watchdog;
+  readonly stallDetector: Watchdog;
   /** Set once it is closed. */
   error: Error | undefined;
   /** A session only ends its socket, which then keeps the process alive until a connect or a write gives up. */
   #socket: Socket | undefined;
-  readonly #session: ClientHttp2Session;
-  readonly #failures = new Set<(error: Error) => void>();
+  readonly #http2: ClientHttp2Session;
+  readonly #rejecters = new Set<(error: Error) => void>();
   /** Calls that await a reply, and at first the server's greeting. */
-  #owed = 1;
+  #inFlight = 1;
 
-  constructor({ host, port }: Address, tls: Ensemble['tls'], limitMs: number) {
+  constructor({ host, port }: Address, tls: Ensemble['tls'], timeoutMs: number) {
     const origin = `${tls ? 'https' : 'http'}://${isIPv6(host) ? `[${host}]` : host}:${port}`;
-    this.#session = connect(origin, {
+    this.#http2 = connect(origin, {
       settings: { enablePush: false, initialWindowSize: WINDOW_BYTES },
       createConnection: () => {
         this.#socket = openSocket({ host, port }, tls, ['h2']);
         return this.#socket;
       },
     });
-    this.#session.unref();
-    this.watchdog = new Watchdog(
-      limitMs,
-      () => this.#owed > 0,
+    this.#http2.unref();
+    this.stallDetector = new Watchdog(
+      timeoutMs,
+      () => this.#inFlight > 0,
       (error) => this.close(error),
     );
     const ready = defer<void>();
     this.ready = ready.promise;
-    this.#failures.add(ready.reject);
-    this.#session.once('remoteSettings', () => {
-      this.#owed--;
-      if (!this.#session.destroyed) this.#session.setLocalWindowSize(WINDOW_BYTES);
+    this.#rejecters.add(ready.reject);
+    this.#http2.once('remoteSettings', () => {
+      this.#inFlight--;
+      if (!this.#http2.destroyed) this.#http2.setLocalWindowSize(WINDOW_BYTES);
       ready.resolve();
     });
-    this.#session.on('error', (error) => this.close(error));
+    this.#http2.on('error', (error) => this.close(error));
     for (const event of ['goaway', 'close']) {
-      this.#session.on(event, () => this.close(new Error('the server closed the connection')));
+      this.#http2.on(event, () => this.close(new Error('the server closed the connection')));
     }
   }
 
   async call(headers: OutgoingHttpHeaders, message: Bytes): Promise<Message> {
     let reply: Message | undefined;
-    this.#owed++;
+    this.#inFlight++;
     try {
       await this.open(
         headers,
@@ -93,28 +93,28 @@ export class GrpcConnection {
         message,
       ).ended;
     } finally {
-      this.#owed--;
+      this.#inFlight--;
     }
     if (!reply) throw new Error('the server ended a call without a reply');
-    this.watchdog.heard();
+    this.stallDetector.heard();
     return reply;
   }
 
   /** Starts a call. With `onlyMessage`, nothing more can be sent. */
   open(headers: OutgoingHttpHeaders, onMessage: (message: Message) => void, onlyMessage?: Bytes): Stream {
     if (this.error) throw this.error;
-    const stream = this.#session.request({ ':method': 'POST', 'content-type': 'application/grpc', ...headers });
+    const stream = this.#http2.request({ ':method': 'POST', 'content-type': 'application/grpc', ...headers });
     const { promise: ended, resolve, reject } = defer<void>();
-    const frames = new FrameDecoder(HEAD_BYTES);
+    const frames = new FrameDecoder(HEADER_BYTES);
     const onStatus = ({ 'grpc-status': status, 'grpc-message': text }: IncomingHttpHeaders): void => {
       if (status === undefined || status === '0') return;
       reject(new GrpcError(Number(status), escapeControls(decodePercents(String(text)))));
     };
-    this.#failures.add(reject);
+    this.#rejecters.add(reject);
     stream.on('response', onStatus).on('trailers', onStatus).on('end', resolve);
     stream.on('error', (error) => this.close(error));
     stream.on('close', () => {
-      this.#failures.delete(reject);
+      this.#rejecters.delete(reject);
       resolve();
     });
     stream.on('data', (chunk: Buffer) => {
@@ -135,10 +135,10 @@ export class GrpcConnection {
   close(error: Error): void {
     if (this.error) return;
     this.error = error;
-    this.watchdog.stop();
-    for (const fail of this.#failures) fail(error);
+    this.stallDetector.stop();
+    for (const fail of this.#rejecters) fail(error);
     outsideParser(() => {
-      this.#session.destroy();
+      this.#http2.destroy();
       this.#socket?.destroy();
     });
   }
@@ -153,8 +153,8 @@ function outsideParser(close: () => void): void {
 }
 
 function frame(message: Bytes): Buffer {
-  const buffer = Buffer.allocUnsafe(HEAD_BYTES + message.length);
-  buffer.writeUIntBE(message.length, 0, HEAD_BYTES);
-  buffer.write(message, HEAD_BYTES, 'latin1');
+  const buffer = Buffer.allocUnsafe(HEADER_BYTES + message.length);
+  buffer.writeUIntBE(message.length, 0, HEADER_BYTES);
+  buffer.write(message, HEADER_BYTES, 'latin1');
   return buffer;
 }

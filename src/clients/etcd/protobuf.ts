@@ -3,8 +3,8 @@
 /** Bytes, one to a character, so that fields are joined with `+`. */
 export type Bytes = string;
 
-const NUMBER = 0;
-const SIZED = 2;
+const VARINT = 0;
+const LENGTH_DELIMITED = 2;
 
 export function utf8(text: string): Bytes {
   return Buffer.byteLength(text) === text.length ? text : Buffer.from(text).toString('latin1');
@@ -17,12 +17,12 @@ function varint(value: number): Bytes {
 
 /** `value` is a safe integer, not below 0. */
 export function int(field: number, value: number): Bytes {
-  return varint(field * 8 + NUMBER) + varint(value);
+  return varint(field * 8 + VARINT) + varint(value);
 }
 
 /** Bytes, or a message inside another. */
 export function sized(field: number, value: Bytes): Bytes {
-  return varint(field * 8 + SIZED) + varint(value.length) + value;
+  return varint(field * 8 + LENGTH_DELIMITED) + varint(value.length) + value;
 }
 
 function malformed(): Error {
@@ -41,8 +41,8 @@ export class Message {
     this.#offset = start;
     while (this.#offset < end) {
       const [tag, value] = [this.#varint(), this.#varint()];
-      if (tag % 8 === NUMBER) this.#fields.push(tag, value, 0);
-      else if (tag % 8 === SIZED) {
+      if (tag % 8 === VARINT) this.#fields.push(tag, value, 0);
+      else if (tag % 8 === LENGTH_DELIMITED) {
         this.#fields.push(tag, this.#offset, this.#offset + value);
         this.#offset += value;
       } else throw malformed();
@@ -57,7 +57,7 @@ export class Message {
   }
 
   uint(field: number): number {
-    return this.#all(field * 8 + NUMBER, (value) => value).at(-1) ?? 0;
+    return this.#all(field * 8 + VARINT, (value) => value).at(-1) ?? 0;
   }
 
   text(field: number): string {
@@ -65,7 +65,7 @@ export class Message {
   }
 
   texts(field: number): string[] {
-    return this.#all(field * 8 + SIZED, (start, end) => this.#buffer.toString('utf8', start, end));
+    return this.#all(field * 8 + LENGTH_DELIMITED, (start, end) => this.#buffer.toString('utf8', start, end));
   }
 
   message(field: number): Message {
@@ -73,7 +73,7 @@ export class Message {
   }
 
   messages(field: number): Message[] {
-    return this.#all(field * 8 + SIZED, (start, end) => new Message(this.#buffer, start, end));
+    return this.#all(field * 8 + LENGTH_DELIMITED, (start, end) => new Message(this.#buffer, start, end));
   }
 
   #all<T>(tag: number, read: (first: number, second: number) => T): T[] {

@@ -56,7 +56,7 @@ export class Watches {
     const watched = this.#watched.get(id);
     // The server has compacted what a watch had yet to send, or will not start one, as when the stream's token is old.
     if (isCancelled && (watched || isStarted)) this.close();
-    else if (watched && isStarted) void this.#lookOnce(id, watched);
+    else if (watched && isStarted) void this.#checkAlreadyDeleted(id, watched);
     else if (watched) {
       // A member that is catching up may report the end of an earlier key of the same name.
       const deletion = deletions.find(({ revision }) => revision > watched.created);
@@ -67,7 +67,7 @@ export class Watches {
   }
 
   /** A watch starts in the present, since one from a past revision is up to 100 ms late. This covers the past. */
-  async #lookOnce(id: number, { key, created, gone }: Watched): Promise<void> {
+  async #checkAlreadyDeleted(id: number, { key, created, gone }: Watched): Promise<void> {
     try {
       const { results } = await this.#client.call(txn([get(key, { keysOnly: true })]));
       if (results[0]?.found[0]?.created === created) return;

@@ -1,6 +1,6 @@
 import type { Address } from '../url.js';
 import { CONNECT_TIMEOUT_MS, type Dial, type DriverConnection } from './deployment.js';
-import { connectionFailure, isDenied } from './errors.js';
+import { connectionError, isDenied } from './errors.js';
 
 export interface ConnectionOptions {
   /** For messages. */
@@ -8,8 +8,8 @@ export interface ConnectionOptions {
   readonly leaseMs: number;
   readonly dial: Dial;
   /** Asked before each attempt to connect. */
-  find(): Promise<Address | undefined> | Address | undefined;
-  onConnect?(wire: DriverConnection): void;
+  resolveAddress(): Promise<Address | undefined> | Address | undefined;
+  onConnect?(connection: DriverConnection): void;
 }
 
 interface Call {
@@ -30,11 +30,11 @@ const LEAST_PATIENCE_MS = 200;
  */
 export class ReconnectingConnection {
   readonly #options: ConnectionOptions;
-  readonly #unanswered = new Set<Call>();
+  readonly #inFlight = new Set<Call>();
   /** Set while connected. */
-  #wire: DriverConnection | undefined;
+  #current: DriverConnection | undefined;
   /** Ends the present connection, or the attempt at one. */
-  #life: AbortController | undefined;
+  #lifetime: AbortController | undefined;
   /** The next attempt, or the watch for silence. */
   #timer: NodeJS.Timeout | undefined;
   #outage: Error | undefined;
@@ -45,8 +45,8 @@ export class ReconnectingConnection {
     this.#options = options;
   }
 
-  get wire(): DriverConnection | undefined {
-    return this.#wire;
+  get current(): DriverConnection | undefined {
+    return this.#current;
   }
 
   /** Starts connecting, unless that has begun. */
@@ -64,55 +64,55 @@ export class ReconnectingConnection {
       call.reject(this.#outage);
       return;
     }
-    this.#unanswered.add(call);
-    if (this.#wire) this.#write(this.#wire, call);
+    this.#inFlight.add(call);
+    if (this.#current) this.#write(this.#current, call);
     else this.open();
   }
 
   /** Gives up the connection, fails the calls under way, and connects again. */
-  drop(error: Error): void {
-    if (!this.#life) return;
+  reconnect(error: Error): void {
+    if (!this.#lifetime) return;
     const longestMs = Math.min(this.#options.leaseMs / 8, 500);
     const delayMs = Math.min(5 * 2 ** this.#failures++, longestMs) * (0.5 + Math.random() / 2);
     clearTimeout(this.#timer);
     this.#timer = setTimeout(() => this.#connect(), delayMs).unref();
-    this.#hangUp(error);
+    this.#disconnect(error);
   }
 
   close(): void {
     this.#outage = new Error(`The connection to ${this.#options.address} was closed.`);
     clearTimeout(this.#timer);
-    this.#hangUp(this.#outage);
+    this.#disconnect(this.#outage);
   }
 
   async #connect(): Promise<void> {
-    const { address, dial, find, onConnect } = this.#options;
-    this.#life = new AbortController();
-    const { signal } = this.#life;
+    const { address, dial, resolveAddress: find, onConnect } = this.#options;
+    this.#lifetime = new AbortController();
+    const { signal } = this.#lifetime;
     const onBroken = (cause: unknown): void => {
       if (signal.aborted) return;
-      const error = connectionFailure(address, cause);
-      if (!this.#wire) this.#outage = error;
-      this.drop(error);
+      const error = connectionError(address, cause);
+      if (!this.#current) this.#outage = error;
+      this.reconnect(error);
     };
     this.#allowSilence(CONNECT_TIMEOUT_MS, () => true);
     try {
       const at = await find();
       signal.throwIfAborted();
-      const wire = dial(at, onBroken);
-      signal.addEventListener('abort', () => wire.destroy());
-      await wire.connect();
+      const connection = dial(at, onBroken);
+      signal.addEventListener('abort', () => connection.destroy());
+      await connection.connect();
       // The kernel accepts connections for a frozen server, so only an answer shows that it is there.
       const sentAt = performance.now();
-      await wire.send('ping', []).catch((error: unknown) => {
+      await connection.send('ping', []).catch((error: unknown) => {
         if (!isDenied(error)) throw error;
       });
       signal.throwIfAborted();
-      this.#wire = wire;
+      this.#current = connection;
       this.#outage = undefined;
-      this.#allowSilence(this.#patienceMs(performance.now() - sentAt), () => this.#unanswered.size > 0);
-      for (const call of this.#unanswered) this.#write(wire, call);
-      onConnect?.(wire);
+      this.#allowSilence(this.#patienceMs(performance.now() - sentAt), () => this.#inFlight.size > 0);
+      for (const call of this.#inFlight) this.#write(connection, call);
+      onConnect?.(connection);
     } catch (cause) {
       onBroken(cause);
     }
@@ -128,13 +128,13 @@ export class ReconnectingConnection {
     clearTimeout(this.#timer);
     this.#timer = setInterval(() => {
       if (!isWaiting() || ++this.#quietTicks <= SILENT_TICKS) return;
-      this.#outage = connectionFailure(this.#options.address, `no answer within ${Math.round(ms)} ms`);
-      this.drop(this.#outage);
+      this.#outage = connectionError(this.#options.address, `no answer within ${Math.round(ms)} ms`);
+      this.reconnect(this.#outage);
     }, ms / SILENT_TICKS).unref();
   }
 
-  #write(wire: DriverConnection, call: Call): void {
-    wire.send(call.name, call.args()).then(
+  #write(connection: DriverConnection, call: Call): void {
+    connection.send(call.name, call.args()).then(
       (reply) => {
         if (!this.#answered(call)) return;
         this.#failures = 0;
@@ -149,15 +149,15 @@ export class ReconnectingConnection {
   /** False if the call was failed already. */
   #answered(call: Call): boolean {
     this.#quietTicks = 0;
-    return this.#unanswered.delete(call);
+    return this.#inFlight.delete(call);
   }
 
-  #hangUp(error: Error): void {
-    const calls = [...this.#unanswered];
-    this.#unanswered.clear();
-    this.#wire = undefined;
-    this.#life?.abort();
-    this.#life = undefined;
+  #disconnect(error: Error): void {
+    const calls = [...this.#inFlight];
+    this.#inFlight.clear();
+    this.#current = undefined;
+    this.#lifetime?.abort();
+    this.#lifetime = undefined;
     for (const call of calls) call.reject(error);
   }
 }

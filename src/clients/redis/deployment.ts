@@ -25,8 +25,8 @@ export type Dial = (at: Address | undefined, onBroken: (error: unknown) => void)
 /** Knows which of several servers is the primary for one key. */
 export interface PrimaryResolver {
   /** Whether a deposed primary goes on taking writes, so that only asking again tells of a failover. */
-  readonly mustWatch: boolean;
-  find(): Promise<Address>;
+  readonly needsPolling: boolean;
+  resolve(): Promise<Address>;
   close(): void;
 }
 
@@ -37,7 +37,7 @@ export interface Deployment {
   /** What the client puts before `key`. Asked before each attempt to connect, until it has answered. */
   keyPrefix(key: string): Promise<string> | string;
   /** Absent for a single server. */
-  finder?(key: string, leaseMs: number): PrimaryResolver;
+  resolver?(key: string, leaseMs: number): PrimaryResolver;
 }
 
 /** Turns the address that a server announces into the one at which this client reaches it. */
@@ -49,7 +49,7 @@ export function mapAddress(map: AddressMap | null | undefined, address: Address)
 }
 
 /** For a setting that a driver shows only in a private member, when that is missing. A guess could split the locks. */
-export function unreadable(driver: string, setting: string): LockUsageError {
+export function unreadableSetting(driver: string, setting: string): LockUsageError {
   return new LockUsageError(
     `fencepost cannot read ${setting} from this version of ${driver}. Upgrade both packages, or connect with a URL.`,
   );

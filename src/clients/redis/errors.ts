@@ -5,7 +5,7 @@ const REFUSED_CREDENTIALS = /^(WRONGPASS|NOAUTH|ERR invalid password|ERR AUTH|ER
 const NO_SUCH_DATABASE = /^ERR (DB index is out of range|invalid DB index|SELECT is not allowed)/;
 // The wording inside a script differs between versions of Redis.
 const DENIED = /^NOPERM|ACL failure in script|The user executing the script/;
-const DEPOSED = /^(MOVED|CLUSTERDOWN|MASTERDOWN|NOREPLICAS|READONLY) | -READONLY /;
+const NOT_PRIMARY = /^(MOVED|CLUSTERDOWN|MASTERDOWN|NOREPLICAS|READONLY) | -READONLY /;
 
 /** Whether an ACL refused the command or the key. */
 export function isDenied(error: unknown): boolean {
@@ -13,12 +13,12 @@ export function isDenied(error: unknown): boolean {
 }
 
 /** Whether the server says that it is not, or may no longer be, the primary for the key. */
-export function isDeposed(error: unknown): boolean {
-  return DEPOSED.test(reasonOf(error));
+export function isNotPrimary(error: unknown): boolean {
+  return NOT_PRIMARY.test(reasonOf(error));
 }
 
 /** Why a connection failed or broke. The driver's error is left out, since it can carry the AUTH command. */
-export function connectionFailure(address: string, cause: unknown): Error {
+export function connectionError(address: string, cause: unknown): Error {
   if (cause instanceof LockError) return cause;
   // Redis repeats the arguments of a command that it does not know, and AUTH may have been renamed.
   const reason = escapeControls(reasonOf(cause).replace(/,? with args beginning.*/s, ''));

@@ -4,9 +4,9 @@ import { promisify } from 'node:util';
 import { LockUsageError } from '../../errors.js';
 import type { Address } from '../url.js';
 import { showAddress } from '../url.js';
-import { type Deployment, type Dial, unreadable } from './deployment.js';
-import { directTo, type Ioredis, type IoredisOptions, loadIoredis, wireLike } from './ioredis.js';
-import { clusterFinder, type Seed } from './resolvers.js';
+import { type Deployment, type Dial, unreadableSetting } from './deployment.js';
+import { connectionLike, directTo, type Ioredis, type IoredisOptions, loadIoredis } from './ioredis.js';
+import { clusterResolver, type Seed } from './resolvers.js';
 
 type StartupNode = string | number | object;
 type Lookup<T> = (hostname: string, callback: (error: Error | null, result: T) => void) => void;
@@ -51,7 +51,7 @@ export async function clusterDeployment(cluster: ClusterSettings): Promise<Deplo
   const resolved = new Map<string, string>();
 
   function startupNodes(): readonly StartupNode[] {
-    if (!Array.isArray(cluster.startupNodes)) throw unreadable('ioredis', "a Cluster's startup nodes");
+    if (!Array.isArray(cluster.startupNodes)) throw unreadableSetting('ioredis', "a Cluster's startup nodes");
     return cluster.startupNodes;
   }
   function addressOf(node: StartupNode): Address {
@@ -78,8 +78,8 @@ export async function clusterDeployment(cluster: ClusterSettings): Promise<Deplo
     });
     // As in the driver, a startup node's own settings come before `redisOptions`. Any other node takes from the first
     // one what `redisOptions` lacks, so that after a rediss:// URL no password goes out in the clear.
-    const model = own === undefined ? create(redisOptions, startupNodes()[0]) : create(own, redisOptions);
-    return wireLike(model, { db: 0, ...directTo(at) }, onBroken);
+    const template = own === undefined ? create(redisOptions, startupNodes()[0]) : create(own, redisOptions);
+    return connectionLike(template, { db: 0, ...directTo(at) }, onBroken);
   };
   const addressMap = (): ClusterOptions['natMap'] => cluster.options.natMap;
 
@@ -88,7 +88,7 @@ export async function clusterDeployment(cluster: ClusterSettings): Promise<Deplo
     address: seeds().map(showAddress).join(','),
     keyPrefix: () => prefix,
     dial,
-    finder: (key, leaseMs) => clusterFinder({ seeds, dial, addressMap }, key, leaseMs),
+    resolver: (key, leaseMs) => clusterResolver({ seeds, dial, addressMap }, key, leaseMs),
   };
 }
 

@@ -1,8 +1,8 @@
 import { missingDriver } from '../driver.js';
 import type { Address } from '../url.js';
 import { showAddress } from '../url.js';
-import { type AddressMap, type Deployment, type Dial, type DriverConnection, unreadable } from './deployment.js';
-import { sentinelFinder } from './resolvers.js';
+import { type AddressMap, type Deployment, type Dial, type DriverConnection, unreadableSetting } from './deployment.js';
+import { sentinelResolver } from './resolvers.js';
 
 /** The options of ioredis that are read here. Others pass through to each connection. */
 export interface IoredisOptions extends Partial<Address> {
@@ -37,7 +37,7 @@ export interface Ioredis {
 }
 
 /** Makes a client that is never connected, and only holds settings. Where both give an option, the first wins. */
-export type CreateModel = (first: string | number | object, second?: string | number | object) => Ioredis;
+export type CreateTemplate = (first: string | number | object, second?: string | number | object) => Ioredis;
 
 // Whatever the caller's client does, these connections send each command once, at once, and give plain replies.
 const PLAIN = {
@@ -63,7 +63,7 @@ const PLAIN = {
   monitor: false,
 };
 
-export async function loadIoredis(): Promise<CreateModel> {
+export async function loadIoredis(): Promise<CreateTemplate> {
   const driver = await import('ioredis').catch(missingDriver('ioredis'));
   // The constructor reads three arguments, and ignores any more.
   const Redis = driver.default as unknown as new (a: unknown, b: unknown, c: unknown) => Ioredis;
@@ -80,7 +80,7 @@ export function ioredisDeployment(client: Ioredis): Deployment {
   return {
     address: describe(client),
     keyPrefix: () => prefix,
-    dial: (_at, onBroken) => wireLike(client, { db }, onBroken),
+    dial: (_at, onBroken) => connectionLike(client, { db }, onBroken),
   };
 }
 
@@ -94,16 +94,16 @@ function sentinelRoute(client: Ioredis, db: number | undefined): Omit<Deployment
     }));
   const dial: Dial = (at, onBroken) => {
     const { sentinelUsername: username, sentinelPassword: password, sentinelTLS: tls } = client.options;
-    return wireLike(client, { username, password, tls, db: 0, ...directTo(at) }, onBroken);
+    return connectionLike(client, { username, password, tls, db: 0, ...directTo(at) }, onBroken);
   };
   const addressMap = (): IoredisOptions['natMap'] => client.options.natMap;
   return {
     address: `${seeds().map(showAddress).join(',')}/${name}`,
     dial(at, onBroken) {
       const { enableTLSForSentinelMode, tls } = client.options;
-      return wireLike(client, { tls: enableTLSForSentinelMode ? tls : undefined, db, ...directTo(at) }, onBroken);
+      return connectionLike(client, { tls: enableTLSForSentinelMode ? tls : undefined, db, ...directTo(at) }, onBroken);
     },
-    finder: (_key, leaseMs) => sentinelFinder({ seeds, dial, addressMap, name, discover }, leaseMs),
+    resolver: (_key, leaseMs) => sentinelResolver({ seeds, dial, addressMap, name, discover }, leaseMs),
   };
 }
 
@@ -126,19 +126,25 @@ function describe(client: Ioredis): string {
 /** The database that the client is on now, which SELECT may have changed. */
 function databaseOf({ status, options, condition, prevCondition }: Ioredis): number | undefined {
   if (!condition && (status === 'wait' || status === 'end')) return options.db;
-  if (!condition || !('select' in condition)) throw unreadable('ioredis', 'the selected database');
+  if (!condition || !('select' in condition)) throw unreadableSetting('ioredis', 'the selected database');
   // While version 5 reconnects, `condition` is back at `options.db`.
   return (prevCondition ?? condition).select;
 }
 
-/** A connection with all the settings that `model` has now, except for `PLAIN` and `overrides`. */
-export function wireLike(model: Ioredis, overrides: object, onBroken: (error: unknown) => void): DriverConnection {
-  const client = model.duplicate({ ...PLAIN, ...overrides });
+/** A connection with all the settings that `template` has now, except for `PLAIN` and `overrides`. */
+export function connectionLike(
+  template: Ioredis,
+  overrides: object,
+  onBroken: (error: unknown) => void,
+): DriverConnection {
+  const client = template.duplicate({ ...PLAIN, ...overrides });
   const listeners = new Map<string, (message: string) => void>();
   // Any error ends the connection: after a failed SELECT, ioredis would go on in database 0.
   client.on('error', onBroken);
   client.on('end', () => onBroken('the connection was closed'));
-  client.on('connect', () => (client.stream ? client.stream.unref() : onBroken(unreadable('ioredis', 'the socket'))));
+  client.on('connect', () =>
+    client.stream ? client.stream.unref() : onBroken(unreadableSetting('ioredis', 'the socket')),
+  );
   client.on('message', (channel: string, message: string) => listeners.get(channel)?.(message));
   return {
     connect: () => client.connect(),

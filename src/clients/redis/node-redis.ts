@@ -7,9 +7,9 @@ import {
   type Deployment,
   type Dial,
   mapAddress,
-  unreadable,
+  unreadableSetting,
 } from './deployment.js';
-import { clusterFinder } from './resolvers.js';
+import { clusterResolver } from './resolvers.js';
 
 interface Common {
   readonly isOpen: boolean;
@@ -107,18 +107,25 @@ async function askKeyPrefix(client: Common, key: string): Promise<string> {
 export async function nodeRedisDeployment(client: NodeRedis): Promise<Deployment> {
   if ('unref' in client) {
     const option = client.options?.keyPrefix;
-    return { ...single(client), keyPrefix: checked(option, (key) => (option ? askOnCopy(client, key) : '')) };
+    return {
+      ...single(client),
+      keyPrefix: requireAppliedPrefix(option, (key) => (option ? askOnCopy(client, key) : '')),
+    };
   }
-  // The other kinds keep their settings private, so one of their connections serves as the model.
+  // The other kinds keep their settings private, so one of their connections serves as the template.
   if (!client.isOpen) throw notConnected();
   const ask: Deployment['keyPrefix'] = (key) => keyPrefixOf(client, key);
-  if ('masters' in client) return { ...(await cluster(client)), keyPrefix: checked(client._options?.keyPrefix, ask) };
+  if ('masters' in client)
+    return { ...(await cluster(client)), keyPrefix: requireAppliedPrefix(client._options?.keyPrefix, ask) };
   if ('getMasterNode' in client) return { ...(await sentinel(client)), keyPrefix: ask };
-  return client.execute((model) => ({ ...single(model), keyPrefix: checked(model.options?.keyPrefix, ask) }));
+  return client.execute((template) => ({
+    ...single(template),
+    keyPrefix: requireAppliedPrefix(template.options?.keyPrefix, ask),
+  }));
 }
 
 /** Refuses a client that was given a prefix and does not apply it: after an upgrade it would lock other keys. */
-function checked(option: Options['keyPrefix'], ask: Deployment['keyPrefix']): Deployment['keyPrefix'] {
+function requireAppliedPrefix(option: Options['keyPrefix'], ask: Deployment['keyPrefix']): Deployment['keyPrefix'] {
   return async (key) => {
     const prefix = await ask(key);
     if (prefix !== '' || !option?.length) return prefix;
@@ -129,25 +136,25 @@ function checked(option: Options['keyPrefix'], ask: Deployment['keyPrefix']): De
 }
 
 /** A plain client may be busy, or not connected. */
-async function askOnCopy(model: Single, key: string): Promise<string> {
-  const life = new AbortController();
-  const timer = setTimeout(() => life.abort(), CONNECT_TIMEOUT_MS).unref();
+async function askOnCopy(template: Single, key: string): Promise<string> {
+  const lifetime = new AbortController();
+  const timer = setTimeout(() => lifetime.abort(), CONNECT_TIMEOUT_MS).unref();
   try {
-    const client = copyOf(model, {}, undefined, life.signal);
+    const client = copyOf(template, {}, undefined, lifetime.signal);
     client.on('error', () => {});
     await client.connect();
     return await askKeyPrefix(client, key);
   } finally {
     clearTimeout(timer);
-    life.abort();
+    lifetime.abort();
   }
 }
 
 type Route = Omit<Deployment, 'keyPrefix'>;
 
-function single(model: Single): Route {
-  const { path } = model.options?.socket ?? {};
-  return { address: path ?? showAddress(addressOf(model)), dial: dialLike(model) };
+function single(template: Single): Route {
+  const { path } = template.options?.socket ?? {};
+  return { address: path ?? showAddress(addressOf(template)), dial: dialLike(template) };
 }
 
 async function sentinel(client: Sentinel): Promise<Route> {
@@ -156,17 +163,19 @@ async function sentinel(client: Sentinel): Promise<Route> {
     if (!primary) throw new Error('The Sentinel client has no primary.');
     return primary;
   }
-  const model = await client._execute?.(false, async (node) => node);
-  if (!model?.options?.socket) throw unreadable('node-redis', "a Sentinel client's settings");
-  return { ...single(model), finder: () => ({ mustWatch: true, find, close() {} }) };
+  const template = await client._execute?.(false, async (node) => node);
+  if (!template?.options?.socket) throw unreadableSetting('node-redis', "a Sentinel client's settings");
+  return { ...single(template), resolver: () => ({ needsPolling: true, resolve: find, close() {} }) };
 }
 
 async function cluster(client: Cluster): Promise<Route> {
   if (client.masters.length === 0) throw notConnected();
-  const [node, model] = await Promise.any(client.masters.map(async (it) => [it, await client.nodeClient(it)] as const));
+  const [node, template] = await Promise.any(
+    client.masters.map(async (it) => [it, await client.nodeClient(it)] as const),
+  );
   // Where the map is hidden, a node that the client reaches at another address shows that there is one.
-  if (!client._options && showAddress(addressOf(model)) !== showAddress(node)) {
-    throw unreadable('node-redis', 'nodeAddressMap');
+  if (!client._options && showAddress(addressOf(template)) !== showAddress(node)) {
+    throw unreadableSetting('node-redis', 'nodeAddressMap');
   }
   const addressMap = (): AddressMap | undefined => client._options?.nodeAddressMap;
   let known: Address[] = [];
@@ -175,16 +184,16 @@ async function cluster(client: Cluster): Promise<Route> {
     if (client.masters.length > 0) known = [...client.masters, ...client.replicas];
     return known.map(({ host, port }) => mapAddress(addressMap(), { host, port }));
   }
-  const dial = dialLike(model);
+  const dial = dialLike(template);
   return {
     address: seeds().slice(0, 3).map(showAddress).join(','),
     dial,
-    finder: (key, leaseMs) => clusterFinder({ seeds, dial, addressMap }, key, leaseMs),
+    resolver: (key, leaseMs) => clusterResolver({ seeds, dial, addressMap }, key, leaseMs),
   };
 }
 
-function addressOf(model: Single): Address {
-  const { host = 'localhost', port = 6379 } = model.options?.socket ?? {};
+function addressOf(template: Single): Address {
+  const { host = 'localhost', port = 6379 } = template.options?.socket ?? {};
   return { host, port };
 }
 
@@ -192,29 +201,29 @@ function notConnected(): LockUsageError {
   return new LockUsageError('A Sentinel, cluster or pool client of node-redis must be connected: await its connect().');
 }
 
-function dialLike(model: Single): Dial {
-  const database = model.options?.database;
+function dialLike(template: Single): Dial {
+  const database = template.options?.database;
   return (at, onBroken) => {
-    const life = new AbortController();
-    const client = copyOf(model, { database, keyPrefix: undefined }, at, life.signal);
+    const lifetime = new AbortController();
+    const client = copyOf(template, { database, keyPrefix: undefined }, at, lifetime.signal);
     client.on('error', onBroken);
     return {
       connect: () => client.connect(),
       send: (name, args) => client.sendCommand([name, ...args]),
       subscribe: (channel, onMessage) => client.subscribe(channel, onMessage),
       unsubscribe: (channel) => client.unsubscribe(channel),
-      destroy: () => life.abort(),
+      destroy: () => lifetime.abort(),
     };
   };
 }
 
-/** A client with all the settings that `model` has now, except for `PLAIN` and `overrides`. It ends with `signal`. */
-function copyOf(model: Single, overrides: object, at: Address | undefined, signal: AbortSignal): Single {
+/** A client with all the settings that `template` has now, except for `PLAIN` and `overrides`. It ends with `signal`. */
+function copyOf(template: Single, overrides: object, at: Address | undefined, signal: AbortSignal): Single {
   const limits = { reconnectStrategy: false, connectTimeout: CONNECT_TIMEOUT_MS, socketTimeout: undefined };
   // The driver's `destroy` misses a socket that is still connecting, and version 5 then leaves it open for good.
-  const socket = { ...model.options?.socket, ...at, ...limits, signal };
-  const credentialsProvider = boundTo(signal, model.options?.credentialsProvider);
-  const client = model.duplicate({ ...PLAIN, ...overrides, socket, credentialsProvider });
+  const socket = { ...template.options?.socket, ...at, ...limits, signal };
+  const credentialsProvider = boundTo(signal, template.options?.credentialsProvider);
+  const client = template.duplicate({ ...PLAIN, ...overrides, socket, credentialsProvider });
   client.unref();
   signal.addEventListener('abort', () => {
     if (client.isOpen) client.destroy();

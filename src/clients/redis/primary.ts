@@ -4,7 +4,7 @@ import type { Address } from '../url.js';
 import { showAddress } from '../url.js';
 import { ReconnectingConnection } from './connection.js';
 import type { Deployment, PrimaryResolver } from './deployment.js';
-import { isDenied, isDeposed } from './errors.js';
+import { isDenied, isNotPrimary } from './errors.js';
 import type { Script } from './scripts.js';
 import { ScriptRunner } from './scripts.js';
 import { Subscriber } from './subscriber.js';
@@ -35,13 +35,13 @@ export class PrimaryClient {
   readonly address: string;
   readonly #deployment: Deployment;
   readonly #settings: PrimarySettings;
-  readonly #line: ReconnectingConnection;
+  readonly #connection: ReconnectingConnection;
   readonly #scripts: ScriptRunner;
   readonly #subscriber: Subscriber;
   /** With its prefix. Set before the first dial, like the finder and the watch. */
   #key: string | undefined;
-  #finder: PrimaryResolver | undefined;
-  #watch: NodeJS.Timeout | undefined;
+  #resolver: PrimaryResolver | undefined;
+  #pollTimer: NodeJS.Timeout | undefined;
   #primary: Address | undefined;
   #closed = false;
 
@@ -51,19 +51,22 @@ export class PrimaryClient {
     this.#settings = settings;
     const key = (): string => this.#key as string;
     const shared = { address: `Redis at ${this.address}`, leaseMs: settings.leaseMs, dial: deployment.dial };
-    this.#subscriber = new Subscriber({ ...shared, find: () => this.#primary ?? this.#find() }, key);
+    this.#subscriber = new Subscriber(
+      { ...shared, resolveAddress: () => this.#primary ?? this.#resolvePrimary() },
+      key,
+    );
     let connections = 0;
-    this.#line = new ReconnectingConnection({
+    this.#connection = new ReconnectingConnection({
       ...shared,
-      find: async () => {
-        this.#primary = await this.#find();
+      resolveAddress: async () => {
+        this.#primary = await this.#resolvePrimary();
         return this.#primary;
       },
       onConnect: () => {
         if (connections++ > 0) this.#subscriber.reconnect();
       },
     });
-    this.#scripts = new ScriptRunner(this.#line, key, (error) => this.#explain(error));
+    this.#scripts = new ScriptRunner(this.#connection, key, (error) => this.#onScriptError(error));
   }
 
   run(script: Script, args: readonly string[]): Promise<unknown> {
@@ -75,49 +78,50 @@ export class PrimaryClient {
   }
 
   command(name: string, ...args: string[]): Promise<unknown> {
-    return this.#line.send(name, args);
+    return this.#connection.send(name, args);
   }
 
   close(): void {
     this.#closed = true;
-    clearInterval(this.#watch);
-    this.#line.close();
+    clearInterval(this.#pollTimer);
+    this.#connection.close();
     this.#subscriber.close();
-    this.#finder?.close();
+    this.#resolver?.close();
   }
 
-  async #find(): Promise<Address | undefined> {
+  async #resolvePrimary(): Promise<Address | undefined> {
     if (this.#key === undefined) {
       const { key, leaseMs } = this.#settings;
       const prefix = await this.#deployment.keyPrefix(key);
       if (this.#closed) return undefined;
       this.#key ??= prefix + key;
-      this.#finder ??= this.#deployment.finder?.(this.#key, leaseMs);
-      if (this.#finder?.mustWatch) this.#watch ??= setInterval(() => this.#leaveIfDeposed(), leaseMs / 4).unref();
+      this.#resolver ??= this.#deployment.resolver?.(this.#key, leaseMs);
+      if (this.#resolver?.needsPolling)
+        this.#pollTimer ??= setInterval(() => this.#checkForFailover(), leaseMs / 4).unref();
     }
-    return this.#finder?.find();
+    return this.#resolver?.resolve();
   }
 
-  #explain(error: unknown): unknown {
+  #onScriptError(error: unknown): unknown {
     if (error instanceof LockError) return error;
     const reason = reasonOf(error);
     if (isDenied(error)) {
       return new StoreUnavailableError(`The ACL of Redis at ${this.address} denies what locks need: ${reason}`);
     }
-    if (reason.startsWith('MOVED') && !this.#finder) {
+    if (reason.startsWith('MOVED') && !this.#resolver) {
       return new LockUsageError(
         `Redis at ${this.address} is part of a cluster. Use a redis+cluster:// URL, or a cluster client.`,
       );
     }
     // This serves a single address too, where a provider fails over by pointing the name at another server.
-    if (isDeposed(error) && this.#line.wire) this.#line.drop(new Error(reason));
+    if (isNotPrimary(error) && this.#connection.current) this.#connection.reconnect(new Error(reason));
     return error;
   }
 
-  async #leaveIfDeposed(): Promise<void> {
-    const primary = await this.#finder?.find().catch(() => undefined);
+  async #checkForFailover(): Promise<void> {
+    const primary = await this.#resolver?.resolve().catch(() => undefined);
     if (!primary || !this.#primary || showAddress(primary) === showAddress(this.#primary)) return;
     this.#primary = undefined;
-    this.#line.drop(new Error(`The primary has moved to ${showAddress(primary)}.`));
+    this.#connection.reconnect(new Error(`The primary has moved to ${showAddress(primary)}.`));
   }
 }

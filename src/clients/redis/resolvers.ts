@@ -13,13 +13,13 @@ export interface Seed extends Address {
 }
 
 /** The servers that can be asked where the primary is. The functions read the caller's settings as they are now. */
-interface Informants {
+interface Seeds {
   readonly dial: Dial;
   seeds(): readonly Seed[];
   addressMap(): AddressMap | null | undefined;
 }
 
-interface Sentinels extends Informants {
+interface Sentinels extends Seeds {
   readonly name: string;
   /** Whether to learn of the other Sentinels, for when none of the seeds answers. */
   readonly discover: boolean;
@@ -29,52 +29,54 @@ type SlotNode = [host: string | null, port: number];
 type SlotRange = [first: number, last: number, primary: SlotNode, ...replicas: SlotNode[]];
 
 const STRAGGLER_MS = 50;
-const CLUSTER_NODES_ASKED = 5;
+const MAX_NODES_ASKED = 5;
 
-export function sentinelFinder(
+export function sentinelResolver(
   { seeds, dial, addressMap, name, discover }: Sentinels,
   leaseMs: number,
 ): PrimaryResolver {
-  const lines = new Map<string, ReconnectingConnection>();
+  const connections = new Map<string, ReconnectingConnection>();
   let learned: Address[] = [];
   let latest: Address | undefined;
   let closed = false;
-  async function learn(wire: DriverConnection): Promise<void> {
-    const peers = (await wire.send('sentinel', ['sentinels', name])) as string[][];
+  async function learn(connection: DriverConnection): Promise<void> {
+    const peers = (await connection.send('sentinel', ['sentinels', name])) as string[][];
     learned = peers.map((fields) => {
       const field = (key: string): string => fields[fields.indexOf(key) + 1] as string;
       return mapAddress(addressMap(), { host: field('ip'), port: Number(field('port')) });
     });
   }
-  async function ask(at: Address, onConnect?: (wire: DriverConnection) => void): Promise<Address> {
+  async function ask(at: Address, onConnect?: (connection: DriverConnection) => void): Promise<Address> {
     const key = showAddress(at);
-    const line =
-      lines.get(key) ??
-      new ReconnectingConnection({ address: `Sentinel at ${key}`, leaseMs, dial, find: () => at, onConnect });
-    lines.set(key, line);
-    const reply = (await line.send('sentinel', ['get-master-addr-by-name', name])) as [string, string] | null;
+    const connection =
+      connections.get(key) ??
+      new ReconnectingConnection({ address: `Sentinel at ${key}`, leaseMs, dial, resolveAddress: () => at, onConnect });
+    connections.set(key, connection);
+    const reply = (await connection.send('sentinel', ['get-master-addr-by-name', name])) as [string, string] | null;
     if (!reply) throw new Error(`Sentinel knows no primary named ${quote(name)}.`);
     return mapAddress(addressMap(), { host: reply[0], port: Number(reply[1]) });
   }
   function closeAllBut(wanted: readonly Address[]): void {
-    for (const [key, line] of lines) {
+    for (const [key, connection] of connections) {
       if (wanted.some((at) => showAddress(at) === key)) continue;
-      line.close();
-      lines.delete(key);
+      connection.close();
+      connections.delete(key);
     }
   }
-  const onSeedConnect = discover ? (wire: DriverConnection): void => void learn(wire).catch(() => {}) : undefined;
+  const onSeedConnect = discover
+    ? (connection: DriverConnection): void => void learn(connection).catch(() => {})
+    : undefined;
   return {
-    mustWatch: true,
-    async find() {
+    needsPolling: true,
+    async resolve() {
       const named = seeds();
       closeAllBut([...named, ...learned]);
       // The two groups do not vote together: a seed can be among the learned under another name, and would count twice.
       const questions = named.map((at) => ask(at, onSeedConnect));
-      latest = await commonest(questions, latest).catch((error: unknown) => {
+      latest = await mostCommon(questions, latest).catch((error: unknown) => {
         if (closed || learned.length === 0) throw error;
         const others = learned.map((at) => ask(at));
-        return commonest(others, latest);
+        return mostCommon(others, latest);
       });
       return latest;
     },
@@ -85,9 +87,9 @@ export function sentinelFinder(
   };
 }
 
-export function clusterFinder({ seeds, dial, addressMap }: Informants, key: string, leaseMs: number): PrimaryResolver {
+export function clusterResolver({ seeds, dial, addressMap }: Seeds, key: string, leaseMs: number): PrimaryResolver {
   const slot = slotOf(key);
-  const lines = new Set<ReconnectingConnection>();
+  const connections = new Set<ReconnectingConnection>();
   // The nodes that the cluster told of. They still answer when every node that the caller named has gone.
   let learned: Address[] = [];
   async function ask(seed: Seed): Promise<Address> {
@@ -96,9 +98,14 @@ export function clusterFinder({ seeds, dial, addressMap }: Informants, key: stri
       at = (await seed.resolve?.()) ?? seed;
       return at;
     }
-    const line = new ReconnectingConnection({ address: `Redis at ${showAddress(seed)}`, leaseMs, dial, find });
-    lines.add(line);
-    const ranges = (await line.send('cluster', ['slots']).catch((error: unknown) => {
+    const connection = new ReconnectingConnection({
+      address: `Redis at ${showAddress(seed)}`,
+      leaseMs,
+      dial,
+      resolveAddress: find,
+    });
+    connections.add(connection);
+    const ranges = (await connection.send('cluster', ['slots']).catch((error: unknown) => {
       if (!reasonOf(error).includes('cluster support disabled')) throw error;
       throw new LockUsageError(`Redis at ${showAddress(at)} is not part of a cluster. Use a redis:// URL.`);
     })) as SlotRange[];
@@ -109,15 +116,15 @@ export function clusterFinder({ seeds, dial, addressMap }: Informants, key: stri
     return addressOf(range[2]);
   }
   function close(): void {
-    for (const line of lines) line.close();
-    lines.clear();
+    for (const connection of connections) connection.close();
+    connections.clear();
   }
   let asking: Promise<Address> | undefined;
   return {
-    mustWatch: false,
-    find() {
+    needsPolling: false,
+    resolve() {
       const known = new Map([...seeds(), ...learned].map((at) => [showAddress(at), at]));
-      asking ??= commonest(sample([...known.values()], CLUSTER_NODES_ASKED).map(ask)).finally(() => {
+      asking ??= mostCommon(sample([...known.values()], MAX_NODES_ASKED).map(ask)).finally(() => {
         asking = undefined;
         close();
       });
@@ -128,7 +135,7 @@ export function clusterFinder({ seeds, dial, addressMap }: Informants, key: stri
 }
 
 /** The answer given most often, as one informant may be cut off and out of date. It waits for no frozen one. */
-async function commonest(questions: Promise<Address>[], onTie?: Address): Promise<Address> {
+async function mostCommon(questions: Promise<Address>[], onTie?: Address): Promise<Address> {
   const answers: Address[] = [];
   const recorded = questions.map(async (question) => answers.push(await question));
   await Promise.any(recorded).catch(({ errors }: AggregateError) => {

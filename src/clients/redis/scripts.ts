@@ -12,7 +12,7 @@ export function defineScript(source: string): Script {
   return { source, sha: createHash('sha1').update(source).digest('hex') };
 }
 
-interface Run {
+interface ScriptCall {
   readonly script: Script;
   readonly args: readonly string[];
   resolve(reply: unknown): void;
@@ -21,32 +21,32 @@ interface Run {
 
 /** Runs scripts on one key by their SHA, and keeps the calls in order when the server has forgotten a script. */
 export class ScriptRunner {
-  readonly #line: ReconnectingConnection;
+  readonly #connection: ReconnectingConnection;
   readonly #key: () => string;
-  readonly #explain: (error: unknown) => unknown;
+  readonly #mapError: (error: unknown) => unknown;
   readonly #cached = new Set<Script>();
   /** Set from a NOSCRIPT until every call sent before that moment has been answered. */
-  #stall: { readonly missed: Run[]; readonly newer: Run[] } | undefined;
+  #paused: { readonly missed: ScriptCall[]; readonly newer: ScriptCall[] } | undefined;
 
   /** `explain` sees each failure, and gives the error for the caller. */
   constructor(line: ReconnectingConnection, key: () => string, explain: (error: unknown) => unknown) {
-    this.#line = line;
+    this.#connection = line;
     this.#key = key;
-    this.#explain = explain;
+    this.#mapError = explain;
   }
 
   run(script: Script, args: readonly string[]): Promise<unknown> {
     return new Promise((resolve, reject) => this.#send({ script, args, resolve, reject }));
   }
 
-  #send(run: Run): void {
-    if (this.#stall) {
-      this.#stall.newer.push(run);
+  #send(run: ScriptCall): void {
+    if (this.#paused) {
+      this.#paused.newer.push(run);
       return;
     }
     const cached = this.#cached.has(run.script);
     if (!cached) this.#cached.add(run.script);
-    this.#line.dispatch({
+    this.#connection.dispatch({
       name: cached ? 'evalsha' : 'eval',
       args: () => [cached ? run.script.sha : run.script.source, '1', this.#key(), ...run.args],
       resolve: (reply) => {
@@ -55,30 +55,30 @@ export class ScriptRunner {
       },
       reject: (error) => {
         this.#cached.clear();
-        if (reasonOf(error).startsWith('NOSCRIPT')) return this.#sendAgain(run);
+        if (reasonOf(error).startsWith('NOSCRIPT')) return this.#resend(run);
         this.#failOvertaken();
-        run.reject(this.#explain(error));
+        run.reject(this.#mapError(error));
       },
     });
   }
 
-  #sendAgain(run: Run): void {
-    if (this.#stall) {
-      this.#stall.missed.push(run);
+  #resend(run: ScriptCall): void {
+    if (this.#paused) {
+      this.#paused.missed.push(run);
       return;
     }
     const stall = { missed: [run], newer: [] };
-    this.#stall = stall;
+    this.#paused = stall;
     const resume = (): void => {
-      this.#stall = undefined;
+      this.#paused = undefined;
       for (const waiting of [...stall.missed, ...stall.newer]) this.#send(waiting);
     };
-    this.#line.dispatch({ name: 'ping', args: () => [], resolve: resume, reject: resume });
+    this.#connection.dispatch({ name: 'ping', args: () => [], resolve: resume, reject: resume });
   }
 
   /** A later call has run, as when another client loads the script again, so the missed ones have lost their turn. */
   #failOvertaken(): void {
-    if (!this.#stall) return;
-    for (const run of this.#stall.missed.splice(0)) run.reject(new Error('The script cache was flushed.'));
+    if (!this.#paused) return;
+    for (const run of this.#paused.missed.splice(0)) run.reject(new Error('The script cache was flushed.'));
   }
 }

@@ -6,52 +6,52 @@ interface Listener {
   onReady(): void;
 }
 
-const LEAST_PING_GAP_MS = 1000;
+const MIN_PING_INTERVAL_MS = 1000;
 
 /** Subscriptions, one for each channel, on a connection of their own that opens with the first. */
 export class Subscriber {
-  readonly #line: ReconnectingConnection;
+  readonly #connection: ReconnectingConnection;
   readonly #key: () => string;
   readonly #listeners = new Map<string, Listener>();
-  readonly #pinger: NodeJS.Timeout;
+  readonly #pingTimer: NodeJS.Timeout;
 
   /** Each channel is named by the key and a suffix. */
   constructor(options: ConnectionOptions, key: () => string) {
     this.#key = key;
-    this.#line = new ReconnectingConnection({
+    this.#connection = new ReconnectingConnection({
       ...options,
-      onConnect: (wire) => {
-        for (const suffix of this.#listeners.keys()) this.#join(wire, suffix);
+      onConnect: (connection) => {
+        for (const suffix of this.#listeners.keys()) this.#subscribeOn(connection, suffix);
       },
     });
     // Nothing else is sent on this connection, so nothing else would show that it has gone silent.
-    const ping = (): unknown => this.#line.wire && this.#line.send('ping', []).catch(() => {});
-    this.#pinger = setInterval(ping, Math.max(options.leaseMs / 2, LEAST_PING_GAP_MS)).unref();
+    const ping = (): unknown => this.#connection.current && this.#connection.send('ping', []).catch(() => {});
+    this.#pingTimer = setInterval(ping, Math.max(options.leaseMs / 2, MIN_PING_INTERVAL_MS)).unref();
   }
 
   subscribe(suffix: string, listener: Listener): () => void {
     this.#listeners.set(suffix, listener);
-    if (this.#line.wire) this.#join(this.#line.wire, suffix);
-    else this.#line.open();
+    if (this.#connection.current) this.#subscribeOn(this.#connection.current, suffix);
+    else this.#connection.open();
     return () => {
       if (this.#listeners.get(suffix) !== listener) return;
       this.#listeners.delete(suffix);
-      this.#line.wire?.unsubscribe(this.#key() + suffix).catch(() => {});
+      this.#connection.current?.unsubscribe(this.#key() + suffix).catch(() => {});
     };
   }
 
   reconnect(): void {
-    this.#line.drop(new Error('The primary may have changed.'));
+    this.#connection.reconnect(new Error('The primary may have changed.'));
   }
 
   close(): void {
-    clearInterval(this.#pinger);
+    clearInterval(this.#pingTimer);
     this.#listeners.clear();
-    this.#line.close();
+    this.#connection.close();
   }
 
-  #join(wire: DriverConnection, suffix: string): void {
-    wire
+  #subscribeOn(connection: DriverConnection, suffix: string): void {
+    connection
       .subscribe(this.#key() + suffix, (message) => this.#listeners.get(suffix)?.onMessage(message))
       .then(
         () => this.#listeners.get(suffix)?.onReady(),

@@ -23,7 +23,7 @@ export interface SessionInfo {
   readonly timeoutMs: number;
 }
 
-interface LinkListener {
+interface ConnectionListener {
   changed(path: string, isDeleted: boolean): void;
   closed(error: Error): void;
 }
@@ -40,21 +40,21 @@ export class ServerConnection {
   zxid = 0n;
   /** Set once it is closed. */
   error: Error | undefined;
-  readonly watchdog: Watchdog;
+  readonly stallDetector: Watchdog;
   readonly #socket: Socket;
-  readonly #listener: LinkListener;
+  readonly #listener: ConnectionListener;
   readonly #frames = new FrameDecoder(4);
-  #greeting: Deferred<SessionInfo> | undefined;
+  #handshake: Deferred<SessionInfo> | undefined;
   #pending: Pending[] = [];
   #answered = 0;
   #unsent: Writer | undefined;
   #xid = 0;
   #bytesSinceProgress = 0;
 
-  constructor(address: Address, tls: Ensemble['tls'], limitMs: number, listener: LinkListener) {
+  constructor(address: Address, tls: Ensemble['tls'], timeoutMs: number, listener: ConnectionListener) {
     this.#listener = listener;
-    const isOwed = (): boolean => this.#greeting !== undefined || this.#pending.length > 0;
-    this.watchdog = new Watchdog(limitMs, isOwed, (error) => this.close(error));
+    const isOwed = (): boolean => this.#handshake !== undefined || this.#pending.length > 0;
+    this.stallDetector = new Watchdog(timeoutMs, isOwed, (error) => this.close(error));
     this.#socket = openSocket(address, tls).setNoDelay().unref();
     this.#socket.on('data', (chunk) => this.#receive(chunk));
     this.#socket.on('error', (error) => this.close(error));
@@ -62,15 +62,15 @@ export class ServerConnection {
   }
 
   /** Must be answered before any request is sent. */
-  greet({ id, password, timeoutMs }: SessionInfo, zxid: bigint): Promise<SessionInfo> {
+  handshake({ id, password, timeoutMs }: SessionInfo, zxid: bigint): Promise<SessionInfo> {
     this.zxid = zxid;
-    this.#greeting = defer();
+    this.#handshake = defer();
     this.#send((out) => out.int(0).long(zxid).int(timeoutMs).long(id).bytes(password).bool(false));
-    return this.#greeting.promise;
+    return this.#handshake.promise;
   }
 
   /** The server takes any password, and later refuses the nodes of another. */
-  signIn(credentials: string): void {
+  authenticate(credentials: string): void {
     this.#send((out) => out.int(AUTH_XID).int(AUTH_OP).int(0).text('digest').text(credentials));
   }
 
@@ -86,9 +86,9 @@ export class ServerConnection {
   close(error: Error): void {
     if (this.error) return;
     this.error = error;
-    this.watchdog.stop();
+    this.stallDetector.stop();
     this.#socket.destroy();
-    this.#greeting?.reject(error);
+    this.#handshake?.reject(error);
     for (const { reply } of this.#pending.splice(0)) reply.reject(error);
     this.#listener.closed(error);
   }
@@ -120,14 +120,14 @@ export class ServerConnection {
 
   #progress(): void {
     this.#bytesSinceProgress = 0;
-    this.watchdog.heard();
+    this.stallDetector.heard();
   }
 
   #read(frame: Reader): void {
-    if (this.#greeting) {
+    if (this.#handshake) {
       if (frame.int() !== 0) throw new MalformedReply();
-      this.#greeting.resolve({ timeoutMs: frame.int(), id: frame.long(), password: Buffer.from(frame.bytes()) });
-      this.#greeting = undefined;
+      this.#handshake.resolve({ timeoutMs: frame.int(), id: frame.long(), password: Buffer.from(frame.bytes()) });
+      this.#handshake = undefined;
       return;
     }
     const [xid, zxid, code] = [frame.int(), frame.long(), frame.int()];

@@ -10,7 +10,7 @@ import { Code, closeSession, ErrorReply, getData, multiRead, type Request, remov
 
 export const READ_BATCH_SIZE = 256;
 const RETRY_MS = 40;
-const DENIALS: readonly number[] = [Code.noAuth, Code.invalidAcl, Code.authFailed, Code.closedForSasl];
+const ACCESS_DENIED: readonly number[] = [Code.noAuth, Code.invalidAcl, Code.authFailed, Code.closedForSasl];
 
 /** A ZooKeeper session, which moves to another server when its connection fails. The first call opens it. */
 export class ZookeeperSession {
@@ -20,23 +20,23 @@ export class ZookeeperSession {
   readonly #dialer: Dialer;
   readonly #onEnd: (reason: string) => void;
   readonly #watches = new Map<string, Deferred<void>>();
-  #ticket: SessionInfo;
-  /** The latest link, which takes requests only while `#isJoined`. */
-  #link: ServerConnection | undefined;
-  #isJoined = false;
-  #joining: Promise<ServerConnection> | undefined;
+  #info: SessionInfo;
+  /** The latest connection, which takes requests only while `#isJoined`. */
+  #connection: ServerConnection | undefined;
+  #isConnected = false;
+  #connecting: Promise<ServerConnection> | undefined;
   #ended: ClosedError | undefined;
 
   constructor(ensemble: Ensemble, timeoutMs: number, onEnd: (reason: string) => void) {
     this.#ensemble = ensemble;
     this.#dialer = new Dialer(ensemble.addresses);
-    this.#ticket = { id: 0n, password: Buffer.alloc(16), timeoutMs };
+    this.#info = { id: 0n, password: Buffer.alloc(16), timeoutMs };
     this.#onEnd = onEnd;
   }
 
   /** As the server granted it, once a call has been answered. */
   get timeoutMs(): number {
-    return this.#ticket.timeoutMs;
+    return this.#info.timeoutMs;
   }
 
   get hasEnded(): boolean {
@@ -48,11 +48,12 @@ export class ZookeeperSession {
   /** Gives undefined if the server answers with one of the `expected` codes. */
   call<T>(request: Request<T>, ...expected: number[]): Promise<T | undefined>;
   async call<T>(request: Request<T>, ...expected: number[]): Promise<T | undefined> {
-    const link = this.#isJoined && !this.#joining ? (this.#link as ServerConnection) : await this.#join();
-    const reply = await link.call(request);
+    const connection =
+      this.#isConnected && !this.#connecting ? (this.#connection as ServerConnection) : await this.#connect();
+    const reply = await connection.call(request);
     if (!(reply instanceof ErrorReply)) return reply;
     if (expected.includes(reply.code)) return undefined;
-    throw this.#errorFor(reply.code, link);
+    throw this.#errorFor(reply.code, connection);
   }
 
   /** Many reads, in few requests. One is sent at a time, so that no renewal has to wait behind the rest. */
@@ -89,7 +90,7 @@ export class ZookeeperSession {
   /** Ends the session on the server, which removes its ephemeral nodes. */
   async close(): Promise<void> {
     try {
-      if (this.#ticket.id !== 0n && !this.#ended) await this.call(closeSession());
+      if (this.#info.id !== 0n && !this.#ended) await this.call(closeSession());
     } finally {
       this.end('its session was closed');
     }
@@ -99,60 +100,60 @@ export class ZookeeperSession {
   end(reason: string): ClosedError {
     if (!this.#ended) {
       this.#ended = new ClosedError(reason);
-      this.#link?.close(this.#ended);
+      this.#connection?.close(this.#ended);
       this.#onEnd(reason);
     }
     return this.#ended;
   }
 
-  #join(): Promise<ServerConnection> {
-    this.#joining ??= this.#dialer
-      .dial(this.timeoutMs, (address, limitMs) => this.#joinAt(address, limitMs))
+  #connect(): Promise<ServerConnection> {
+    this.#connecting ??= this.#dialer
+      .dial(this.timeoutMs, (address, timeoutMs) => this.#connectTo(address, timeoutMs))
       .finally(() => {
-        this.#joining = undefined;
+        this.#connecting = undefined;
       });
-    return this.#joining;
+    return this.#connecting;
   }
 
-  async #joinAt(address: Address, limitMs: number): Promise<ServerConnection> {
+  async #connectTo(address: Address, timeoutMs: number): Promise<ServerConnection> {
     if (this.#ended) throw this.#ended;
     const { tls, login } = this.#ensemble;
     const began = performance.now();
-    const zxid = this.#link?.zxid ?? 0n;
-    const link = new ServerConnection(address, tls, limitMs, {
+    const zxid = this.#connection?.zxid ?? 0n;
+    const connection = new ServerConnection(address, tls, timeoutMs, {
       changed: (path, isDeleted) => {
         if (isDeleted) this.#watches.get(path)?.resolve();
         else this.#watches.get(path)?.reject(new Error('the watched node was written'));
       },
       closed: (error) => {
-        this.#isJoined = false;
+        this.#isConnected = false;
         for (const watch of this.#watches.values()) watch.reject(error);
       },
     });
-    this.#link = link;
-    const ticket = await link.greet(this.#ticket, zxid);
-    if (ticket.timeoutMs <= 0) throw this.end('its ZooKeeper session expired');
-    if (this.#ticket.id !== 0n && ticket.timeoutMs < this.timeoutMs) {
+    this.#connection = connection;
+    const info = await connection.handshake(this.#info, zxid);
+    if (info.timeoutMs <= 0) throw this.end('its ZooKeeper session expired');
+    if (this.#info.id !== 0n && info.timeoutMs < this.timeoutMs) {
       throw this.end('its session moved to a server that allows only a shorter one');
     }
-    if (link.error) throw link.error;
-    this.#ticket = ticket;
+    if (connection.error) throw connection.error;
+    this.#info = info;
     this.connectedAt = began;
-    this.#isJoined = true;
-    link.watchdog.allow(this.#dialer.patienceMs(ticket.timeoutMs));
-    if (login) link.signIn(`${login.username}:${login.password}`);
-    return link;
+    this.#isConnected = true;
+    connection.stallDetector.allow(this.#dialer.stallTimeoutMs(info.timeoutMs));
+    if (login) connection.authenticate(`${login.username}:${login.password}`);
+    return connection;
   }
 
-  #errorFor(code: number, link: ServerConnection): Error {
+  #errorFor(code: number, connection: ServerConnection): Error {
     if (code === Code.sessionExpired) return this.end('its ZooKeeper session expired');
-    if (DENIALS.includes(code)) {
+    if (ACCESS_DENIED.includes(code)) {
       return new StoreUnavailableError('ZooKeeper refused access. Check the user name, the password and the ACLs.');
     }
     const name = Object.entries(Code).find(([, known]) => known === code)?.[0] ?? 'an error';
     const error = new Error(`ZooKeeper answered with ${name} (${code})`);
     // An attempt to join another server was given up, but arrived after all.
-    if (code === Code.sessionMoved) link.close(error);
+    if (code === Code.sessionMoved) connection.close(error);
     return error;
   }
 }

@@ -14,7 +14,7 @@ const PUSH = defineScript("return redis.call('RPUSH', KEYS[1], ARGV[1])");
 const COUNT = defineScript("return redis.call('LLEN', KEYS[1])");
 const SHOUT = defineScript("return redis.call('PUBLISH', KEYS[1] .. ':news', ARGV[1])");
 
-describeNeeding('the link to Redis', ['redis-server'], () => {
+describeNeeding('the client of a Redis primary', ['redis-server'], () => {
   describe.each(DRIVERS)('through $driver', ({ single }) => {
     let shared: RedisServer;
     let keys = 0;
@@ -30,21 +30,21 @@ describeNeeding('the link to Redis', ['redis-server'], () => {
       const deployment = await driverOf(client, 'test').deploy();
       await close();
       const key = `list-${++keys}`;
-      const link = new PrimaryClient(deployment, { key, leaseMs });
+      const primary = new PrimaryClient(deployment, { key, leaseMs });
       onTestFinished(async () => {
-        link.close();
+        primary.close();
         await proxy.stop();
         if (ownServer) await server.stop();
       });
-      return { server, proxy, link, pushed: () => server.call('lrange', key, 0, -1) };
+      return { server, proxy, primary, pushed: () => server.call('lrange', key, 0, -1) };
     }
 
     test.concurrent('calls keep their order when the script cache is flushed under them', async (context) => {
-      const { server, link, pushed } = await setUp(context, { ownServer: true });
+      const { server, primary, pushed } = await setUp(context, { ownServer: true });
       const calls = [];
       for (let n = 0; n < 300; n++) {
-        if (n % 50 === 25) calls.push(link.command('script', 'flush'));
-        calls.push(link.run(PUSH, [`${n}`]).catch(() => 'refused'));
+        if (n % 50 === 25) calls.push(primary.command('script', 'flush'));
+        calls.push(primary.run(PUSH, [`${n}`]).catch(() => 'refused'));
         if (n % 7 === 0) await new Promise(setImmediate);
       }
       const replies = (await Promise.all(calls)).filter((reply) => reply !== 'OK');
@@ -52,115 +52,115 @@ describeNeeding('the link to Redis', ['redis-server'], () => {
       context.expect(await pushed()).toEqual(ran);
 
       await server.call('script', 'flush');
-      const burst = await Promise.all(['x', 'y', 'z'].map((text) => link.run(PUSH, [text])));
+      const burst = await Promise.all(['x', 'y', 'z'].map((text) => primary.run(PUSH, [text])));
       context.expect(burst).toEqual([1, 2, 3].map((n) => ran.length + n));
     });
 
     test.concurrent('a call that missed its script is not run after a later one', async (context) => {
-      const { server, link, pushed } = await setUp(context, { ownServer: true });
-      await link.run(PUSH, ['first']);
+      const { server, primary, pushed } = await setUp(context, { ownServer: true });
+      await primary.run(PUSH, ['first']);
       await server.call('script', 'flush');
-      const missed = link.run(PUSH, ['missed']);
-      const reloaded = link.command('script', 'load', PUSH.source);
-      const later = link.run(PUSH, ['later']);
+      const missed = primary.run(PUSH, ['missed']);
+      const reloaded = primary.command('script', 'load', PUSH.source);
+      const later = primary.run(PUSH, ['later']);
       await context.expect(missed).rejects.toThrow('flushed');
       await Promise.all([reloaded, later]);
       context.expect(await pushed()).toEqual(['first', 'later']);
     });
 
     test.concurrent('a call whose reply is lost is not sent again', async (context) => {
-      const { proxy, link, pushed } = await setUp(context);
-      await link.run(COUNT, []);
+      const { proxy, primary, pushed } = await setUp(context);
+      await primary.run(COUNT, []);
       proxy.hold('replies');
-      const lost = link.run(PUSH, ['once']).catch(() => 'failed');
+      const lost = primary.run(PUSH, ['once']).catch(() => 'failed');
       await until(async () => (await pushed()).length === 1);
       proxy.reset();
       proxy.heal();
       context.expect(await lost).toBe('failed');
-      context.expect(await until(() => link.run(COUNT, []))).toBe(1);
+      context.expect(await until(() => primary.run(COUNT, []))).toBe(1);
     });
 
     test.concurrent('it replaces connections that have gone silent, and subscribes again', async (context) => {
-      const { proxy, link } = await setUp(context, { leaseMs: 2000 });
+      const { proxy, primary } = await setUp(context, { leaseMs: 2000 });
       const heard: string[] = [];
       let subscriptions = 0;
-      const unsubscribe = link.subscribe(
+      const unsubscribe = primary.subscribe(
         ':news',
         (message) => heard.push(message),
         () => subscriptions++,
       );
       await until(() => subscriptions);
-      await until(() => link.run(PUSH, ['a']));
+      await until(() => primary.run(PUSH, ['a']));
       const before = subscriptions;
       proxy.silence();
       proxy.admitNew();
-      await context.expect(link.run(COUNT, [])).rejects.toThrow('no answer within');
+      await context.expect(primary.run(COUNT, [])).rejects.toThrow('no answer within');
       await until(() => subscriptions > before);
-      await until(async () => (await link.run(SHOUT, ['hello'])) && heard.includes('hello'));
+      await until(async () => (await primary.run(SHOUT, ['hello'])) && heard.includes('hello'));
       unsubscribe();
     });
 
     test.concurrent('it keeps no backlog for a frozen server, and takes the server back', async (context) => {
-      const { server, link, pushed } = await setUp(context, { ownServer: true, leaseMs: 2000 });
-      await until(() => link.run(PUSH, ['before']));
+      const { server, primary, pushed } = await setUp(context, { ownServer: true, leaseMs: 2000 });
+      await until(() => primary.run(PUSH, ['before']));
       server.process.freeze();
-      await context.expect(link.run(COUNT, [])).rejects.toThrow('no answer within');
+      await context.expect(primary.run(COUNT, [])).rejects.toThrow('no answer within');
       let refused = 0;
-      for (let n = 0; n < 1000; n++) link.run(PUSH, ['frozen']).catch(() => refused++);
+      for (let n = 0; n < 1000; n++) primary.run(PUSH, ['frozen']).catch(() => refused++);
       await new Promise(setImmediate);
       context.expect(refused).toBe(1000);
       server.process.thaw();
-      await until(() => link.run(COUNT, []));
+      await until(() => primary.run(COUNT, []));
       context.expect(await pushed()).not.toContain('frozen');
     });
 
     test.concurrent('a server that is down at first can come up later', async (context) => {
-      const { proxy, link } = await setUp(context);
+      const { proxy, primary } = await setUp(context);
       proxy.refuse();
-      await context.expect(link.run(PUSH, ['a'])).rejects.toThrow(`Redis at 127.0.0.1:${proxy.port}`);
+      await context.expect(primary.run(PUSH, ['a'])).rejects.toThrow(`Redis at 127.0.0.1:${proxy.port}`);
       proxy.heal();
-      context.expect(await until(() => link.run(PUSH, ['a']))).toBe(1);
+      context.expect(await until(() => primary.run(PUSH, ['a']))).toBe(1);
     });
 
     test.concurrent('it connects anew after READONLY, as the name may lead elsewhere by now', async (context) => {
-      const { server, proxy, link } = await setUp(context, { ownServer: true });
-      await link.run(PUSH, ['a']);
+      const { server, proxy, primary } = await setUp(context, { ownServer: true });
+      await primary.run(PUSH, ['a']);
       await server.call('replicaof', '127.0.0.1', shared.port);
       const { connections } = proxy.traffic;
-      await context.expect(link.run(PUSH, ['b'])).rejects.toThrow('READONLY');
+      await context.expect(primary.run(PUSH, ['b'])).rejects.toThrow('READONLY');
       await until(() => proxy.traffic.connections > connections);
     });
 
     test.concurrent('close fails the calls under way and leaves no connection', async (context) => {
-      const { proxy, link } = await setUp(context);
-      await new Promise<void>((ready) => link.subscribe(':news', () => {}, ready));
-      await link.run(COUNT, []);
+      const { proxy, primary } = await setUp(context);
+      await new Promise<void>((ready) => primary.subscribe(':news', () => {}, ready));
+      await primary.run(COUNT, []);
       proxy.hold();
-      const call = link.run(COUNT, []);
-      link.close();
+      const call = primary.run(COUNT, []);
+      primary.close();
       await context.expect(call).rejects.toThrow('closed');
-      await context.expect(link.run(COUNT, [])).rejects.toThrow('closed');
+      await context.expect(primary.run(COUNT, [])).rejects.toThrow('closed');
       await until(() => proxy.openConnections === 0);
     });
 
     test('close ends a socket that is still connecting', async (context) => {
-      const { link } = await setUp(context);
+      const { primary } = await setUp(context);
       const socket = await new Promise<Socket>((resolve) => {
         const onSocket = (message: any) => resolve(message.socket);
         subscribe('net.client.socket', onSocket);
         context.onTestFinished(() => void unsubscribe('net.client.socket', onSocket));
-        link.run(COUNT, []).catch(() => {});
+        primary.run(COUNT, []).catch(() => {});
       });
       await new Promise(process.nextTick);
       context.expect(socket.connecting).toBe(true);
-      link.close();
+      primary.close();
       context.expect(socket.destroyed).toBe(true);
     });
 
     test('a blocked event loop is not taken for a silent server', async (context) => {
-      const { link } = await setUp(context, { leaseMs: 2000 });
-      await until(() => link.run(PUSH, ['a']));
-      const call = link.run(COUNT, []);
+      const { primary } = await setUp(context, { leaseMs: 2000 });
+      await until(() => primary.run(PUSH, ['a']));
+      const call = primary.run(COUNT, []);
       Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 800);
       context.expect(await call).toBeGreaterThan(0);
     });
