@@ -49,4 +49,8 @@ export class Backoff {
     this.#delayMs = Math.min(this.#maxMs, this.#delayMs * 2 || this.#minMs);
     return this.#delayMs * (0.5 + Math.random() / 2);
   }
+
+  reset(): void {
+    this.#delayMs = 0;
+  }
 }

@@ -5,22 +5,21 @@ import {
   type IncomingHttpHeaders,
   type OutgoingHttpHeaders,
 } from 'node:http2';
-import { isIPv6, type Socket } from 'node:net';
+import type { Socket } from 'node:net';
 import { unescape as decodePercents } from 'node:querystring';
 import { defer } from '../../util/promises.js';
 import { escapeControls } from '../../util/text.js';
-import type { Ensemble } from '../ensemble/dialer.js';
-import { Watchdog } from '../ensemble/dialer.js';
 import { FrameDecoder } from '../ensemble/frames.js';
-import { openSocket } from '../tls.js';
-import type { Address } from '../url.js';
+import { StallDetector } from '../stall-detector.js';
+import { openSocket, type TlsOptions } from '../tls.js';
+import { type Address, showAddress } from '../url.js';
 import { type Bytes, Message } from './protobuf.js';
 
-/** A flag for compression, which is never asked for, and a length. */
+/** Before each gRPC message: a compression flag, which is always 0 here, and a length. */
 const HEADER_BYTES = 5;
 const WINDOW_BYTES = 4 * 1024 * 1024;
 
-/** etcd's answer to a call that it did not carry out, or is not sure of. */
+/** An error status from etcd. The call either had no effect, or etcd does not know whether it had. */
 export class GrpcError extends Error {
   /** A gRPC status code. */
   readonly status: number;
@@ -38,35 +37,31 @@ export interface Stream {
   close(): void;
 }
 
-/** One gRPC connection to one member, on which any number of calls overlap. */
+/** One gRPC connection to one member, which carries any number of concurrent calls. */
 export class GrpcConnection {
-  /** Resolves once the server has spoken. */
+  /** Resolves once the server has sent its HTTP/2 settings. */
   readonly ready: Promise<void>;
-  readonly stallDetector: Watchdog;
-  /** Set once it is closed. */
+  readonly stallDetector = new StallDetector(
+    () => this.#inFlight > 0,
+    (error) => this.close(error),
+  );
   error: Error | undefined;
-  /** A session only ends its socket, which then keeps the process alive until a connect or a write gives up. */
+  /** Destroyed by hand: HTTP/2 only half-closes it, so a stuck connect or write would keep the process alive. */
   #socket: Socket | undefined;
   readonly #http2: ClientHttp2Session;
   readonly #rejecters = new Set<(error: Error) => void>();
-  /** Calls that await a reply, and at first the server's greeting. */
+  /** Calls that await a reply. The handshake counts as one. */
   #inFlight = 1;
 
-  constructor({ host, port }: Address, tls: Ensemble['tls'], timeoutMs: number) {
-    const origin = `${tls ? 'https' : 'http'}://${isIPv6(host) ? `[${host}]` : host}:${port}`;
-    this.#http2 = connect(origin, {
+  constructor(address: Address, tls: TlsOptions | undefined) {
+    this.#http2 = connect(`${tls ? 'https' : 'http'}://${showAddress(address)}`, {
       settings: { enablePush: false, initialWindowSize: WINDOW_BYTES },
       createConnection: () => {
-        this.#socket = openSocket({ host, port }, tls, ['h2']);
+        this.#socket = openSocket(address, tls, ['h2']);
         return this.#socket;
       },
     });
     this.#http2.unref();
-    this.stallDetector = new Watchdog(
-      timeoutMs,
-      () => this.#inFlight > 0,
-      (error) => this.close(error),
-    );
     const ready = defer<void>();
     this.ready = ready.promise;
     this.#rejecters.add(ready.reject);
@@ -83,20 +78,17 @@ export class GrpcConnection {
 
   async call(headers: OutgoingHttpHeaders, message: Bytes): Promise<Message> {
     let reply: Message | undefined;
+    const onReply = (received: Message): void => {
+      reply = received;
+    };
     this.#inFlight++;
     try {
-      await this.open(
-        headers,
-        (received) => {
-          reply = received;
-        },
-        message,
-      ).ended;
+      await this.open(headers, onReply, message).ended;
     } finally {
       this.#inFlight--;
     }
     if (!reply) throw new Error('the server ended a call without a reply');
-    this.stallDetector.heard();
+    this.stallDetector.recordProgress();
     return reply;
   }
 
@@ -124,10 +116,10 @@ export class GrpcConnection {
         this.close(error as Error);
       }
     });
-    if (onlyMessage !== undefined) stream.end(frame(onlyMessage));
+    if (onlyMessage !== undefined) stream.end(encodeFrame(onlyMessage));
     return {
       ended,
-      send: (message) => stream.writable && stream.write(frame(message)),
+      send: (message) => stream.writable && stream.write(encodeFrame(message)),
       close: () => outsideParser(() => stream.close(constants.NGHTTP2_CANCEL)),
     };
   }
@@ -136,7 +128,7 @@ export class GrpcConnection {
     if (this.error) return;
     this.error = error;
     this.stallDetector.stop();
-    for (const fail of this.#rejecters) fail(error);
+    for (const reject of this.#rejecters) reject(error);
     outsideParser(() => {
       this.#http2.destroy();
       this.#socket?.destroy();
@@ -152,7 +144,7 @@ function outsideParser(close: () => void): void {
   setImmediate(close);
 }
 
-function frame(message: Bytes): Buffer {
+function encodeFrame(message: Bytes): Buffer {
   const buffer = Buffer.allocUnsafe(HEADER_BYTES + message.length);
   buffer.writeUIntBE(message.length, 0, HEADER_BYTES);
   buffer.write(message, HEADER_BYTES, 'latin1');

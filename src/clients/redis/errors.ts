@@ -1,4 +1,5 @@
-import { LockError, LockUsageError, StoreUnavailableError } from '../../errors.js';
+import { LockUsageError, StoreUnavailableError } from '../../errors.js';
+import { isFatal } from '../../util/retry.js';
 import { escapeControls, reasonOf } from '../../util/text.js';
 
 const REFUSED_CREDENTIALS = /^(WRONGPASS|NOAUTH|ERR invalid password|ERR AUTH|ERR Client sent AUTH)/;
@@ -19,8 +20,8 @@ export function isNotPrimary(error: unknown): boolean {
 
 /** Why a connection failed or broke. The driver's error is left out, since it can carry the AUTH command. */
 export function connectionError(address: string, cause: unknown): Error {
-  if (cause instanceof LockError) return cause;
-  // Redis repeats the arguments of a command that it does not know, and AUTH may have been renamed.
+  if (isFatal(cause)) return cause;
+  // Redis echoes the arguments of an unknown command, which would show the password if AUTH was renamed.
   const reason = escapeControls(reasonOf(cause).replace(/,? with args beginning.*/s, ''));
   if (REFUSED_CREDENTIALS.test(reason) || isDenied(cause)) {
     return new StoreUnavailableError(`${address} refused the credentials: ${reason}`);

@@ -1,22 +1,21 @@
-import { LockError, LockUsageError, StoreUnavailableError } from '../../errors.js';
+import { LockUsageError, StoreUnavailableError } from '../../errors.js';
+import { isFatal } from '../../util/retry.js';
 import { reasonOf } from '../../util/text.js';
-import type { Address } from '../url.js';
-import { showAddress } from '../url.js';
+import { type Address, showAddress } from '../url.js';
 import { ReconnectingConnection } from './connection.js';
 import type { Deployment, PrimaryResolver } from './deployment.js';
 import { isDenied, isNotPrimary } from './errors.js';
-import type { Script } from './scripts.js';
-import { ScriptRunner } from './scripts.js';
+import { type Script, ScriptRunner } from './scripts.js';
 import { Subscriber } from './subscriber.js';
 
 export interface PrimarySettings {
-  /** The only key that the link's scripts touch. On Cluster it decides the node. */
+  /** The only key that scripts touch. On Cluster it decides the node. */
   readonly key: string;
-  /** The link gives up on a silent connection well within this time. */
+  /** A stalled connection is dropped well within this time. */
   readonly leaseMs: number;
 }
 
-/** Rejects only for a missing driver. The link connects at its first call, so a server may be down at first. */
+/** Rejects only for a missing driver. The client connects at its first call, so the server may be down at first. */
 export type OpenPrimary = (settings: PrimarySettings) => Promise<PrimaryClient>;
 
 export function primaryOpener(deploy: () => Promise<Deployment>): OpenPrimary {
@@ -24,21 +23,22 @@ export function primaryOpener(deploy: () => Promise<Deployment>): OpenPrimary {
 }
 
 /**
- * The way to the primary that has one key, whatever the driver and the deployment. It reconnects and follows failovers
- * by itself, and keeps no process alive.
+ * A client of the primary that owns one key, for any driver and deployment. It has one connection for scripts and one
+ * for notices. It reconnects and follows failovers by itself, and does not keep the process alive.
  *
  * Calls reach the server in the order in which they were made, and none runs twice. Every call settles: it rejects
- * when the server cannot be reached or falls silent, and may then still take effect. Refused credentials reject with
+ * when the server cannot be reached or stalls, and may then still take effect. Refused credentials reject with
  * `StoreUnavailableError`. An error reply rejects with an `Error` that has the server's text as its message.
  */
 export class PrimaryClient {
+  /** For messages. It holds no password. */
   readonly address: string;
   readonly #deployment: Deployment;
   readonly #settings: PrimarySettings;
   readonly #connection: ReconnectingConnection;
   readonly #scripts: ScriptRunner;
   readonly #subscriber: Subscriber;
-  /** With its prefix. Set before the first dial, like the finder and the watch. */
+  /** With its prefix. Set before the first dial, like the resolver and its poll timer. */
   #key: string | undefined;
   #resolver: PrimaryResolver | undefined;
   #pollTimer: NodeJS.Timeout | undefined;
@@ -51,10 +51,8 @@ export class PrimaryClient {
     this.#settings = settings;
     const key = (): string => this.#key as string;
     const shared = { address: `Redis at ${this.address}`, leaseMs: settings.leaseMs, dial: deployment.dial };
-    this.#subscriber = new Subscriber(
-      { ...shared, resolveAddress: () => this.#primary ?? this.#resolvePrimary() },
-      key,
-    );
+    const knownPrimary = () => this.#primary ?? this.#resolvePrimary();
+    this.#subscriber = new Subscriber({ ...shared, resolveAddress: knownPrimary }, key);
     let connections = 0;
     this.#connection = new ReconnectingConnection({
       ...shared,
@@ -69,14 +67,20 @@ export class PrimaryClient {
     this.#scripts = new ScriptRunner(this.#connection, key, (error) => this.#onScriptError(error));
   }
 
+  /** Runs a script with the key, after any key prefix, as KEYS[1]. Gives strings, numbers, null and arrays. */
   run(script: Script, args: readonly string[]): Promise<unknown> {
     return this.#scripts.run(script, args);
   }
 
+  /**
+   * Listens on the channel `KEYS[1] .. suffix`, and returns a function that stops. `onReady` follows each subscription
+   * and resubscription, since earlier messages were missed. It is never called if pub/sub is denied.
+   */
   subscribe(suffix: string, onMessage: (message: string) => void, onReady: () => void): () => void {
     return this.#subscriber.subscribe(suffix, { onMessage, onReady });
   }
 
+  /** Sends a command that a script cannot, such as CONFIG GET. Replies are as in RESP2. */
   command(name: string, ...args: string[]): Promise<unknown> {
     return this.#connection.send(name, args);
   }
@@ -103,7 +107,7 @@ export class PrimaryClient {
   }
 
   #onScriptError(error: unknown): unknown {
-    if (error instanceof LockError) return error;
+    if (isFatal(error)) return error;
     const reason = reasonOf(error);
     if (isDenied(error)) {
       return new StoreUnavailableError(`The ACL of Redis at ${this.address} denies what locks need: ${reason}`);
@@ -113,7 +117,7 @@ export class PrimaryClient {
         `Redis at ${this.address} is part of a cluster. Use a redis+cluster:// URL, or a cluster client.`,
       );
     }
-    // This serves a single address too, where a provider fails over by pointing the name at another server.
+    // This helps with a single address too, if a provider fails over by pointing its DNS name at another server.
     if (isNotPrimary(error) && this.#connection.current) this.#connection.reconnect(new Error(reason));
     return error;
   }

@@ -1,18 +1,19 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { LockError, LockUsageError } from '../../errors.js';
+import { LockUsageError } from '../../errors.js';
+import { ignore, SingleFlight } from '../../util/promises.js';
+import { isFatal } from '../../util/retry.js';
 import { quote, reasonOf } from '../../util/text.js';
-import type { Address } from '../url.js';
-import { showAddress } from '../url.js';
+import { type Address, showAddress } from '../url.js';
 import { ReconnectingConnection } from './connection.js';
 import { type AddressMap, type Dial, type DriverConnection, mapAddress, type PrimaryResolver } from './deployment.js';
 import { slotOf } from './slot.js';
 
-/** A server that the caller named. `resolve` gives the address to dial, where the caller has its own DNS lookup. */
+/** A server from the caller's settings. `resolve` applies the caller's own DNS lookup, if there is one. */
 export interface Seed extends Address {
   resolve?(): Promise<Address>;
 }
 
-/** The servers that can be asked where the primary is. The functions read the caller's settings as they are now. */
+/** The servers to ask where the primary is. The functions read the caller's current settings. */
 interface Seeds {
   readonly dial: Dial;
   seeds(): readonly Seed[];
@@ -21,7 +22,7 @@ interface Seeds {
 
 interface Sentinels extends Seeds {
   readonly name: string;
-  /** Whether to learn of the other Sentinels, for when none of the seeds answers. */
+  /** Whether to discover the other Sentinels, as a fallback for when no seed responds. */
   readonly discover: boolean;
 }
 
@@ -31,23 +32,22 @@ type SlotRange = [first: number, last: number, primary: SlotNode, ...replicas: S
 const STRAGGLER_MS = 50;
 const MAX_NODES_ASKED = 5;
 
-export function sentinelResolver(
-  { seeds, dial, addressMap, name, discover }: Sentinels,
-  leaseMs: number,
-): PrimaryResolver {
+export function sentinelResolver(sentinels: Sentinels, leaseMs: number): PrimaryResolver {
+  const { seeds, dial, addressMap, name, discover } = sentinels;
   const connections = new Map<string, ReconnectingConnection>();
-  let learned: Address[] = [];
+  let discovered: Address[] = [];
   let latest: Address | undefined;
   let closed = false;
-  async function learn(connection: DriverConnection): Promise<void> {
+  async function fetchPeers(connection: DriverConnection): Promise<void> {
     const peers = (await connection.send('sentinel', ['sentinels', name])) as string[][];
-    learned = peers.map((fields) => {
+    discovered = peers.map((fields) => {
       const field = (key: string): string => fields[fields.indexOf(key) + 1] as string;
       return mapAddress(addressMap(), { host: field('ip'), port: Number(field('port')) });
     });
   }
-  async function ask(at: Address, onConnect?: (connection: DriverConnection) => void): Promise<Address> {
+  async function ask(at: Address, discoverPeers = false): Promise<Address> {
     const key = showAddress(at);
+    const onConnect = (opened: DriverConnection): unknown => discoverPeers && fetchPeers(opened).catch(ignore);
     const connection =
       connections.get(key) ??
       new ReconnectingConnection({ address: `Sentinel at ${key}`, leaseMs, dial, resolveAddress: () => at, onConnect });
@@ -63,19 +63,16 @@ export function sentinelResolver(
       connections.delete(key);
     }
   }
-  const onSeedConnect = discover
-    ? (connection: DriverConnection): void => void learn(connection).catch(() => {})
-    : undefined;
   return {
     needsPolling: true,
     async resolve() {
       const named = seeds();
-      closeAllBut([...named, ...learned]);
-      // The two groups do not vote together: a seed can be among the learned under another name, and would count twice.
-      const questions = named.map((at) => ask(at, onSeedConnect));
-      latest = await mostCommon(questions, latest).catch((error: unknown) => {
-        if (closed || learned.length === 0) throw error;
-        const others = learned.map((at) => ask(at));
+      closeAllBut([...named, ...discovered]);
+      // Seeds and discovered peers vote apart: one Sentinel may be in both under two names, and would count twice.
+      const replies = named.map((at) => ask(at, discover));
+      latest = await mostCommon(replies, latest).catch((error: unknown) => {
+        if (closed || discovered.length === 0) throw error;
+        const others = discovered.map((at) => ask(at));
         return mostCommon(others, latest);
       });
       return latest;
@@ -90,20 +87,16 @@ export function sentinelResolver(
 export function clusterResolver({ seeds, dial, addressMap }: Seeds, key: string, leaseMs: number): PrimaryResolver {
   const slot = slotOf(key);
   const connections = new Set<ReconnectingConnection>();
-  // The nodes that the cluster told of. They still answer when every node that the caller named has gone.
-  let learned: Address[] = [];
+  // The nodes that the cluster has listed, as a fallback for when every seed is gone.
+  let discovered: Address[] = [];
   async function ask(seed: Seed): Promise<Address> {
+    const address = `Redis at ${showAddress(seed)}`;
     let at: Address = seed;
-    async function find(): Promise<Address> {
+    async function resolveAddress(): Promise<Address> {
       at = (await seed.resolve?.()) ?? seed;
       return at;
     }
-    const connection = new ReconnectingConnection({
-      address: `Redis at ${showAddress(seed)}`,
-      leaseMs,
-      dial,
-      resolveAddress: find,
-    });
+    const connection = new ReconnectingConnection({ address, leaseMs, dial, resolveAddress });
     connections.add(connection);
     const ranges = (await connection.send('cluster', ['slots']).catch((error: unknown) => {
       if (!reasonOf(error).includes('cluster support disabled')) throw error;
@@ -112,34 +105,30 @@ export function clusterResolver({ seeds, dial, addressMap }: Seeds, key: string,
     const addressOf = ([host, port]: SlotNode): Address => mapAddress(addressMap(), { host: host || at.host, port });
     const range = ranges.find(([first, last]) => first <= slot && slot <= last);
     if (!range) throw new Error(`No node of the cluster serves slot ${slot}.`);
-    learned = ranges.flatMap(([, , ...nodes]) => nodes.map(addressOf));
+    discovered = ranges.flatMap(([, , ...nodes]) => nodes.map(addressOf));
     return addressOf(range[2]);
   }
   function close(): void {
     for (const connection of connections) connection.close();
     connections.clear();
   }
-  let asking: Promise<Address> | undefined;
+  const resolving = new SingleFlight<Address>();
   return {
     needsPolling: false,
     resolve() {
-      const known = new Map([...seeds(), ...learned].map((at) => [showAddress(at), at]));
-      asking ??= mostCommon(sample([...known.values()], MAX_NODES_ASKED).map(ask)).finally(() => {
-        asking = undefined;
-        close();
-      });
-      return asking;
+      const known = new Map([...seeds(), ...discovered].map((at) => [showAddress(at), at]));
+      return resolving.run(() => mostCommon(sample([...known.values()], MAX_NODES_ASKED).map(ask)).finally(close));
     },
     close,
   };
 }
 
-/** The answer given most often, as one informant may be cut off and out of date. It waits for no frozen one. */
-async function mostCommon(questions: Promise<Address>[], onTie?: Address): Promise<Address> {
+/** Takes a vote, since a partitioned server may be out of date. It waits only briefly after the first reply. */
+async function mostCommon(replies: Promise<Address>[], onTie?: Address): Promise<Address> {
   const answers: Address[] = [];
-  const recorded = questions.map(async (question) => answers.push(await question));
+  const recorded = replies.map(async (reply) => answers.push(await reply));
   await Promise.any(recorded).catch(({ errors }: AggregateError) => {
-    throw errors.find((error) => error instanceof LockError) ?? errors[0];
+    throw errors.find(isFatal) ?? errors[0];
   });
   await Promise.race([Promise.allSettled(recorded), sleep(STRAGGLER_MS, undefined, { ref: false })]);
   const isSame = (a: Address, b: Address): boolean => showAddress(a) === showAddress(b);

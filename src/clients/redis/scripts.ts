@@ -19,66 +19,66 @@ interface ScriptCall {
   reject(error: unknown): void;
 }
 
-/** Runs scripts on one key by their SHA, and keeps the calls in order when the server has forgotten a script. */
+/** Runs scripts on one key by their SHA, and keeps the calls in order when the server's script cache is flushed. */
 export class ScriptRunner {
   readonly #connection: ReconnectingConnection;
   readonly #key: () => string;
   readonly #mapError: (error: unknown) => unknown;
   readonly #cached = new Set<Script>();
-  /** Set from a NOSCRIPT until every call sent before that moment has been answered. */
+  /** After a NOSCRIPT, sending pauses until every call in flight is answered. The missed calls then go first. */
   #paused: { readonly missed: ScriptCall[]; readonly newer: ScriptCall[] } | undefined;
 
-  /** `explain` sees each failure, and gives the error for the caller. */
-  constructor(line: ReconnectingConnection, key: () => string, explain: (error: unknown) => unknown) {
-    this.#connection = line;
+  constructor(connection: ReconnectingConnection, key: () => string, mapError: (error: unknown) => unknown) {
+    this.#connection = connection;
     this.#key = key;
-    this.#mapError = explain;
+    this.#mapError = mapError;
   }
 
   run(script: Script, args: readonly string[]): Promise<unknown> {
     return new Promise((resolve, reject) => this.#send({ script, args, resolve, reject }));
   }
 
-  #send(run: ScriptCall): void {
+  #send(call: ScriptCall): void {
     if (this.#paused) {
-      this.#paused.newer.push(run);
+      this.#paused.newer.push(call);
       return;
     }
-    const cached = this.#cached.has(run.script);
-    if (!cached) this.#cached.add(run.script);
+    const cached = this.#cached.has(call.script);
+    if (!cached) this.#cached.add(call.script);
     this.#connection.dispatch({
       name: cached ? 'evalsha' : 'eval',
-      args: () => [cached ? run.script.sha : run.script.source, '1', this.#key(), ...run.args],
+      args: () => [cached ? call.script.sha : call.script.source, '1', this.#key(), ...call.args],
       resolve: (reply) => {
         this.#failOvertaken();
-        run.resolve(reply);
+        call.resolve(reply);
       },
       reject: (error) => {
         this.#cached.clear();
-        if (reasonOf(error).startsWith('NOSCRIPT')) return this.#resend(run);
+        if (reasonOf(error).startsWith('NOSCRIPT')) return this.#resend(call);
         this.#failOvertaken();
-        run.reject(this.#mapError(error));
+        call.reject(this.#mapError(error));
       },
     });
   }
 
-  #resend(run: ScriptCall): void {
+  #resend(call: ScriptCall): void {
     if (this.#paused) {
-      this.#paused.missed.push(run);
+      this.#paused.missed.push(call);
       return;
     }
-    const stall = { missed: [run], newer: [] };
-    this.#paused = stall;
+    const paused = { missed: [call], newer: [] };
+    this.#paused = paused;
     const resume = (): void => {
       this.#paused = undefined;
-      for (const waiting of [...stall.missed, ...stall.newer]) this.#send(waiting);
+      for (const waiting of [...paused.missed, ...paused.newer]) this.#send(waiting);
     };
+    // Replies come in order, so this one follows all those in flight.
     this.#connection.dispatch({ name: 'ping', args: () => [], resolve: resume, reject: resume });
   }
 
-  /** A later call has run, as when another client loads the script again, so the missed ones have lost their turn. */
+  /** A later call has run, as when another client reloads the script, so a resend would be out of order. */
   #failOvertaken(): void {
     if (!this.#paused) return;
-    for (const run of this.#paused.missed.splice(0)) run.reject(new Error('The script cache was flushed.'));
+    for (const call of this.#paused.missed.splice(0)) call.reject(new Error('The script cache was flushed.'));
   }
 }

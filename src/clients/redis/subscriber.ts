@@ -1,3 +1,4 @@
+import { ignore } from '../../util/promises.js';
 import { type ConnectionOptions, ReconnectingConnection } from './connection.js';
 import type { DriverConnection } from './deployment.js';
 
@@ -8,7 +9,7 @@ interface Listener {
 
 const MIN_PING_INTERVAL_MS = 1000;
 
-/** Subscriptions, one for each channel, on a connection of their own that opens with the first. */
+/** One subscription for each channel, on a separate connection that opens with the first. */
 export class Subscriber {
   readonly #connection: ReconnectingConnection;
   readonly #key: () => string;
@@ -24,8 +25,8 @@ export class Subscriber {
         for (const suffix of this.#listeners.keys()) this.#subscribeOn(connection, suffix);
       },
     });
-    // Nothing else is sent on this connection, so nothing else would show that it has gone silent.
-    const ping = (): unknown => this.#connection.current && this.#connection.send('ping', []).catch(() => {});
+    // Nothing else is sent on this connection, so a stall would otherwise go undetected.
+    const ping = (): unknown => this.#connection.current && this.#connection.send('ping', []).catch(ignore);
     this.#pingTimer = setInterval(ping, Math.max(options.leaseMs / 2, MIN_PING_INTERVAL_MS)).unref();
   }
 
@@ -36,7 +37,7 @@ export class Subscriber {
     return () => {
       if (this.#listeners.get(suffix) !== listener) return;
       this.#listeners.delete(suffix);
-      this.#connection.current?.unsubscribe(this.#key() + suffix).catch(() => {});
+      this.#connection.current?.unsubscribe(this.#key() + suffix).catch(ignore);
     };
   }
 
@@ -51,12 +52,8 @@ export class Subscriber {
   }
 
   #subscribeOn(connection: DriverConnection, suffix: string): void {
-    connection
-      .subscribe(this.#key() + suffix, (message) => this.#listeners.get(suffix)?.onMessage(message))
-      .then(
-        () => this.#listeners.get(suffix)?.onReady(),
-        // Where pub/sub is denied, waiters poll. A broken connection subscribes again when it is mended.
-        () => {},
-      );
+    const onMessage = (message: string): void => this.#listeners.get(suffix)?.onMessage(message);
+    // A failure is harmless: if pub/sub is denied, waiters poll, and a reconnect subscribes again.
+    connection.subscribe(this.#key() + suffix, onMessage).then(() => this.#listeners.get(suffix)?.onReady(), ignore);
   }
 }

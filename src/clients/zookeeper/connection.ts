@@ -1,9 +1,8 @@
 import type { Socket } from 'node:net';
 import { type Deferred, defer } from '../../util/promises.js';
-import type { Ensemble } from '../ensemble/dialer.js';
-import { Watchdog } from '../ensemble/dialer.js';
 import { FrameDecoder } from '../ensemble/frames.js';
-import { openSocket } from '../tls.js';
+import { StallDetector } from '../stall-detector.js';
+import { openSocket, type TlsOptions } from '../tls.js';
 import type { Address } from '../url.js';
 import { MalformedReply, Reader, Writer } from './jute.js';
 import { ErrorReply, type Request } from './requests.js';
@@ -12,10 +11,10 @@ const EVENT_XID = -1;
 const AUTH_XID = -4;
 const AUTH_OP = 100;
 const NODE_DELETED = 2;
-/** A trickle of bytes that never completes a frame is no sign of life. */
+/** This much of an unfinished frame counts as progress. A slow trickle does not. */
 const PROGRESS_BYTES = 16_384;
 
-/** What a client shows to join its session. An id of 0 asks for a new one. */
+/** What a client sends to resume its session. An id of 0 asks for a new one. */
 export interface SessionInfo {
   readonly id: bigint;
   readonly password: Buffer;
@@ -36,11 +35,13 @@ interface Pending {
 
 /** One connection to one server. Requests are pipelined, and answered in order. */
 export class ServerConnection {
-  /** The newest transaction seen. A server that is further behind will not take the session. */
-  zxid = 0n;
-  /** Set once it is closed. */
+  /** The newest transaction seen. A server that is further behind rejects the session. */
+  zxid: bigint;
   error: Error | undefined;
-  readonly stallDetector: Watchdog;
+  readonly stallDetector = new StallDetector(
+    () => this.#handshake !== undefined || this.#pending.length > 0,
+    (error) => this.close(error),
+  );
   readonly #socket: Socket;
   readonly #listener: ConnectionListener;
   readonly #frames = new FrameDecoder(4);
@@ -51,10 +52,9 @@ export class ServerConnection {
   #xid = 0;
   #bytesSinceProgress = 0;
 
-  constructor(address: Address, tls: Ensemble['tls'], timeoutMs: number, listener: ConnectionListener) {
+  constructor(address: Address, tls: TlsOptions | undefined, zxid: bigint, listener: ConnectionListener) {
+    this.zxid = zxid;
     this.#listener = listener;
-    const isOwed = (): boolean => this.#handshake !== undefined || this.#pending.length > 0;
-    this.stallDetector = new Watchdog(timeoutMs, isOwed, (error) => this.close(error));
     this.#socket = openSocket(address, tls).setNoDelay().unref();
     this.#socket.on('data', (chunk) => this.#receive(chunk));
     this.#socket.on('error', (error) => this.close(error));
@@ -62,14 +62,13 @@ export class ServerConnection {
   }
 
   /** Must be answered before any request is sent. */
-  handshake({ id, password, timeoutMs }: SessionInfo, zxid: bigint): Promise<SessionInfo> {
-    this.zxid = zxid;
+  handshake({ id, password, timeoutMs }: SessionInfo): Promise<SessionInfo> {
     this.#handshake = defer();
-    this.#send((out) => out.int(0).long(zxid).int(timeoutMs).long(id).bytes(password).bool(false));
+    this.#send((out) => out.int(0).long(this.zxid).int(timeoutMs).long(id).bytes(password).bool(false));
     return this.#handshake.promise;
   }
 
-  /** The server takes any password, and later refuses the nodes of another. */
+  /** The server accepts any password. A wrong one shows only later, when access to a node is denied. */
   authenticate(credentials: string): void {
     this.#send((out) => out.int(AUTH_XID).int(AUTH_OP).int(0).text('digest').text(credentials));
   }
@@ -93,7 +92,7 @@ export class ServerConnection {
     this.#listener.closed(error);
   }
 
-  /** Requests made together leave in one write. */
+  /** Batches the requests of one tick into one write. */
   #send(write: (out: Writer) => void): void {
     if (!this.#unsent) {
       const unsent = new Writer();
@@ -108,7 +107,7 @@ export class ServerConnection {
 
   #receive(chunk: Buffer): void {
     this.#bytesSinceProgress += chunk.length;
-    if (this.#bytesSinceProgress >= PROGRESS_BYTES) this.#progress();
+    if (this.#bytesSinceProgress >= PROGRESS_BYTES) this.#recordProgress();
     try {
       this.#frames.push(chunk, (frame) => this.#read(new Reader(frame)));
     } catch (error) {
@@ -118,9 +117,9 @@ export class ServerConnection {
     this.#answered = 0;
   }
 
-  #progress(): void {
+  #recordProgress(): void {
     this.#bytesSinceProgress = 0;
-    this.stallDetector.heard();
+    this.stallDetector.recordProgress();
   }
 
   #read(frame: Reader): void {
@@ -142,6 +141,6 @@ export class ServerConnection {
     if (pending?.xid !== xid) throw new MalformedReply();
     pending.reply.resolve(code === 0 ? pending.request.read(frame) : new ErrorReply(code));
     if (zxid > this.zxid) this.zxid = zxid;
-    this.#progress();
+    this.#recordProgress();
   }
 }

@@ -97,7 +97,9 @@ describeNeeding("a real server's replies, damaged on the way", ZOOKEEPER_NEEDS, 
       const { relay, session } = await sessionBehindRelay();
       const { czxid } = await session.call(create(`/${index}`, 'ephemeral', 'world'));
       relay.damage = damage;
-      await expect(session.call(getChildren('/zookeeper'))).rejects.toThrow(/ZooKeeper reply|too long|does not answer/);
+      await expect(session.call(getChildren('/zookeeper'))).rejects.toThrow(
+        /ZooKeeper reply|too long|no answer within/,
+      );
       expect(await session.call(getData(`/${index}`))).toMatchObject({ czxid });
       expect(relay.connections).toBe(2);
     };
