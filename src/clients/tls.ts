@@ -17,7 +17,7 @@ export interface TlsOptions {
   servername?: string;
 }
 
-/** Takes `tls`, `ca`, `cert`, `key` and `servername` from a URL. Any of them turns TLS on, as `implied` does. */
+/** Removes `tls`, `ca`, `cert`, `key` and `servername` from a URL. Any of them, or `implied`, turns TLS on. */
 export function takeTlsParams(url: StoreUrl, implied = false): TlsOptions | undefined {
   const options: TlsOptions = {};
   for (const name of ['ca', 'cert', 'key'] as const) {
@@ -49,7 +49,7 @@ function readPem(name: string, path: string): string {
   }
 }
 
-/** Every connection to a server starts here, so that each gets the same TLS settings. `protocols` are for ALPN. */
+/** Opens every socket to etcd or ZooKeeper, so that all get the same TLS settings. `protocols` are for ALPN. */
 export function openSocket({ host, port }: Address, tls: TlsOptions | undefined, protocols: string[] = []): Socket {
   if (!tls) return connectTcp({ host, port });
   // Node sends no SNI unless it is given a name.

@@ -1,7 +1,7 @@
 import { LockUsageError } from '../errors.js';
 import { quote } from '../util/text.js';
 
-/** A store's URL, with escapes decoded. The standard parser will not do: it refuses a list of hosts. */
+/** A store's URL, with escapes decoded. The standard parser cannot be used, because it rejects a list of hosts. */
 export interface StoreUrl {
   /** In lower case, without the colon. */
   readonly scheme: string;
@@ -33,8 +33,8 @@ export function showAddress({ host, port }: Address): string {
   return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
 }
 
-const SHAPE = /^([a-z][a-z\d+]*):(?:\/\/([^/?#]*))?([^?#]*)(?:\?([^#]*))?$/i;
-/** Parameters whose values people write like me@host. */
+const URL_PARTS = /^([a-z][a-z\d+]*):(?:\/\/([^/?#]*))?([^?#]*)(?:\?([^#]*))?$/i;
+/** Parameters whose values may have an unescaped @, as in me@host. */
 const ADDRESS_PARAMS = /&\s*(?:label|user|application_name)\s*=[^&]*/gi;
 const HOST = /^(?:\[([\da-f:.]+)\]|([^\s:[\]]+))(?::(\d{1,5}))?$/i;
 
@@ -46,12 +46,12 @@ function malformed(problem: string): LockUsageError {
 }
 
 export function parseStoreUrl(text: string): StoreUrl {
-  const [, scheme, authority, path = '', query = ''] = SHAPE.exec(text.trim()) ?? [];
+  const [, scheme, authority, path = '', query = ''] = URL_PARTS.exec(text.trim()) ?? [];
   if (scheme === undefined) throw malformed('is not a URL');
   const at = authority?.lastIndexOf('@') ?? -1;
   const [username = '', ...password] = authority?.slice(0, Math.max(at, 0)).split(':') ?? [];
   const hosts = authority?.slice(at + 1).trim() ?? '';
-  // A later @ is most likely the end of a password that was cut short by a / or ?, and must not become another part.
+  // A later @ most likely ends a password with an unescaped / or ?, which must not be read as a host or a path.
   if (authority && `${path}&${query}`.replace(ADDRESS_PARAMS, '').includes('@')) {
     throw malformed('has an @ after its host');
   }
@@ -71,15 +71,15 @@ function parseHost(text: string): Host {
   const host = ipv6 ?? name;
   const port = digits === undefined ? undefined : Number(digits);
   if (host === undefined || port === 0 || (port ?? 0) > 65535) throw malformed('has a bad host or port');
-  // The resolver stops at a NUL, so a%00.b would lead to a.
+  // The DNS resolver stops at a NUL, so a%00.b would resolve as a.
   if (/\p{Cc}/u.test(decode(host))) throw malformed('has a control character in a host');
   return { host: decode(host), port };
 }
 
 function parseParams(query: string): Map<string, string> {
   const params = new Map<string, string>();
-  for (const [spaced, value] of new URLSearchParams(query)) {
-    const name = spaced.trim();
+  for (const [rawName, value] of new URLSearchParams(query)) {
+    const name = rawName.trim();
     if (params.has(name)) throw new LockUsageError(`The store URL gives the parameter ${quote(name)} twice.`);
     params.set(name, value.trim());
   }

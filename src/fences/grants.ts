@@ -48,7 +48,7 @@ function checkGrant(name: unknown, token: unknown): Grant {
   return { name, token };
 }
 
-/** The refusal of a grant by a fence that has recorded a greater token. */
+/** The error for a grant whose token is lower than the one that the fence has recorded. */
 export function staleToken({ name, token }: Grant, recorded: number): StaleTokenError {
   return new StaleTokenError(
     `The token ${token} of lock ${quote(name)} is stale: a newer holder has been here with ${recorded}. Abandon this work.`,

@@ -4,7 +4,7 @@ import { LockUsageError } from '../errors.js';
 import { quote } from '../util/text.js';
 import { type FencedLock, type Grant, grantsOf, staleToken } from './grants.js';
 
-// It is sent whole each time. It is short, and a retry after NOSCRIPT could reorder the caller's writes.
+// Sent with EVAL each time: it is short, and a retry after NOSCRIPT could reorder the caller's writes.
 const FENCE = `
 local key, record_key = KEYS[1], KEYS[2]
 local grants = cjson.decode(ARGV[1]) -- { name, token } pairs. Tokens are text, as cjson keeps only 14 digits.
@@ -15,7 +15,7 @@ if stored then
   local ok, record = pcall(cjson.decode, stored)
   if not ok or type(record) ~= 'table' or record.format ~= 1 then return { 'format' } end
 
-  -- A lock on many names has a token for each, and only tokens of one name are sure to rise.
+  -- A lock on many names has a token for each, and tokens are only guaranteed to increase within one name.
   local recorded, highest = {}, '0'
   for _, grant in ipairs(record.grants) do
     recorded[grant.name] = grant.token
@@ -33,7 +33,7 @@ if stored then
   end
 end
 
--- The record goes first, because a script that fails half-way is not undone.
+-- Write the record first, because a script that fails half-way is not rolled back.
 redis.call('SET', record_key, '{"format":1,"grants":' .. ARGV[1] .. '}')
 if value then
   redis.call('SET', key, value)
@@ -77,7 +77,7 @@ async function runFence(
   const driver = driverOf(client, caller);
   const grants = grantsOf(lock);
   if (typeof key !== 'string') throw new LockUsageError(`${caller} needs the key as a string, after the lock.`);
-  // A needless await would let the caller's next command overtake this one.
+  // Await only if necessary, or the caller's next command could overtake this one.
   const pendingPrefix = driver.keyPrefix(key);
   const prefix = typeof pendingPrefix === 'string' ? pendingPrefix : await pendingPrefix;
   const recordKey = key + sameSlotSuffix(prefix + key, ':fence:');

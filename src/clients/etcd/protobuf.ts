@@ -1,6 +1,6 @@
-// As much of Protocol Buffers as etcd's messages need: whole numbers, and fields with a length.
+// The subset of Protocol Buffers that etcd's messages need: varints and length-delimited fields.
 
-/** Bytes, one to a character, so that fields are joined with `+`. */
+/** A Latin-1 string with one byte in each character, so that fields can be joined with `+`. */
 export type Bytes = string;
 
 const VARINT = 0;
@@ -20,7 +20,7 @@ export function int(field: number, value: number): Bytes {
   return varint(field * 8 + VARINT) + varint(value);
 }
 
-/** Bytes, or a message inside another. */
+/** A length-delimited field: bytes, or a nested message. */
 export function sized(field: number, value: Bytes): Bytes {
   return varint(field * 8 + LENGTH_DELIMITED) + varint(value.length) + value;
 }
@@ -29,10 +29,10 @@ function malformed(): Error {
   return new Error('the server sent something that is not an etcd reply');
 }
 
-/** A message as received. A field that it lacks is 0 or empty. */
+/** A received message. A missing field reads as 0 or empty. */
 export class Message {
   readonly #buffer: Buffer;
-  /** Three numbers for each field: its tag, then its value and 0, or else where it starts and ends. */
+  /** Three numbers for each field: tag, value and 0 for a varint, or else tag, start and end. */
   readonly #fields: number[] = [];
   #offset: number;
 

@@ -4,6 +4,8 @@ import { type Bytes, int, type Message, sized, utf8 } from './protobuf.js';
 
 /** etcd allows 128 operations in a transaction, counting those of one nested in it. */
 export const BATCH_SIZE = 64;
+const TARGETS = { create: 1, value: 3, lease: 4 };
+const RESULTS = { equal: 0, greater: 1, less: 2 };
 
 export interface Request<T> {
   readonly method: string;
@@ -35,7 +37,7 @@ export interface Committed {
   readonly results: Result[];
 }
 
-/** One key, or those from `from` up to but without `to`. */
+/** One key, or the range from `from` up to but not including `to`. */
 type Keys = string | { readonly from: string; readonly to: Bytes };
 
 interface ReadOptions {
@@ -45,7 +47,7 @@ interface ReadOptions {
   readonly createdUpTo?: number;
 }
 
-/** No UTF-8 text has the byte 0xff. */
+/** The keys with a prefix. UTF-8 never has the byte 0xff, so that ends the range. */
 export function under(prefix: string, from = prefix): Keys {
   return { from, to: `${utf8(prefix)}\xff` };
 }
@@ -59,28 +61,27 @@ function keyFields(keys: Keys, keyField: number, endField: number): Bytes {
   return sized(keyField, utf8(keys.from)) + sized(endField, keys.to);
 }
 
-/** A condition. Revision 0 asks that there be no such key. */
+/** A condition for `txn` or `when`. `operand` is the encoded field to compare with. */
+function compare(keys: Keys, target: keyof typeof TARGETS, result: keyof typeof RESULTS, operand: Bytes): Bytes {
+  return int(1, RESULTS[result]) + int(2, TARGETS[target]) + keyFields(keys, 3, 64) + operand;
+}
+
+/** Revision 0 means that there is no such key. */
 export function createdAt(keys: Keys, revision: number): Bytes {
-  const create = 1;
-  return int(2, create) + int(5, revision) + keyFields(keys, 3, 64);
+  return compare(keys, 'create', 'equal', int(5, revision));
 }
 
-/** A condition. */
 export function exists(key: string): Bytes {
-  const [greater, create] = [1, 1];
-  return int(1, greater) + int(2, create) + sized(3, utf8(key)) + int(5, 0);
+  return compare(key, 'create', 'greater', int(5, 0));
 }
 
-/** A condition. */
 export function onLease(key: string, lease: number): Bytes {
-  const leaseTarget = 4;
-  return int(2, leaseTarget) + sized(3, utf8(key)) + int(8, lease);
+  return compare(key, 'lease', 'equal', int(8, lease));
 }
 
-/** A condition that fails if the key is missing. */
+/** False if the key is missing. */
 export function valueBelow(key: string, value: string): Bytes {
-  const [less, valueTarget] = [2, 3];
-  return int(1, less) + int(2, valueTarget) + sized(3, utf8(key)) + sized(7, utf8(value));
+  return compare(key, 'value', 'less', sized(7, utf8(value)));
 }
 
 export function get(keys: Keys, { limit = 0, revision = 0, keysOnly, createdUpTo = 0 }: ReadOptions = {}): Bytes {
@@ -92,12 +93,12 @@ export function put(key: string, value: string, lease = 0): Bytes {
   return sized(2, sized(1, utf8(key)) + sized(2, utf8(value)) + int(3, lease));
 }
 
-/** Keeps the key's lease. */
+/** Changes a key's value, and keeps its lease. */
 export function rewrite(key: string, value: string): Bytes {
   return sized(2, sized(1, utf8(key)) + sized(2, utf8(value)) + int(6, 1));
 }
 
-/** Keeps the key's value. */
+/** Changes a key's lease, and keeps its value. */
 export function reattach(key: string, lease: number): Bytes {
   return sized(2, sized(1, utf8(key)) + int(3, lease) + int(5, 1));
 }
@@ -136,7 +137,7 @@ function readCommitted(reply: Message, outcome = reply): Committed {
   };
 }
 
-/** All under one revision. One that only reads is confirmed by a quorum too. */
+/** Runs the operations atomically, at one revision. Even a read-only one is confirmed by a quorum. */
 export function txn(operations: readonly Bytes[], condition?: Bytes): Request<Committed> {
   return { method: 'KV/Txn', body: txnBody(operations, condition), read: readCommitted };
 }
@@ -153,12 +154,7 @@ export function txnWithinQuota(anyKey: string, operations: readonly Bytes[], con
   };
 }
 
-interface Granted {
-  readonly seconds: number;
-  readonly term: number;
-}
-
-export function grant(lease: number, seconds: number): Request<Granted> {
+export function grant(lease: number, seconds: number): Request<{ seconds: number; term: number }> {
   return {
     method: 'Lease/LeaseGrant',
     body: int(1, seconds) + int(2, lease),
@@ -166,7 +162,7 @@ export function grant(lease: number, seconds: number): Request<Granted> {
   };
 }
 
-/** Gives the lease's length in seconds, or 0 if it is over. */
+/** Gives the lease's length in seconds, or 0 if it has ended. */
 export function keepAlive(lease: number): Request<number> {
   return { method: 'Lease/LeaseKeepAlive', body: int(1, lease), read: (reply) => Math.max(reply.int(3), 0) };
 }
@@ -175,7 +171,7 @@ export function revoke(lease: number): Request<void> {
   return { method: 'Lease/LeaseRevoke', body: int(1, lease), read() {} };
 }
 
-/** Whole seconds that have certainly passed since the lease began or the leader changed. Infinity if it is over. */
+/** A lower bound on the seconds since the lease began or the leader changed. Infinity if it has ended. */
 export function leaseAge(lease: number): Request<number> {
   return {
     method: 'Lease/LeaseTimeToLive',

@@ -20,7 +20,7 @@ export class Watches {
     this.#client = client;
   }
 
-  /** `gone` gives the key's last value, or '' if that was missed. It rejects if the watch breaks. */
+  /** `gone` gives the key's last value, or '' if the deletion was not observed. It rejects if the watch breaks. */
   watch(key: string, created: number): { gone: Promise<string>; cancel(): void } {
     const id = ++this.#lastId;
     const gone = defer<string>();
@@ -54,11 +54,11 @@ export class Watches {
 
   #receive({ id, isStarted, isCancelled, deletions }: WatchResponse): void {
     const watched = this.#watched.get(id);
-    // The server has compacted what a watch had yet to send, or will not start one, as when the stream's token is old.
+    // The server compacted events that a watch had yet to send, or rejected a new watch, as for a stale auth token.
     if (isCancelled && (watched || isStarted)) this.close();
     else if (watched && isStarted) void this.#checkAlreadyDeleted(id, watched);
     else if (watched) {
-      // A member that is catching up may report the end of an earlier key of the same name.
+      // A member that is catching up may report the deletion of an earlier key with the same name.
       const deletion = deletions.find(({ revision }) => revision > watched.created);
       if (!deletion) return;
       watched.gone.resolve(deletion.value);
@@ -66,7 +66,7 @@ export class Watches {
     }
   }
 
-  /** A watch starts in the present, since one from a past revision is up to 100 ms late. This covers the past. */
+  /** Watches start at the current revision, as one from the past is up to 100 ms late. This read covers the gap. */
   async #checkAlreadyDeleted(id: number, { key, created, gone }: Watched): Promise<void> {
     try {
       const { results } = await this.#client.call(txn([get(key, { keysOnly: true })]));

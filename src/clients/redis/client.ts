@@ -11,7 +11,7 @@ export type RedisClient =
 
 /** A caller's client, whichever driver it is from. */
 interface Driver {
-  /** What the client puts before `key`. */
+  /** The prefix that the client adds to `key`. */
   keyPrefix(key: string): Promise<string> | string;
   /** How to open connections with the client's settings. */
   deploy(): Promise<Deployment>;

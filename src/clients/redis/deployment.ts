@@ -1,10 +1,10 @@
-// What a link needs of a driver and of a deployment. A driver only opens plain connections. Its own reconnecting,
-// Sentinel and Cluster layers are left out, because they send commands twice, wait for ever on a frozen server, and
-// keep the process alive.
+// What `PrimaryClient` needs from a driver and a deployment (one server, Sentinel or Cluster). A driver only opens
+// plain connections. Its own reconnect, Sentinel and Cluster layers are bypassed, because they send commands twice,
+// wait for ever on a frozen server, and keep the process alive.
 //
-// Settings are read from the caller's client at each dial, so that a rotated password or certificate is picked up. The
-// database, the key prefix and the primary's name are read once: they say where the locks are, and a client that moved
-// to another place would no longer exclude the rest.
+// Settings are read from the caller's client at each dial, to pick up a rotated password or certificate. The database,
+// the key prefix and the primary's name are read once: they say where the locks are, and a client that moved elsewhere
+// would no longer exclude the others.
 
 import { LockUsageError } from '../../errors.js';
 import type { Address } from '../url.js';
@@ -19,12 +19,12 @@ export interface DriverConnection {
   destroy(): void;
 }
 
-/** Makes a wire to `at`, or else to the driver's own address. `onBroken` may be called more than once. */
+/** Makes a connection to `at`, or else to the driver's own address. `onBroken` may be called more than once. */
 export type Dial = (at: Address | undefined, onBroken: (error: unknown) => void) => DriverConnection;
 
-/** Knows which of several servers is the primary for one key. */
+/** Finds which of several servers is the primary for one key. */
 export interface PrimaryResolver {
-  /** Whether a deposed primary goes on taking writes, so that only asking again tells of a failover. */
+  /** Whether a replaced primary keeps accepting writes, so that only polling detects a failover. */
   readonly needsPolling: boolean;
   resolve(): Promise<Address>;
   close(): void;
@@ -34,7 +34,7 @@ export interface Deployment {
   /** For messages. It holds no password. */
   readonly address: string;
   readonly dial: Dial;
-  /** What the client puts before `key`. Asked before each attempt to connect, until it has answered. */
+  /** The prefix that the client adds to `key`. Called before each attempt to connect, until it succeeds. */
   keyPrefix(key: string): Promise<string> | string;
   /** Absent for a single server. */
   resolver?(key: string, leaseMs: number): PrimaryResolver;
@@ -48,12 +48,12 @@ export function mapAddress(map: AddressMap | null | undefined, address: Address)
   return (typeof map === 'function' ? map(announced) : map?.[announced]) ?? address;
 }
 
-/** For a setting that a driver shows only in a private member, when that is missing. A guess could split the locks. */
+/** A private member of the driver that should hold a setting is missing. A guess could put the locks elsewhere. */
 export function unreadableSetting(driver: string, setting: string): LockUsageError {
   return new LockUsageError(
     `fencepost cannot read ${setting} from this version of ${driver}. Upgrade both packages, or connect with a URL.`,
   );
 }
 
-/** How long opening a connection may take, and the longest silence that an open one is allowed. */
+/** How long opening a connection may take. It is also the maximum stall timeout. */
 export const CONNECT_TIMEOUT_MS = 2400;

@@ -2,8 +2,7 @@ import type { SrvRecord } from 'node:dns';
 import { isIP } from 'node:net';
 import { promisify } from 'node:util';
 import { LockUsageError } from '../../errors.js';
-import type { Address } from '../url.js';
-import { showAddress } from '../url.js';
+import { type Address, showAddress } from '../url.js';
 import { type Deployment, type Dial, unreadableSetting } from './deployment.js';
 import { connectionLike, directTo, type Ioredis, type IoredisOptions, loadIoredis } from './ioredis.js';
 import { clusterResolver, type Seed } from './resolvers.js';
@@ -36,7 +35,7 @@ export interface IoredisCluster extends ClusterSettings, Pick<Ioredis, 'call'> {
   pipeline(commands: unknown[][]): { exec(): Promise<[[error: Error | null, reply: unknown]]> };
 }
 
-/** Version 5 puts EVAL in an automatic pipeline by its text, not its key, which fails the whole pipeline. */
+/** ioredis 5 routes an auto-pipelined EVAL by its script and not its key, which fails the whole pipeline. */
 export async function clusterEval(cluster: IoredisCluster, args: readonly (string | Buffer)[]): Promise<unknown> {
   if (!cluster.options.enableAutoPipelining) return cluster.call('eval', args);
   const [[error, reply]] = await cluster.pipeline([['eval', ...args]]).exec();
@@ -76,8 +75,8 @@ export async function clusterDeployment(cluster: ClusterSettings): Promise<Deplo
       const named = showAddress(addressOf(node));
       return [named, resolved.get(named)].includes(showAddress(at as Address));
     });
-    // As in the driver, a startup node's own settings come before `redisOptions`. Any other node takes from the first
-    // one what `redisOptions` lacks, so that after a rediss:// URL no password goes out in the clear.
+    // As in the driver, a startup node's own settings override `redisOptions`. For any other node, the first startup
+    // node fills in what `redisOptions` lacks, so that a rediss:// URL's password is never sent without TLS.
     const template = own === undefined ? create(redisOptions, startupNodes()[0]) : create(own, redisOptions);
     return connectionLike(template, { db: 0, ...directTo(at) }, onBroken);
   };
@@ -92,7 +91,7 @@ export async function clusterDeployment(cluster: ClusterSettings): Promise<Deplo
   };
 }
 
-/** In a merge only `undefined` gives way. A startup node's password must keep its TLS, and its user name its password. */
+/** A merge fills in only `undefined`. This keeps a startup node's password with its own TLS and user name. */
 function forMerging(options: NodeOptions): NodeOptions {
   const { username, password, tls } = options;
   return { ...options, tls: tls || undefined, username: password ? (username ?? null) : username };

@@ -1,6 +1,5 @@
 import { missingDriver } from '../driver.js';
-import type { Address } from '../url.js';
-import { showAddress } from '../url.js';
+import { type Address, showAddress } from '../url.js';
 import { type AddressMap, type Deployment, type Dial, type DriverConnection, unreadableSetting } from './deployment.js';
 import { sentinelResolver } from './resolvers.js';
 
@@ -73,10 +72,8 @@ export async function loadIoredis(): Promise<CreateTemplate> {
 export function ioredisDeployment(client: Ioredis): Deployment {
   const prefix = String(client.options.keyPrefix ?? '');
   const db = databaseOf(client);
-  // As in the driver, a Connector takes the place of every other way to find the server.
-  if (client.options.sentinels && !client.options.Connector) {
-    return { ...sentinelRoute(client, db), keyPrefix: () => prefix };
-  }
+  // As in the driver, a Connector overrides every other way to find the server.
+  if (client.options.sentinels && !client.options.Connector) return sentinelDeployment(client, db, prefix);
   return {
     address: describe(client),
     keyPrefix: () => prefix,
@@ -84,7 +81,7 @@ export function ioredisDeployment(client: Ioredis): Deployment {
   };
 }
 
-function sentinelRoute(client: Ioredis, db: number | undefined): Omit<Deployment, 'keyPrefix'> {
+function sentinelDeployment(client: Ioredis, db: number | undefined, prefix: string): Deployment {
   const { name = '', updateSentinels: discover = false } = client.options;
   const seeds = (): Address[] =>
     (client.options.sentinels ?? []).map(({ host, port, family }) => ({
@@ -99,6 +96,7 @@ function sentinelRoute(client: Ioredis, db: number | undefined): Omit<Deployment
   const addressMap = (): IoredisOptions['natMap'] => client.options.natMap;
   return {
     address: `${seeds().map(showAddress).join(',')}/${name}`,
+    keyPrefix: () => prefix,
     dial(at, onBroken) {
       const { enableTLSForSentinelMode, tls } = client.options;
       return connectionLike(client, { tls: enableTLSForSentinelMode ? tls : undefined, db, ...directTo(at) }, onBroken);
@@ -115,7 +113,7 @@ export function directTo(at: Address | undefined): object {
 const connectorNumbers = new WeakMap<Ioredis, number>();
 let connectors = 0;
 
-/** Redlock refuses two nodes with one description. Only a Connector knows its address, so such clients get numbers. */
+/** Redlock rejects two nodes with the same address. A Connector hides its address, so such clients get numbers. */
 function describe(client: Ioredis): string {
   const { Connector, path, host = 'localhost', port = 6379, tls } = client.options;
   if (!Connector) return path || showAddress({ host: tls?.host ?? host, port: tls?.port ?? port });

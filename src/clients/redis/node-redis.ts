@@ -1,6 +1,6 @@
 import { LockUsageError } from '../../errors.js';
-import type { Address } from '../url.js';
-import { showAddress } from '../url.js';
+import { ignore } from '../../util/promises.js';
+import { type Address, showAddress } from '../url.js';
 import {
   type AddressMap,
   CONNECT_TIMEOUT_MS,
@@ -82,8 +82,8 @@ const PLAIN = {
 const prefixes = new WeakMap<NodeRedis, Promise<string> | string>();
 
 /**
- * What the client puts before keys. Only a plain client shows the option, and version 5 ignores it, so the server is
- * asked once what `key` has become. Calls that wait for the answer stay in order.
+ * The prefix that the client adds to keys. Only a plain client exposes the option, and version 5 ignores it, so the
+ * server is asked once to echo `key`. Calls that wait for the answer stay in order.
  */
 export function keyPrefixOf(client: NodeRedis, key: string): Promise<string> | string {
   if ('unref' in client && !client.options?.keyPrefix) return '';
@@ -124,7 +124,7 @@ export async function nodeRedisDeployment(client: NodeRedis): Promise<Deployment
   }));
 }
 
-/** Refuses a client that was given a prefix and does not apply it: after an upgrade it would lock other keys. */
+/** Rejects a client that ignores its `keyPrefix` option: after an upgrade it would lock different keys. */
 function requireAppliedPrefix(option: Options['keyPrefix'], ask: Deployment['keyPrefix']): Deployment['keyPrefix'] {
   return async (key) => {
     const prefix = await ask(key);
@@ -135,13 +135,13 @@ function requireAppliedPrefix(option: Options['keyPrefix'], ask: Deployment['key
   };
 }
 
-/** A plain client may be busy, or not connected. */
+/** Uses a connection of its own, because the caller's may be blocked or not connected. */
 async function askOnCopy(template: Single, key: string): Promise<string> {
   const lifetime = new AbortController();
   const timer = setTimeout(() => lifetime.abort(), CONNECT_TIMEOUT_MS).unref();
   try {
     const client = copyOf(template, {}, undefined, lifetime.signal);
-    client.on('error', () => {});
+    client.on('error', ignore);
     await client.connect();
     return await askKeyPrefix(client, key);
   } finally {
@@ -158,14 +158,14 @@ function single(template: Single): Route {
 }
 
 async function sentinel(client: Sentinel): Promise<Route> {
-  async function find(): Promise<Address> {
+  async function resolve(): Promise<Address> {
     const primary = client.getMasterNode();
     if (!primary) throw new Error('The Sentinel client has no primary.');
     return primary;
   }
   const template = await client._execute?.(false, async (node) => node);
   if (!template?.options?.socket) throw unreadableSetting('node-redis', "a Sentinel client's settings");
-  return { ...single(template), resolver: () => ({ needsPolling: true, resolve: find, close() {} }) };
+  return { ...single(template), resolver: () => ({ needsPolling: true, resolve, close() {} }) };
 }
 
 async function cluster(client: Cluster): Promise<Route> {
@@ -173,7 +173,7 @@ async function cluster(client: Cluster): Promise<Route> {
   const [node, template] = await Promise.any(
     client.masters.map(async (it) => [it, await client.nodeClient(it)] as const),
   );
-  // Where the map is hidden, a node that the client reaches at another address shows that there is one.
+  // If the map is private, a node that the client reaches at a different address shows that one is set.
   if (!client._options && showAddress(addressOf(template)) !== showAddress(node)) {
     throw unreadableSetting('node-redis', 'nodeAddressMap');
   }
@@ -217,10 +217,10 @@ function dialLike(template: Single): Dial {
   };
 }
 
-/** A client with all the settings that `template` has now, except for `PLAIN` and `overrides`. It ends with `signal`. */
+/** A client with the current settings of `template`, except for `PLAIN` and `overrides`. It ends with `signal`. */
 function copyOf(template: Single, overrides: object, at: Address | undefined, signal: AbortSignal): Single {
   const limits = { reconnectStrategy: false, connectTimeout: CONNECT_TIMEOUT_MS, socketTimeout: undefined };
-  // The driver's `destroy` misses a socket that is still connecting, and version 5 then leaves it open for good.
+  // The driver's `destroy` misses a socket that is still connecting, and version 5 then leaks it.
   const socket = { ...template.options?.socket, ...at, ...limits, signal };
   const credentialsProvider = boundTo(signal, template.options?.credentialsProvider);
   const client = template.duplicate({ ...PLAIN, ...overrides, socket, credentialsProvider });
@@ -231,7 +231,7 @@ function copyOf(template: Single, overrides: object, at: Address | undefined, si
   return client;
 }
 
-/** Ends a streaming provider's subscription with `signal`. The driver leaves it behind when a connection breaks. */
+/** Ends a streaming provider's subscription with `signal`. The driver leaks it when a connection breaks. */
 function boundTo(signal: AbortSignal, provider: CredentialsProvider | undefined): CredentialsProvider | undefined {
   if (provider?.type !== 'streaming-credentials-provider') return provider;
   return {

@@ -26,9 +26,9 @@ export function slotOf(key: string): number {
 let suffixBySlot: Map<number, string> | undefined;
 
 /**
- * What to append to a key for another key in the same slot: `label`, which has no braces, and where needed eight digits
- * that steer the checksum. Wrapping the key in a hash tag would fail for keys such as `a}b`, and escape a key prefix or
- * an ACL's pattern.
+ * A suffix that gives another key in the same slot: `label`, which has no braces, and if needed eight digits that
+ * correct the checksum. Wrapping the key in a hash tag would fail for keys such as `a}b`, and would take the new key
+ * outside a key prefix or an ACL's pattern.
  */
 export function sameSlotSuffix(key: string, label: string): string {
   if (hashTag(key) !== undefined) return label;

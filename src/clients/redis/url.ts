@@ -2,8 +2,7 @@ import { isIP } from 'node:net';
 import { LockUsageError } from '../../errors.js';
 import { quote } from '../../util/text.js';
 import { takeTlsParams } from '../tls.js';
-import type { Address } from '../url.js';
-import { refuseOtherParams, type StoreUrl, takeParam } from '../url.js';
+import { type Address, refuseOtherParams, type StoreUrl, takeParam } from '../url.js';
 import type { Deployment } from './deployment.js';
 import { ioredisDeployment, loadIoredis } from './ioredis.js';
 import { clusterDeployment } from './ioredis-cluster.js';
@@ -13,8 +12,8 @@ type Deploy = () => Promise<Deployment>;
 const REDIS_PORT = 6379;
 const SENTINEL_PORT = 26379;
 
-// Options of ioredis that a URL shared with the application may have. A link decides these things for itself.
-const OVERRIDDEN = [
+// Options of ioredis that a URL shared with the application may have. They are accepted and ignored.
+const IGNORED_PARAMS = [
   'autoResendUnfulfilledCommands',
   'autoResubscribe',
   'blockingTimeout',
@@ -105,20 +104,20 @@ function takeOptions(
   url: StoreUrl,
   database: string,
 ): { db: number; tls: object | undefined; keyPrefix: string | undefined; [name: string]: unknown } {
-  for (const name of OVERRIDDEN) takeParam(url, name);
-  const once = (name: string, written: string): string | undefined => {
+  for (const name of IGNORED_PARAMS) takeParam(url, name);
+  const partOrParam = (name: string, part: string): string | undefined => {
     const parameter = takeParam(url, name);
-    if (written && parameter && written !== parameter) throw new LockUsageError(`The store URL gives ${name} twice.`);
-    return written || parameter;
+    if (part && parameter && part !== parameter) throw new LockUsageError(`The store URL gives ${name} twice.`);
+    return part || parameter;
   };
   const family = takeParam(url, 'family')?.toLowerCase().replace('ipv', '');
   if (family !== undefined && !['0', '4', '6'].includes(family)) {
     throw new LockUsageError('The parameter family is 4, 6, or 0 for either.');
   }
   return {
-    username: once('username', url.username),
-    password: once('password', url.password),
-    db: wholeNumber('The database in the store URL', once('db', database.replace(/\/$/, '')) || undefined) ?? 0,
+    username: partOrParam('username', url.username),
+    password: partOrParam('password', url.password),
+    db: wholeNumber('The database in the store URL', partOrParam('db', database.replace(/\/$/, '')) || undefined) ?? 0,
     family: Number(family ?? 0),
     keepAlive: wholeNumber('The parameter keepAlive', takeParam(url, 'keepAlive')),
     keyPrefix: takeParam(url, 'keyPrefix'),
@@ -127,7 +126,7 @@ function takeOptions(
   };
 }
 
-// The text stays out of the message: after a stray slash, it is part of a password.
+// The message omits the text, which may be part of a password with an unescaped slash.
 function wholeNumber(what: string, text: string | undefined): number | undefined {
   if (text === undefined) return undefined;
   if (!/^\d{1,9}$/.test(text)) throw new LockUsageError(`${what} must be a whole number.`);

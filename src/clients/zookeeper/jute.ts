@@ -1,4 +1,4 @@
-// ZooKeeper's encoding: big-endian numbers, text and lists with a length before them, and frames likewise.
+// Jute, ZooKeeper's encoding: big-endian numbers, and length-prefixed text, lists and frames.
 
 export class Writer {
   #buffer = Buffer.allocUnsafe(512);
@@ -64,7 +64,7 @@ export class Reader {
     this.#frame = frame;
   }
 
-  /** Passes over some bytes, and gives their offset. */
+  /** Skips some bytes, and gives their offset. */
   skip(bytes: number): number {
     if (bytes < 0 || this.#offset + bytes > this.#frame.length) throw new MalformedReply();
     this.#offset += bytes;
@@ -94,7 +94,7 @@ export class Reader {
     return this.#frame.toString('utf8', this.skip(this.#count()), this.#offset);
   }
 
-  /** Grows with what is really there, whatever count the server claims. */
+  /** Does not preallocate, since the count may be false. */
   texts(): string[] {
     const texts: string[] = [];
     for (let left = this.#count(); left > 0; left--) texts.push(this.text());

@@ -8,9 +8,9 @@ export interface Request<T> {
   read(reply: Reader): T | ErrorReply;
 }
 
-/** The server drops a connection that sends 1 MiB at once. A UTF-16 unit is at most three bytes. */
+/** In UTF-16 units, of at most three bytes each. The server drops a connection that sends a 1 MiB request. */
 export const MAX_REQUEST_UNITS = 300_000;
-/** More than an operation on a claim needs, besides its lock's path and its data. */
+/** An upper bound on the size of one operation, not counting its parent's path and its data. */
 export const UNITS_PER_NODE = 100;
 
 export const Code = {
@@ -28,7 +28,7 @@ export const Code = {
   quotaExceeded: -125,
 } as const;
 
-/** An error code in a reply. Most are expected, so this is no Error and costs no stack trace. */
+/** An error code in a reply. Most are expected, so this is not an `Error`, which would cost a stack trace. */
 export class ErrorReply {
   readonly code: number;
 
@@ -123,7 +123,7 @@ export function getEphemerals(): Request<string[]> {
   return { op: 103, write: (out) => out.text('/'), read: (reply) => reply.texts() };
 }
 
-/** Holds back the session's later requests until its server has caught up with the leader. */
+/** Delays the session's later requests until its server has caught up with the leader. */
 export function sync(): Request<true> {
   return { op: 9, write: (out) => out.text('/'), read: done };
 }
@@ -167,7 +167,7 @@ export function multiRead<T>(requests: readonly Request<T>[]): Request<(T | unde
   };
 }
 
-/** All or nothing, under one zxid. Gives the nodes created, of which only containers have a stat. */
+/** Atomic, with one zxid. Gives the nodes created, of which only containers have a stat. */
 export function multi(requests: readonly Request<unknown>[]): Request<Partial<Created>[]> {
   return {
     op: 14,

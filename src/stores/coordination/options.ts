@@ -28,38 +28,26 @@ export interface EnsembleOptions {
 export function ensembleFromUrl(url: StoreUrl, defaultPort: number): Ensemble {
   const tls = takeTlsParams(url);
   refuseOtherParams(url);
-  return checkEnsemble({ ...url, root: url.path, tls }, defaultPort);
+  return checkEnsemble(url, tls, defaultPort);
 }
 
 export function ensembleFromOptions(options: unknown, defaultPort: number): Ensemble {
-  // Not shown, because it may be a URL with a password.
+  // The message omits the value, which may be a URL with a password.
   if (typeof options === 'string') throw new LockUsageError('Pass a URL to connect, and options to a store factory.');
-  const { hosts, root, username, password, tls } = checkOptions(options, [
-    'hosts',
-    'root',
-    'username',
-    'password',
-    'tls',
-  ]);
-  const fields = {
-    hosts: parseHosts(hosts),
-    root: optionalText(root, 'root').trim(),
-    username: optionalText(username, 'username'),
-    password: optionalText(password, 'password'),
-    tls: parseTls(tls),
+  const given = checkOptions(options, ['hosts', 'root', 'username', 'password', 'tls']);
+  const parts = {
+    hosts: parseHosts(given.hosts),
+    path: optionalText(given.root, 'root').trim(),
+    username: optionalText(given.username, 'username'),
+    password: optionalText(given.password, 'password'),
   };
-  return checkEnsemble(fields, defaultPort);
+  return checkEnsemble(parts, parseTls(given.tls), defaultPort);
 }
 
-interface Fields {
-  readonly hosts: readonly Host[];
-  readonly root: string;
-  readonly username: string;
-  readonly password: string;
-  readonly tls: TlsOptions | undefined;
-}
+type UrlParts = Pick<StoreUrl, 'hosts' | 'path' | 'username' | 'password'>;
 
-function checkEnsemble({ hosts, root, username, password, tls }: Fields, defaultPort: number): Ensemble {
+function checkEnsemble(url: UrlParts, tls: TlsOptions | undefined, defaultPort: number): Ensemble {
+  const { hosts, path: root, username, password } = url;
   if (hosts.length === 0) throw new LockUsageError('The store needs at least one host. There is no default.');
   // An escape can put any character in a host, and a resolver reads no further than a NUL.
   if (!hosts.every(({ host }) => isIP(host) || HOST_NAME.test(host))) {
@@ -70,9 +58,9 @@ function checkEnsemble({ hosts, root, username, password, tls }: Fields, default
   if (!root.isWellFormed() || /\p{Cc}/u.test(root) || parts.some((part) => ['.', '..', RESERVED].includes(part))) {
     throw new LockUsageError(`The root must be a plain path, such as "/shop/locks", not ${quote(root)}.`);
   }
-  // Node would take any text as a list of no authorities, and every connection would then fail.
+  // Node would read other text as an empty list of authorities, and every connection would fail.
   if (tls?.ca?.includes('-----BEGIN ') === false) throw new LockUsageError('ca must hold certificates, in PEM.');
-  // Node would connect without the one that was given.
+  // Given only one, Node would silently connect without a client certificate.
   if (!tls?.cert !== !tls?.key) throw new LockUsageError('TLS needs both cert and key, or neither.');
   try {
     if (tls) createSecureContext(tls);
