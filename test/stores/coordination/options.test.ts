@@ -1,9 +1,9 @@
 import { inspect } from 'node:util';
 import { describe, expect, test } from 'vitest';
-import { ensembleFromOptions } from '../../../src/clients/ensemble/options.js';
 import { etcdStore } from '../../../src/entries/etcd.js';
 import { zookeeperStore } from '../../../src/entries/zookeeper.js';
 import { connect, LockUsageError } from '../../../src/index.js';
+import { ensembleFromOptions } from '../../../src/stores/coordination/options.js';
 
 const hosts = '127.0.0.1';
 

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
-import { ensembleFromOptions } from '../../../src/clients/ensemble/options.js';
 import { EtcdClient } from '../../../src/clients/etcd/client.js';
 import { get, keepAlive, txn } from '../../../src/clients/etcd/requests.js';
 import { Watches } from '../../../src/clients/etcd/watches.js';
+import { ensembleFromOptions } from '../../../src/stores/coordination/options.js';
 import { describeNeeding } from '../../needs.js';
 import { startEtcd } from '../../support/servers/etcd.js';
 import { until } from '../../support/until.js';

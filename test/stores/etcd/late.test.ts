@@ -1,10 +1,10 @@
 import { expect, onTestFinished, test } from 'vitest';
-import { ensembleFromOptions } from '../../../src/clients/ensemble/options.js';
 import { EtcdClient } from '../../../src/clients/etcd/client.js';
 import type { Request } from '../../../src/clients/etcd/requests.js';
 import type { ClaimRequest } from '../../../src/store/contract.js';
 import { Layout, newEtcdLeaseId } from '../../../src/stores/coordination/etcd/layout.js';
 import { EtcdLease } from '../../../src/stores/coordination/etcd/lease.js';
+import { ensembleFromOptions } from '../../../src/stores/coordination/options.js';
 import { describeNeeding } from '../../needs.js';
 import { base64, startEtcd } from '../../support/servers/etcd.js';
 import { until } from '../../support/until.js';

@@ -1,5 +1,4 @@
 import { expect, onTestFinished, test } from 'vitest';
-import { ensembleFromOptions } from '../../../src/clients/ensemble/options.js';
 import {
   create,
   getChildren,
@@ -11,6 +10,7 @@ import {
 import { ZookeeperSession } from '../../../src/clients/zookeeper/session.js';
 import { zookeeperStore } from '../../../src/entries/zookeeper.js';
 import { connect } from '../../../src/index.js';
+import { ensembleFromOptions } from '../../../src/stores/coordination/options.js';
 import { ZookeeperQueues } from '../../../src/stores/coordination/zookeeper/queues.js';
 import { describeNeeding } from '../../needs.js';
 import { launch, succeed } from '../../support/launch.js';
