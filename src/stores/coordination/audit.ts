@@ -1,7 +1,8 @@
 import { pagesOf } from '../../util/collections.js';
+import { ignore, SingleFlight } from '../../util/promises.js';
 import type { OwnClaim, Queues } from './queues.js';
 
-/** A lease with more claims than this is listed less often than at each renewal, so that the average cost is bounded. */
+/** A lease with more claims than this is not listed at every renewal, which bounds the average cost. */
 const LISTED_PER_RENEWAL = 5000;
 const NEWEST_CLAIMS = 32;
 
@@ -11,7 +12,7 @@ export class Audit {
   readonly #vanished: (claim: OwnClaim) => void;
   /** How many claims the next listing may cover. */
   #budget = 0;
-  #isRunning = false;
+  readonly #running = new SingleFlight();
 
   constructor(queues: Pick<Queues, 'missing' | 'reconcile'>, vanished: (claim: OwnClaim) => void) {
     this.#queues = queues;
@@ -24,24 +25,21 @@ export class Audit {
   }
 
   /** Call at each renewal, with the acknowledged claims from oldest to newest. Never rejects. */
-  async run(claims: readonly OwnClaim[]): Promise<void> {
+  run(claims: readonly OwnClaim[]): Promise<void> {
     this.#budget += LISTED_PER_RENEWAL;
-    if (this.#isRunning) return;
-    this.#isRunning = true;
-    try {
-      // A restore loses the newest claims first, so this finds all that it lost.
-      for (const page of pagesOf(claims.toReversed(), NEWEST_CLAIMS)) {
-        if (!(await this.#reportMissing(page))) break;
-        this.listSoon();
-      }
-      if (this.#budget < claims.length) return;
-      this.#budget = 0;
-      await this.#reportMissing(await this.#queues.reconcile(claims));
-    } catch {
-      // A later run finds the same.
-    } finally {
-      this.#isRunning = false;
+    // After a failure, the next run finds the same.
+    return this.#running.run(() => this.#compare(claims).catch(ignore));
+  }
+
+  async #compare(claims: readonly OwnClaim[]): Promise<void> {
+    // A restore loses the newest claims first, so this finds all that it lost.
+    for (const page of pagesOf(claims.toReversed(), NEWEST_CLAIMS)) {
+      if (!(await this.#reportMissing(page))) break;
+      this.listSoon();
     }
+    if (this.#budget < claims.length) return;
+    this.#budget = 0;
+    await this.#reportMissing(await this.#queues.reconcile(claims));
   }
 
   /** Gives whether any was missing. A claim that was released during the read does not count. */

@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import {
   CLAIM_GONE,
   type ClaimRef,
@@ -10,44 +9,42 @@ import {
 import { type JoinSteps, join, RETRY, type Refusals } from '../../store/join.js';
 import { awaitAll, groupBy } from '../../util/collections.js';
 import { Audit } from './audit.js';
-import { Doorman, followsDirectly, precheckAgainst } from './doorman.js';
+import { Confirmer } from './confirmer.js';
+import { Predecessors } from './predecessors.js';
 import { QueueWatcher, type WatcherOwner } from './queue-watcher.js';
 import type { Claim, OwnClaim, Queues } from './queues.js';
 
-/** Watches do the waking, and `check` costs no I/O. */
+/** Watches wake the waiters, so there is no need to poll. `check` does no I/O. */
 const QUEUED: Outcome = { state: 'queued', recheckMs: 60_000 };
-const RETRY_MS = 100;
 
-/** The half of a `Lease` that moves claims, which is the same on ZooKeeper and etcd. */
+/** The part of a `Lease` that adds, grants and removes claims. It is the same on ZooKeeper and etcd. */
 export class Claims implements JoinSteps<OwnClaim[]> {
   readonly isPerName = true;
   readonly #queues: Queues;
   readonly #listener: LeaseListener;
-  readonly #claims = new Map<number, OwnClaim>();
-  /** Only those that met others in their queue, to save memory on the rest. */
+  readonly #bySeq = new Map<number, OwnClaim>();
+  /** Only claims that were appended to a contended queue, to save memory on the rest. */
   readonly #byKey = new Map<string, OwnClaim>();
   /** Only for names that have a waiter. */
   readonly #watchers = new Map<string, QueueWatcher>();
   readonly #watcherOwner: WatcherOwner;
-  /** The latest call under way that adds to each name. */
+  /** The latest `add` in flight for each name. The next one waits for it, to keep `seq` order. */
   readonly #adding = new Map<string, Promise<unknown>>();
   readonly #audit: Audit;
-  #unconfirmed: OwnClaim[] = [];
-  #isConfirming = false;
+  readonly #confirmer: Confirmer;
   #isClosed = false;
 
   constructor(queues: Queues, listener: LeaseListener) {
     this.#queues = queues;
     this.#listener = listener;
-    this.#audit = new Audit(queues, (claim) => this.#vanished(claim));
+    const vanished = (claim: OwnClaim): void => this.#vanished(claim);
+    this.#audit = new Audit(queues, vanished);
+    this.#confirmer = new Confirmer({ queues, vanished, granted: (claim) => this.#granted(claim) });
     this.#watcherOwner = {
       queues,
       own: (key) => this.#byKey.get(key),
-      admitted: (claim) => {
-        // Later, so that claims admitted together share one read.
-        if (this.#unconfirmed.push(claim) === 1) queueMicrotask(() => void this.#confirm());
-      },
-      vanished: (claim) => this.#vanished(claim),
+      admitted: (claim) => this.#confirmer.add(claim),
+      vanished,
     };
   }
 
@@ -66,38 +63,138 @@ export class Claims implements JoinSteps<OwnClaim[]> {
     return requests.map((request) => this.outcomeOf(request));
   }
 
-  remove(claims: readonly ClaimRef[]): Promise<void> {
-    return this.#remove(claims.flatMap(({ seq }) => this.#claims.get(seq) ?? []));
+  async remove(refs: readonly ClaimRef[]): Promise<void> {
+    const claims = refs.flatMap(({ seq }) => this.#bySeq.get(seq) ?? []);
+    if (claims.length === 0) return;
+    for (const claim of claims) claim.state = 'leaving';
+    await this.#queues.remove(claims);
+    for (const { request, key } of claims) {
+      this.#bySeq.delete(request.seq);
+      this.#byKey.delete(key);
+    }
+    if (this.#watchers.size === 0) return;
+    for (const [name, gone] of groupBy(claims, ({ request }) => request.name)) {
+      const watcher = this.#watchers.get(name);
+      watcher?.drop(gone);
+      if (!watcher?.last) this.#watchers.delete(name);
+    }
   }
 
   async abandon(requests: readonly ClaimRequest[]): Promise<void> {
-    // An add that the core has given up on may still have requests to send.
+    // An add that timed out may still have writes to send.
     await this.#addsInFlight(requests.map(({ name }) => name));
-    const unknown = requests.filter(({ seq }) => !this.#claims.has(seq));
+    const unknown = requests.filter(({ seq }) => !this.#bySeq.has(seq));
     await awaitAll([this.remove(requests), unknown.length > 0 ? this.#queues.abandon(unknown) : undefined]);
+  }
+
+  isContended(name: string): boolean {
+    return this.#watchers.has(name);
+  }
+
+  async takeIfFree(requests: readonly ClaimRequest[]): Promise<Map<number, number>> {
+    const tokens = new Map<number, number>();
+    for (const claim of await this.#queues.takeIfFree(requests)) {
+      if (!claim) continue;
+      claim.state = 'held';
+      this.#bySeq.set(claim.request.seq, claim);
+      tokens.set(claim.request.seq, claim.token);
+    }
+    return tokens;
+  }
+
+  async precheck(requests: readonly ClaimRequest[]): Promise<Refusals> {
+    const tryLock = requests.find(({ mayQueue }) => !mayQueue);
+    const refusals: Refusals = new Map();
+    if (!tryLock) return refusals;
+    const predecessors = new Predecessors();
+    for (const claim of await this.#queues.read(tryLock.name)) predecessors.push(claim);
+    for (const request of requests) {
+      const { seq, mode, limit } = request;
+      const refusal = predecessors.refusal(request);
+      if (refusal) refusals.set(request, refusal);
+      else predecessors.push({ key: String(seq), position: Number.NaN, mode, limit });
+    }
+    return refusals;
+  }
+
+  append(requests: readonly ClaimRequest[]): Promise<OwnClaim[]> {
+    return this.#queues.append(requests);
+  }
+
+  async readPositions(claims: OwnClaim[]): Promise<Refusals> {
+    const { name } = (claims[0] as OwnClaim).request;
+    const refusals: Refusals = new Map();
+    const last = this.#lastWaiter(name);
+    // Positions are reused after a queue is deleted or restored, so they prove nothing unless `last` still exists.
+    const isNext =
+      last && canSkipRead(last, claims) && (await this.#queues.missing([last]).catch(() => [last])).length === 0;
+    if (isNext && last === this.#lastWaiter(name)) {
+      for (const claim of claims) this.#track(claim);
+      this.#watchers.get(name)?.extend(claims);
+      return refusals;
+    }
+
+    const unseen = new Map(claims.map((claim) => [claim.key, claim]));
+    const predecessors = new Predecessors();
+    const queue: Claim[] = [];
+    for (const listed of await this.#queues.readUpTo(claims.at(-1) as OwnClaim)) {
+      if (unseen.size === 0) break;
+      const claim = unseen.get(listed.key);
+      const refusal = claim && unseen.delete(listed.key) && predecessors.refusal(claim.request);
+      if (refusal) {
+        refusals.set(claim.request, refusal);
+        continue;
+      }
+      if (claim) this.#track(claim);
+      predecessors.push(listed);
+      queue.push(this.#byKey.get(listed.key) ?? listed);
+    }
+    // Nothing would ever stop a watcher that started now.
+    if (this.#isClosed) return refusals;
+    const watcher = this.#watchers.get(name) ?? new QueueWatcher(this.#watcherOwner);
+    this.#watchers.set(name, watcher);
+    watcher.reset(queue);
+    // These need no confirmation: the read that admitted them also showed that they exist.
+    for (const claim of claims) if (claim.state === 'admitted') claim.state = 'held';
+    if (!watcher.last) this.#watchers.delete(name);
+
+    for (const { request } of unseen.values()) refusals.set(request, RETRY);
+    // Track refused claims until they are gone, so that `remove` finds them, and `abandon` if that fails.
+    for (const claim of claims) if (refusals.has(claim.request)) this.#track(claim);
+    return refusals;
+  }
+
+  outcomeOf({ seq }: ClaimRequest): Outcome {
+    const claim = this.#bySeq.get(seq);
+    if (!claim) return RETRY;
+    return claim.state === 'held' ? { state: 'held', token: claim.token } : QUEUED;
   }
 
   /** Runs in the background, so that a renewal never waits for it. */
   protected audit(expected: readonly ClaimRequest[]): void {
-    const claims = expected.flatMap(({ seq }) => this.#claims.get(seq) ?? []);
-    if (claims.length < this.#claims.size) {
+    const claims = expected.flatMap(({ seq }) => this.#bySeq.get(seq) ?? []);
+    if (claims.length < this.#bySeq.size) {
       const wanted = new Set(claims);
-      for (const claim of this.#claims.values()) if (!wanted.has(claim)) this.#listener.found(claim.request);
+      for (const claim of this.#bySeq.values()) if (!wanted.has(claim)) this.#listener.found(claim.request);
     }
     void this.#audit.run(claims);
   }
 
-  /** Passes on a request that `revoke` left. Call it before `audit`, which removes a claim that has come back. */
+  /**
+   * Reports a revocation. Call it before `audit`, which then removes the claim if it is one that a restore brought
+   * back.
+   */
   protected revoked(seq: number): void {
-    if (!this.#claims.has(seq)) this.#audit.listSoon();
+    if (!this.#bySeq.has(seq)) this.#audit.listSoon();
     this.#listener.lost(seq, REVOKED);
   }
 
-  /** Stops all waiting, and gives the claims that there were. */
+  /** Stops all watches, and gives the claims that the lease had. */
   protected forgetAll(): OwnClaim[] {
     this.#isClosed = true;
-    const claims = [...this.#claims.values()];
-    this.#claims.clear();
+    this.#confirmer.close();
+    const claims = [...this.#bySeq.values()];
+    this.#bySeq.clear();
     this.#byKey.clear();
     for (const watcher of this.#watchers.values()) watcher.reset([]);
     this.#watchers.clear();
@@ -112,128 +209,20 @@ export class Claims implements JoinSteps<OwnClaim[]> {
     return calls.size > 0 ? Promise.allSettled(calls) : undefined;
   }
 
-  isContended(name: string): boolean {
-    return this.#watchers.has(name);
-  }
-
-  async takeIfFree(requests: readonly ClaimRequest[]): Promise<Map<number, number>> {
-    const tokens = new Map<number, number>();
-    for (const claim of await this.#queues.takeIfFree(requests)) {
-      if (!claim) continue;
-      claim.state = 'held';
-      this.#claims.set(claim.request.seq, claim);
-      tokens.set(claim.request.seq, claim.token);
-    }
-    return tokens;
-  }
-
-  async precheck(requests: readonly ClaimRequest[]): Promise<Refusals> {
-    const tryLock = requests.find(({ mayQueue }) => !mayQueue);
-    return tryLock ? precheckAgainst(await this.#queues.read(tryLock.name), requests) : new Map();
-  }
-
-  append(requests: readonly ClaimRequest[]): Promise<OwnClaim[]> {
-    return this.#queues.append(requests);
-  }
-
-  async readPositions(claims: OwnClaim[]): Promise<Refusals> {
-    const { name } = (claims[0] as OwnClaim).request;
-    const refusals: Refusals = new Map();
-    // Places are used again once a queue has been deleted or restored, so they tell nothing if the last claim has gone.
-    const last = this.#lastWaiter(name);
-    const isNext =
-      last && followsDirectly(last, claims) && (await this.#queues.missing([last]).catch(() => [last])).length === 0;
-    if (isNext && last === this.#lastWaiter(name)) {
-      for (const claim of claims) this.#keep(claim);
-      this.#watchers.get(name)?.extend(claims);
-      return refusals;
-    }
-
-    const unseen = new Map(claims.map((claim) => [claim.key, claim]));
-    const doorman = new Doorman();
-    const entries: Claim[] = [];
-    for (const entry of await this.#queues.readUpTo(claims.at(-1) as OwnClaim)) {
-      if (unseen.size === 0) break;
-      const claim = unseen.get(entry.key);
-      const refusal = claim && unseen.delete(entry.key) && doorman.refusal(claim.request);
-      if (refusal) {
-        refusals.set(claim.request, refusal);
-        continue;
-      }
-      if (claim) this.#keep(claim);
-      doorman.pass(entry);
-      entries.push(this.#byKey.get(entry.key) ?? entry);
-    }
-    // Nothing would ever stop a line that began now.
-    if (this.#isClosed) return refusals;
-    const watcher = this.#watchers.get(name) ?? new QueueWatcher(this.#watcherOwner);
-    this.#watchers.set(name, watcher);
-    watcher.reset(entries);
-    // The read that admitted these has also shown that they are there.
-    for (const claim of claims) if (claim.state === 'admitted') claim.state = 'held';
-    if (!watcher.last) this.#watchers.delete(name);
-    for (const { request } of unseen.values()) refusals.set(request, RETRY);
-    // Kept until they are gone, so that `remove` finds them, and `abandon` if that fails.
-    for (const claim of claims) if (refusals.has(claim.request)) this.#keep(claim);
-    return refusals;
-  }
-
   #lastWaiter(name: string): OwnClaim | undefined {
     const last = this.#watchers.get(name)?.last;
     const claim = last && this.#byKey.get(last.key);
     return claim?.state === 'waiting' ? claim : undefined;
   }
 
-  /**
-   * Grants admitted claims once a read has found them. What blocked a claim may have gone together with the claim, or
-   * after it, and then someone else can hold the lock.
-   */
-  async #confirm(): Promise<void> {
-    if (this.#isConfirming) return;
-    this.#isConfirming = true;
-    while (this.#unconfirmed.length > 0 && !this.#isClosed) {
-      const claims = this.#unconfirmed.splice(0).filter(({ state }) => state === 'admitted');
-      const missing = await this.#queues.missing(claims).catch(() => undefined);
-      if (!missing) {
-        this.#unconfirmed = claims.concat(this.#unconfirmed);
-        await sleep(RETRY_MS, undefined, { ref: false });
-        continue;
-      }
-      for (const claim of missing) this.#vanished(claim);
-      for (const claim of claims) {
-        if (claim.state !== 'admitted') continue;
-        claim.state = 'held';
-        this.#listener.granted(claim.request.seq, claim.token);
-      }
-    }
-    this.#isConfirming = false;
-  }
-
-  async #remove(claims: readonly OwnClaim[]): Promise<void> {
-    if (claims.length === 0) return;
-    for (const claim of claims) claim.state = 'leaving';
-    await this.#queues.remove(claims);
-    for (const { request, key } of claims) {
-      this.#claims.delete(request.seq);
-      this.#byKey.delete(key);
-    }
-    if (this.#watchers.size === 0) return;
-    for (const [name, gone] of groupBy(claims, ({ request }) => request.name)) {
-      const watcher = this.#watchers.get(name);
-      watcher?.drop(gone);
-      if (!watcher?.last) this.#watchers.delete(name);
-    }
-  }
-
-  #keep(claim: OwnClaim): void {
-    this.#claims.set(claim.request.seq, claim);
+  #track(claim: OwnClaim): void {
+    this.#bySeq.set(claim.request.seq, claim);
     this.#byKey.set(claim.key, claim);
   }
 
-  outcomeOf({ seq }: ClaimRequest): Outcome {
-    const claim = this.#claims.get(seq);
-    if (!claim) return RETRY;
-    return claim.state === 'held' ? { state: 'held', token: claim.token } : QUEUED;
+  #granted(claim: OwnClaim): void {
+    claim.state = 'held';
+    this.#listener.granted(claim.request.seq, claim.token);
   }
 
   #vanished(claim: OwnClaim): void {
@@ -241,4 +230,12 @@ export class Claims implements JoinSteps<OwnClaim[]> {
     claim.state = 'leaving';
     this.#listener.lost(claim.request.seq, CLAIM_GONE);
   }
+}
+
+/** True if the new claims directly follow the waiter `last` and cannot be refused, so a read would show nothing new. */
+function canSkipRead(last: OwnClaim, claims: readonly OwnClaim[]): boolean {
+  return claims.every(
+    ({ position, limit, request }, index) =>
+      last.position === position - index - 1 && request.mayQueue && (!limit || limit === last.limit),
+  );
 }

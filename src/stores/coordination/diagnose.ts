@@ -4,7 +4,7 @@ import type { Finding } from '../../store/contract.js';
 /** How long `diagnose` waits for each server. */
 export const PROBE_MS = 1500;
 
-/** What is amiss with the shape of an ensemble. `voters` is undefined where the server does not tell. */
+/** Findings on the size and reachability of an ensemble. `voters` is undefined if the server does not report it. */
 export function ensembleFindings(
   addresses: readonly Address[],
   isUp: readonly boolean[],

@@ -1,7 +1,8 @@
-import { admits, canShare, type ModeAndLimit } from '../../store/admission.js';
+import { admits, canShare, type ModeAndLimit, type Refusal, refusalOf } from '../../store/admission.js';
+import type { ClaimRequest } from '../../store/contract.js';
 import type { Claim, HandoffHint } from './queues.js';
 
-/** The entries in front of some claim, in order. */
+/** The claims ahead of some point in a queue, in order. */
 export class Predecessors {
   readonly #claims = new Map<string, Claim>();
   readonly #counts = { exclusive: 0, shared: 0, semaphore: 0 };
@@ -25,7 +26,7 @@ export class Predecessors {
     return this.#claims.delete(key);
   }
 
-  /** Deletes what a note shows to be gone. False if the note is not of an entry here, and so tells nothing. */
+  /** Deletes the claims that a hint shows to be gone. False if the hint is from a claim that is not here. */
   prune({ of, ahead }: HandoffHint): boolean {
     if (!this.#claims.has(of)) return false;
     for (const key of this.#claims.keys()) {
@@ -39,9 +40,14 @@ export class Predecessors {
     return admits(this.#counts[next.mode] === this.size ? next.mode : undefined, this.size, next);
   }
 
+  /** Why the request may not queue behind these claims, if it may not. */
+  refusal(request: ClaimRequest): Refusal | undefined {
+    return refusalOf(request, this.#limit(), this.admits(request));
+  }
+
   /**
-   * The nearest entries of which one must go before a claim that is not admitted can be. That is a single entry, but
-   * for a semaphore the `limit` before it: any holder that leaves is among those of the first waiter.
+   * What a waiter must watch: it cannot be admitted until one of these leaves. That is the nearest incompatible claim
+   * or, in a semaphore, the `limit` claims before it. The first waiter thus watches every holder.
    */
   blockers(next: ModeAndLimit): Claim[] {
     const peers: Claim[] = [];
@@ -50,5 +56,11 @@ export class Predecessors {
       if (peers.push(claim) === next.limit) break;
     }
     return peers;
+  }
+
+  /** The first semaphore claim's, because a later one with another limit is about to be refused. 0 if there is none. */
+  #limit(): number {
+    if (this.#counts.semaphore > 0) for (const { limit } of this.#claims.values()) if (limit > 0) return limit;
+    return 0;
   }
 }

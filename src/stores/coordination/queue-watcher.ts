@@ -1,31 +1,30 @@
 import { Predecessors } from './predecessors.js';
-import type { Claim, HandoffHint, OwnClaim, Queues, Watch } from './queues.js';
+import { type Claim, type HandoffHint, type OwnClaim, type Queues, RETRY_MS, type Watch } from './queues.js';
 
-/** Beyond this many entries, reading a queue costs more than leaving a note. */
+/** With more claims than this, reading a queue costs more than writing a handoff hint. */
 const LONG_QUEUE = 64;
-/** So few entries are quicker to try one by one than to find in a long line. */
+/** Watching this few predecessors one by one is quicker than reading a long queue. */
 const FEW_PREDECESSORS = 8;
-const RETRY_MS = 100;
 
 export interface WatcherOwner {
   readonly queues: Pick<Queues, 'readUpTo' | 'watch'>;
-  /** This lease's claim with the key, if it is known by key. Its removal is reported to `drop`, so it needs no watch. */
+  /** This lease's claim with the key, if it is tracked. Its removal is reported to `drop`, so it needs no watch. */
   own(key: string): OwnClaim | undefined;
   admitted(claim: OwnClaim): void;
   vanished(claim: OwnClaim): void;
 }
 
 /**
- * What a client knows of a queue in which it waits. Nobody ever joins ahead of a claim, so a copy of the queue can only
- * have too many entries: a claim that the copy admits is safe to grant if it is still there, and any other watches what
- * seems to block it. Nobody passes a waiter either, so only the client's first waiter watches anything.
+ * A local copy of a queue in which this lease waits. Nobody joins ahead of a claim, so a stale copy can only have too
+ * many predecessors. A claim that the copy admits is therefore safe to grant, if it still exists. The queue is FIFO, so
+ * only the lease's first waiter watches its blockers.
  */
 export class QueueWatcher {
   readonly #owner: WatcherOwner;
   readonly #watches = new Map<string, Watch>();
-  /** Removed claims that `#entries` may still list. */
+  /** Removed claims that `#queue` may still list. */
   readonly #removed = new WeakSet<Claim>();
-  /** What comes before `#entries[#next]`, which is the first waiter whenever there is one. */
+  /** The claims before `#queue[#next]`, which is the lease's first waiter if it has one. */
   #predecessors = new Predecessors();
   #queue: readonly Claim[] = [];
   #next = 0;
@@ -37,7 +36,7 @@ export class QueueWatcher {
     this.#owner = owner;
   }
 
-  /** The last entry known, while a claim waits. */
+  /** The last known claim, or undefined if the lease has no waiter here. */
   get last(): Claim | undefined {
     return this.#next < this.#queue.length ? this.#queue.at(-1) : undefined;
   }
@@ -66,9 +65,9 @@ export class QueueWatcher {
     this.#advance();
   }
 
-  /** Grants what it can, and moves the watches to what blocks the first waiter. */
+  /** Admits what it can, and moves the watches to the blockers of the first waiter. */
   #advance(): void {
-    const waiter = this.#grant();
+    const waiter = this.#admit();
     const blockers = new Set(waiter && this.#predecessors.blockers(waiter).map(({ key }) => key));
     for (const [key, watch] of this.#watches) {
       if (blockers.delete(key)) continue;
@@ -78,8 +77,8 @@ export class QueueWatcher {
     for (const key of blockers) if (waiter && !this.#owner.own(key)) this.#watch(waiter, key);
   }
 
-  /** Gives the first claim that must still wait. */
-  #grant(): OwnClaim | undefined {
+  /** Admits waiters in order, and gives the first that must still wait. */
+  #admit(): OwnClaim | undefined {
     for (; this.#next < this.#queue.length; this.#next++) {
       const next = this.#queue[this.#next] as Claim;
       if (this.#removed.has(next)) continue;
@@ -95,11 +94,12 @@ export class QueueWatcher {
     return undefined;
   }
 
+  /** None if the waiters that will watch the claim are all this lease's own, or if a hint would not save a read. */
   #hintFor(claim: OwnClaim): HandoffHint | undefined {
     if (!this.#isLong || this.#predecessors.size > LONG_QUEUE || claim.mode === 'shared') return undefined;
-    const watchCount = Math.min(claim.limit || 1, LONG_QUEUE);
-    const behind = this.#queue.slice(this.#next + 1, this.#next + 1 + watchCount);
-    return behind.filter(({ key }) => this.#owner.own(key)).length === watchCount
+    const watcherCount = Math.min(claim.limit || 1, LONG_QUEUE);
+    const behind = this.#queue.slice(this.#next + 1, this.#next + 1 + watcherCount);
+    return behind.filter(({ key }) => this.#owner.own(key)).length === watcherCount
       ? undefined
       : { of: claim.key, ahead: this.#predecessors.keys() };
   }
@@ -109,18 +109,18 @@ export class QueueWatcher {
     this.#watches.set(key, watch);
     const ended = (): boolean => this.#watches.get(key) === watch && this.#watches.delete(key);
     watch.gone.then(
-      (hint) => ended() && this.#gone(key, hint),
+      (hint) => ended() && this.#blockerLeft(key, hint),
       () => ended() && this.#retrySoon(),
     );
   }
 
-  #gone(key: string, hint: HandoffHint | undefined): void {
+  #blockerLeft(key: string, hint: HandoffHint | undefined): void {
     const hasHint = hint !== undefined && this.#predecessors.prune(hint);
     this.#predecessors.delete(key);
-    const waiter = this.#grant();
-    // Others may have left unseen, and one read finds them all.
-    const isInDoubt = !hasHint && !(this.#isLong && this.#predecessors.size <= FEW_PREDECESSORS) && !this.#isReading;
-    if (waiter && isInDoubt && this.#predecessors.blockers(waiter).some(({ key }) => this.#isUnwatched(key))) {
+    const waiter = this.#admit();
+    // Unwatched predecessors may have left too, and one read finds them all.
+    const shouldRead = !hasHint && !(this.#isLong && this.#predecessors.size <= FEW_PREDECESSORS) && !this.#isReading;
+    if (waiter && shouldRead && this.#predecessors.blockers(waiter).some(({ key }) => this.#isUnwatched(key))) {
       void this.#reread(waiter);
     } else this.#advance();
   }
@@ -137,7 +137,7 @@ export class QueueWatcher {
       if (!present.has(waiter.key)) this.#owner.vanished(waiter);
       for (const key of earlier) if (!present.has(key)) this.#predecessors.delete(key);
     } catch {
-      // The watches find the same, only one entry at a time.
+      // The watches find the same, but one claim at a time.
     }
     this.#isReading = false;
     this.#advance();

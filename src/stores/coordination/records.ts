@@ -1,13 +1,14 @@
-// What ZooKeeper and etcd store alike, and how it is shown.
+// The stored data that ZooKeeper and etcd have in common, and how it becomes a `StoredClaim`.
 
 import { countHolders } from '../../store/admission.js';
 import { type ClaimRequest, claimId, type StoredClaim } from '../../store/contract.js';
 import { unknownFormat } from '../../store/format.js';
 import { quote } from '../../util/text.js';
-import { type Claim, type HandoffHint, parseTag } from './queues.js';
+import type { Claim, HandoffHint } from './queues.js';
+import { parseTag } from './tags.js';
 
 export const FORMAT = '1';
-/** The one child of a root that is no lock. No name is encoded like this. */
+/** The only child of a root that is not a lock. No name encodes to this. */
 export const RESERVED = '%fencepost';
 
 export function checkFormat(found: string, root: string): void {
@@ -15,7 +16,7 @@ export function checkFormat(found: string, root: string): void {
   throw unknownFormat(`The locks under ${quote(root)} have format ${quote(found)}`, FORMAT, 'root');
 }
 
-/** Undefined for text that is not how `encode` writes any name, such as another program's path. */
+/** Undefined for text that `encode` never produces, such as another program's path. */
 export function decodeName(text: string, encode: (name: string) => string): string | undefined {
   try {
     const name = decodeURIComponent(text);
@@ -34,7 +35,7 @@ export function fieldsOf(text: string): Record<string, unknown> {
   }
 }
 
-/** NaN for a field that is no number. */
+/** NaN if the field is not a number. */
 export function numberIn(field: unknown): number {
   return typeof field === 'number' ? field : Number.NaN;
 }
@@ -52,11 +53,11 @@ export function hintIn({ of, ahead }: Record<string, unknown>): HandoffHint | un
   return typeof of === 'string' && Array.isArray(ahead) ? { of, ahead } : undefined;
 }
 
-/** An entry with what the server keeps for it. */
+/** A claim with the data that the server stores for it. */
 export interface ClaimWithData extends Claim {
   readonly token: number;
   readonly value: string;
-  /** Where the server records it. */
+  /** Undefined on etcd, which records no times. */
   readonly since: number | undefined;
 }
 
@@ -64,7 +65,7 @@ export function describeQueue(name: string, queue: readonly ClaimWithData[]): St
   const holders = countHolders(queue);
   return queue.flatMap(({ key, mode, value, token, since }, index) => {
     const tag = parseTag(key);
-    // A place that its client has yet to fill in.
+    // A key that is reserved but has no value yet. See `EtcdQueues.append`.
     if (tag && value === '') return [];
     const fields = tag ? fieldsOf(value) : { label: value || 'another library' };
     return {

@@ -55,7 +55,7 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
     expect((await server.watches()).fired).toBe(fired);
   });
 
-  test.for([{}, { limit: 3 }])('a long line of many clients drains in order without being reread: %j', async (kind) => {
+  test.for([{}, { limit: 3 }])('a long queue of many clients drains in order without being reread: %j', async (kind) => {
     const all = await clients(20, store().url(), { namespace: freshNamespace() });
     const holders = await Promise.all(Array.from({ length: kind.limit ?? 1 }, () => all[0]!.acquire('x', kind)));
     const tokens: number[] = [];

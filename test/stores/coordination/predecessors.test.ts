@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { countHolders, type ModeAndLimit } from '../../../src/store/admission.js';
 import { Predecessors } from '../../../src/stores/coordination/predecessors.js';
-import { claimOf, tagOf } from '../../../src/stores/coordination/queues.js';
+import { claimOf, tagOf } from '../../../src/stores/coordination/tags.js';
 import { seeded } from '../../support/scale.js';
 
 const kind = fc.constantFrom<ModeAndLimit>(

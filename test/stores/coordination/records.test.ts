@@ -2,8 +2,8 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import type { ModeAndLimit } from '../../../src/store/admission.js';
 import * as etcd from '../../../src/stores/coordination/etcd/layout.js';
-import { claimOf, parseTag, tagOf } from '../../../src/stores/coordination/queues.js';
 import { decodeName, describeQueue, RESERVED } from '../../../src/stores/coordination/records.js';
+import { claimOf, parseTag, tagOf } from '../../../src/stores/coordination/tags.js';
 import * as zookeeper from '../../../src/stores/coordination/zookeeper/layout.js';
 import { seeded } from '../../support/scale.js';
 

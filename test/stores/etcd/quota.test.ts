@@ -17,7 +17,7 @@ describeNeeding("etcd's quota", ['etcd', 'openssl'], () => {
     const store = await own(startEtcd({ flags }));
     const [locks, other] = await clients(2, store.url());
     const held = await locks!.acquire('x');
-    // In a queue this long, each release tries to leave a note.
+    // In a queue this long, each release tries to write a handoff hint.
     const turns = Array.from({ length: 100 }, (_, n) => track((n < 10 ? other : locks)!.withLock('x', () => {})));
     await untilClaims(locks!, 'x', 1, 100);
 

@@ -13,8 +13,8 @@ import type {
 } from '../../../store/contract.js';
 import { groupBy } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
-import { claimOf } from '../queues.js';
 import { type ClaimWithData, checkFormat, decodeName, describeQueue } from '../records.js';
+import { claimOf } from '../tags.js';
 import { diagnose } from './diagnose.js';
 import { encodeName, inQueueOrder, Layout, newEtcdLeaseId } from './layout.js';
 import { EtcdLease } from './lease.js';
@@ -52,7 +52,7 @@ export class EtcdConnection implements Connection {
   async isUsed(): Promise<boolean> {
     const { format, root } = this.#layout;
     const has = async (read: Bytes): Promise<boolean> => (await this.#read(read)).found.length > 0;
-    // etcd counts all the keys of a range, whatever the limit.
+    // Try the single key first, because etcd counts all the keys of a range, whatever the limit.
     return (await has(get(format))) || has(get(under(root), { limit: 1, keysOnly: true }));
   }
 
@@ -70,7 +70,7 @@ export class EtcdConnection implements Connection {
       const found: KeyValue[] = page.found;
       revision ||= page.revision;
       from = found.length < PAGE_SIZE ? undefined : `${found.at(-1)?.key}\0`;
-      // The last lock of a page may go on in the next.
+      // The last lock of a page may continue on the next.
       const folders = [...groupBy([...unfinished, ...found], folderOf)];
       unfinished = (from && folders.pop()?.[1]) || [];
       yield folders.flatMap(([folder, pairs]) => {

@@ -16,7 +16,7 @@ interface Probe {
   readonly isUp: boolean;
   readonly member: Status | undefined;
   readonly bytes: number;
-  /** 0 or less if the member has no quota, or does not tell. */
+  /** 0 or less if the member has no quota, or does not report it. */
   readonly quotaBytes: number;
 }
 
@@ -72,7 +72,7 @@ function quotaFinding(probes: readonly Probe[]): Finding | false {
   );
 }
 
-/** Some versions of etcd tell their status only to root, so it is a read that shows whether a member is up. */
+/** Some versions of etcd give their status only to root, so a read is what shows whether a member is up. */
 async function probe(address: Address, ensemble: Ensemble, layout: Layout): Promise<Probe> {
   const client = new EtcdClient({ ...ensemble, addresses: [address] }, Infinity);
   const [read, member, metrics] = await Promise.all([

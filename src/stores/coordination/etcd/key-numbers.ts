@@ -1,41 +1,43 @@
 import type { ClaimRequest } from '../../../store/contract.js';
 
 /**
- * The numbers in a lease's keys. They are used again, because until a compaction etcd walks over every key that a range
- * has ever had: with a new key for each claim, a busy lock would get slower with each use.
+ * The numbers in a lease's keys. They are reused, because until a compaction etcd scans every key that a range has ever
+ * had. With a new key for each claim, a busy lock would get slower with each use.
  */
 export class KeyNumbers {
   readonly #byRequest = new Map<ClaimRequest, number>();
-  readonly #leaving = new Set<ClaimRequest>();
+  readonly #deleting = new Set<ClaimRequest>();
   readonly #free: number[] = [];
   #count = 0;
 
-  /** Gives the ask a slot if it has none. */
+  /** Allocates a number if the request has none. */
   of(request: ClaimRequest): number {
     const keyNumber = this.#byRequest.get(request) ?? this.#free.pop() ?? this.#count++;
     this.#byRequest.set(request, keyNumber);
     return keyNumber;
   }
 
-  /** Every ask that has a key or may have one, but for those whose removal has been tried twice. */
+  /** Every request that may have a key, except those whose delete has been retried. */
   entries(): [ClaimRequest, number][] {
     return [...this.#byRequest];
   }
 
-  /** For asks that trade slots among themselves. */
+  /** For requests that swap numbers among themselves. */
   assign(request: ClaimRequest, keyNumber: number): void {
     this.#byRequest.set(request, keyNumber);
   }
 
-  /** Call before each request that deletes their keys. Of two such requests one may come late, so that spoils a slot. */
+  /**
+   * Call before each delete. If a delete is retried, one of the two may arrive late, so that number is never reused.
+   */
   beforeDelete(requests: readonly ClaimRequest[]): void {
     for (const request of requests) {
-      if (this.#leaving.has(request)) this.#byRequest.delete(request);
-      this.#leaving.add(request);
+      if (this.#deleting.has(request)) this.#byRequest.delete(request);
+      this.#deleting.add(request);
     }
   }
 
-  /** Call once the keys are gone, and no request about them can still arrive but a repeat that `leave` was told of. */
+  /** Call once the keys are gone. No write to them may be in flight, except a retried delete (see `beforeDelete`). */
   free(requests: readonly ClaimRequest[]): void {
     for (const request of requests) {
       const keyNumber = this.#byRequest.get(request);
@@ -44,11 +46,11 @@ export class KeyNumbers {
     this.retire(requests);
   }
 
-  /** Nobody gets these slots again. */
+  /** These numbers are never reused. */
   retire(requests: readonly ClaimRequest[]): void {
     for (const request of requests) {
       this.#byRequest.delete(request);
-      this.#leaving.delete(request);
+      this.#deleting.delete(request);
     }
   }
 }

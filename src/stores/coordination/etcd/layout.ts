@@ -1,15 +1,15 @@
 // ROOT/NAME/TAG                  a claim, on its client's lease. `etcdctl lock ROOT/NAME` queues with it
 // ROOT/%fencepost/format         the format version
-// ROOT/%fencepost/lease-ID       a counter, by which late requests are refused
-// ROOT/%fencepost/lease-ID/SEQ   a request to give up a claim
+// ROOT/%fencepost/lease-ID       the late-add guard, a counter
+// ROOT/%fencepost/lease-ID/SEQ   a revocation
 // ROOT/%fencepost/marks/NAME     a mark, on a lease of its own
-// ROOT/%fencepost/due/TIME-ID    the leases of marks, by when they should end
+// ROOT/%fencepost/due/TIME-ID    the etcd leases of marks, by expiry
 
 import { randomInt } from 'node:crypto';
 import type { KeyValue } from '../../../clients/etcd/requests.js';
 import { RESERVED } from '../records.js';
 
-/** With a slash in it, one name's keys would lie among another's. */
+/** Escapes slashes, or one name's keys would lie among another's. */
 export function encodeName(name: string): string {
   return name.replace(/[%/]/g, encodeURIComponent);
 }
@@ -19,7 +19,7 @@ export function sortable(count: number): string {
   return String(count).padStart(16, '0');
 }
 
-/** Chosen here, because those that etcd chooses do not fit in a number. */
+/** Chosen by the client, because the ids that etcd chooses are not safe integers. */
 export function newEtcdLeaseId(): number {
   return randomInt(1, 2 ** 48);
 }
@@ -50,7 +50,7 @@ export class Layout {
   }
 }
 
-/** The keys of one lock in queue order, less its prefix. Those further down belong to a root inside this one. */
+/** The keys of one lock in queue order, without the prefix. Deeper keys belong to another root, nested in this one. */
 export function inQueueOrder(prefix: string, pairs: readonly KeyValue[]): KeyValue[] {
   return pairs
     .map((pair) => ({ ...pair, key: pair.key.slice(prefix.length) }))

@@ -11,7 +11,7 @@ import {
   when,
 } from '../../../clients/etcd/requests.js';
 import { type ClaimRequest, LEASE_GONE, type Lease, type LeaseListener, type Mark } from '../../../store/contract.js';
-import { ignore } from '../../../util/promises.js';
+import { ignore, SingleFlight } from '../../../util/promises.js';
 import { bestEffort, SHORT_TIMEOUT_MS } from '../../../util/timeout.js';
 import { Claims } from '../claims.js';
 import { checkFormat, FORMAT } from '../records.js';
@@ -24,9 +24,9 @@ export class EtcdLease extends Claims implements Lease {
   readonly #context: LeaseContext;
   readonly #queues: EtcdQueues;
   readonly #marks: Marks;
-  /** The term in which the etcd lease that has all the keys was granted. */
+  /** The Raft term in which the current etcd lease was granted. */
   #term = 0;
-  #moving: Promise<void> | undefined;
+  readonly #moving = new SingleFlight();
 
   constructor(context: LeaseContext, listener: LeaseListener) {
     const queues = new EtcdQueues(context, () => listener.ended(LEASE_GONE));
@@ -50,14 +50,13 @@ export class EtcdLease extends Claims implements Lease {
       ]),
     );
     checkFormat(results[0]?.found[0]?.value ?? FORMAT, layout.root);
-    // Waited for, because every client may be as short-lived as this one.
+    // Wait for the sweep, because every client may be too short-lived to finish one in the background.
     await bestEffort(SHORT_TIMEOUT_MS, this.#marks.sweep(results[1]?.found ?? [], term));
   }
 
   /**
-   * A leader renews leases without asking anyone, even after it has been deposed. So a read follows, which a quorum
-   * must confirm: if the term is still that of the grant, the renewal was the true leader's, and any later leader starts
-   * every lease afresh.
+   * A leader renews leases without a quorum, even after it has been deposed. So a quorum read follows. If the term is
+   * still that of the grant, the true leader made the renewal, and any later leader restarts every lease's timer.
    */
   async renew(expected: readonly ClaimRequest[]): Promise<boolean> {
     const { client, layout, id, etcdLeaseId } = this.#context;
@@ -78,10 +77,7 @@ export class EtcdLease extends Claims implements Lease {
       this.audit(expected);
       return true;
     }
-    this.#moving ??= this.#move(grantTerm).finally(() => {
-      this.#moving = undefined;
-    });
-    await this.#moving;
+    await this.#moving.run(() => this.#move(grantTerm));
     return this.renew(expected);
   }
 
@@ -100,8 +96,8 @@ export class EtcdLease extends Claims implements Lease {
   }
 
   /**
-   * Before etcd 3.4.31 and 3.5.13, a deposed leader that wakes from a stall revokes the leases that it thinks have run
-   * out, and the cluster obeys. So after an election no renewal counts until the keys are on a lease that it never saw.
+   * Before etcd 3.4.31 and 3.5.13, a deposed leader that wakes from a stall revokes the leases that it thinks have
+   * expired, and the cluster obeys. So after an election, no renewal counts until the keys are on a new etcd lease.
    */
   async #move(fromTerm: number): Promise<void> {
     if (fromTerm !== this.#term) return;

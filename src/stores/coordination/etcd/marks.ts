@@ -10,8 +10,8 @@ import { type Layout, newEtcdLeaseId, sortable } from './layout.js';
 const SWEEP_PAGE_SIZE = 64;
 
 /**
- * The marks of `once`. Each is on a lease, which times it with no wall clock and sweeps it. But every election starts
- * all leases afresh, so that one of a year might never end: after an election the clients' clocks decide.
+ * The marks of `once`. Each is on an etcd lease, which expires it without a wall clock. But an election restarts every
+ * lease's timer, so a long one might never expire. After an election, the clients' clocks decide instead.
  */
 export class Marks {
   readonly #client: EtcdClient;
@@ -45,12 +45,14 @@ export class Marks {
     return Promise.all(results.map(({ found }) => isKept(found[0])));
   }
 
-  /** A read for the caller to send along with something else, and to pass the result of to `sweep`. */
+  /** A read for the caller to include in its own transaction. Pass the result to `sweep`. */
   findOverdue(): Bytes {
     return get(between(this.#layout.due, this.#layout.due + sortable(Date.now())), { limit: SWEEP_PAGE_SIZE });
   }
 
-  /** Ends the leases that an election has prolonged. Never rejects: what one sweep leaves, the next finds. */
+  /**
+   * Revokes the etcd leases that an election has prolonged. Never rejects: the next sweep finds what this one missed.
+   */
   async sweep(overdue: readonly KeyValue[], term: number): Promise<void> {
     const prolonged = overdue.filter(({ value }) => fieldsOf(value).term !== term);
     const sweepAll = async (): Promise<void> => {

@@ -14,7 +14,7 @@ export function readMetrics(address: Address, tls: TlsOptions | undefined): Prom
   }).catch(() => '');
 }
 
-/** 0 if the page lacks it. */
+/** 0 if the page does not have the gauge. */
 export function gaugeIn(metrics: string, name: string): number {
   return Number(RegExp(`^${name} (\\S+)`, 'm').exec(metrics)?.[1]) || 0;
 }

@@ -23,8 +23,9 @@ import { Watches } from '../../../clients/etcd/watches.js';
 import type { ClaimRequest } from '../../../store/contract.js';
 import { awaitAll, pagesOf } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
-import { type Claim, claimOf, newOwnClaim, type OwnClaim, ownTag, type Queues, tagOf, type Watch } from '../queues.js';
+import { type Claim, newOwnClaim, type OwnClaim, type Queues, type Watch } from '../queues.js';
 import { fieldsOf, hintIn, recordOf } from '../records.js';
+import { claimOf, ownTag, tagOf } from '../tags.js';
 import { KeyNumbers } from './key-numbers.js';
 import { inQueueOrder, type Layout, sortable } from './layout.js';
 
@@ -37,13 +38,15 @@ export interface LeaseContext {
   etcdLeaseId: number;
 }
 
-/** A key can be deleted and made again, so an entry's key here is etcd's, then `@` and the revision that created it. */
+/** An etcd key can be deleted and created again, so a `Claim.key` here is its tag, `@` and its create revision. */
 export class EtcdQueues implements Queues {
   readonly #lease: LeaseContext;
   readonly #onEnded: () => void;
   readonly #watches: Watches;
-  readonly #keyNumbers = new KeyNumbers();
-  /** Each add carries this, and is refused once the lease's own key has a greater one. */
+  readonly #numbers = new KeyNumbers();
+  /**
+   * The late-add guard. Each add carries this counter, and etcd rejects it once the lease's key holds a greater one.
+   */
   #guard = 0;
 
   constructor(lease: LeaseContext, onEnded: () => void) {
@@ -59,7 +62,7 @@ export class EtcdQueues implements Queues {
     );
     return requests.map((request, index) => {
       if (results[index]?.succeeded) return this.#claim(request, revision);
-      this.#keyNumbers.free([request]);
+      this.#numbers.free([request]);
       return undefined;
     });
   }
@@ -92,7 +95,7 @@ export class EtcdQueues implements Queues {
   async missing(claims: readonly OwnClaim[]): Promise<OwnClaim[]> {
     const missing: OwnClaim[] = [];
     for (const page of pagesOf(claims, BATCH_SIZE)) {
-      const created = await this.#createRevisions(page.map(({ request, key }) => this.#path(request, key)));
+      const created = await this.#readCreateRevisions(page.map(({ request, key }) => this.#path(request, key)));
       missing.push(...page.filter(({ token }, index) => created[index] !== token));
     }
     return missing;
@@ -114,30 +117,30 @@ export class EtcdQueues implements Queues {
   async remove(claims: readonly OwnClaim[]): Promise<void> {
     const { client, label } = this.#lease;
     const requests = claims.map(({ request }) => request);
-    this.#keyNumbers.beforeDelete(requests);
+    this.#numbers.beforeDelete(requests);
     const hints = claims.flatMap(({ request, key, token, hint }) => {
       if (!hint) return [];
       const path = this.#path(request, key);
       return when(createdAt(path, token), rewrite(path, recordOf(label, request, hint)));
     });
-    // The watcher gets a key's last value with its deletion, and one transaction cannot write and delete a key.
-    // A note only saves a read, and a full cluster refuses it.
+    // A watcher gets a key's last value with its deletion, so write the hint there first: one transaction cannot both
+    // write and delete a key. A failure, as on a full cluster, is harmless, because a hint only saves a read.
     if (hints.length > 0) await this.#write(hints).catch(ignore);
     await client.call(txn(claims.map(({ request, key }) => remove(this.#path(request, key)))));
-    this.#keyNumbers.free(requests);
+    this.#numbers.free(requests);
   }
 
   async abandon(requests: readonly ClaimRequest[]): Promise<void> {
-    const removals = requests.map((request) => remove(this.#newPath(request)));
+    const removals = requests.map((request) => remove(this.#pathFor(request)));
     await this.#raiseLateAddGuard(removals).catch((error: unknown) => {
       if (!isOutOfSpace(error)) throw error;
       // A full cluster refuses late adds too, and `reconcile` removes one that arrives after space has been freed.
       return this.#lease.client.call(txn(removals));
     });
-    this.#keyNumbers.retire(requests);
+    this.#numbers.retire(requests);
   }
 
-  /** Puts every key on another of etcd's leases. Each keeps its revision, and so its place. */
+  /** Moves every key to another etcd lease. Each keeps its create revision, and so its position. */
   async moveTo(etcdLeaseId: number): Promise<void> {
     const { layout, id } = this.#lease;
     this.#lease.etcdLeaseId = etcdLeaseId;
@@ -145,7 +148,7 @@ export class EtcdQueues implements Queues {
     const paths = this.#pathsInUse();
     const move = async (batch: string[]): Promise<void> => {
       const moves = batch.map((path) => when(exists(path), reattach(path, etcdLeaseId)));
-      // One that arrived after a later move would put keys back on a lease that is no longer renewed.
+      // Conditional, because if this arrived after a later move, it would put keys on a lease that nobody renews.
       const { succeeded } = await this.#write(moves, onLease(layout.lease(id), etcdLeaseId));
       if (!succeeded) throw new Error('the lease ended while its keys were being moved');
     };
@@ -157,32 +160,31 @@ export class EtcdQueues implements Queues {
   }
 
   /**
-   * Each claim needs a revision of its own, and calls that overlap commit in any order. So all but the last are sent at
-   * once as keys with no value, and dealt to the asks in the order in which they landed. The last brings the values.
+   * Each claim needs its own revision, and concurrent calls commit in any order. So reserve keys for all but the last
+   * in parallel, with no values, and assign them to the requests in commit order. The last call writes all the values.
    */
   async #appendSameKind(requests: readonly ClaimRequest[]): Promise<OwnClaim[]> {
-    const reserve = async (request: ClaimRequest): Promise<{ keyNumber: number; revision: number }> => {
-      const { revision } = await this.#add([put(this.#newPath(request), '', this.#lease.etcdLeaseId)]);
-      return { keyNumber: this.#keyNumbers.of(request), revision };
+    const reserve = async (request: ClaimRequest): Promise<{ number: number; revision: number }> => {
+      const { revision } = await this.#add([put(this.#pathFor(request), '', this.#lease.etcdLeaseId)]);
+      return { number: this.#numbers.of(request), revision };
     };
     const reserved = (await awaitAll(requests.slice(0, -1).map(reserve))).sort((a, b) => a.revision - b.revision);
-    for (const [index, { keyNumber }] of reserved.entries())
-      this.#keyNumbers.assign(requests[index] as ClaimRequest, keyNumber);
+    for (const [index, { number }] of reserved.entries()) this.#numbers.assign(requests[index] as ClaimRequest, number);
     const last = await this.#add(requests.map((request) => this.#put(request)));
     return requests.map((request, index) => this.#claim(request, (reserved[index] ?? last).revision));
   }
 
   /** The revision that created each key, or 0 if it is missing. */
-  async #createRevisions(paths: readonly string[]): Promise<number[]> {
+  async #readCreateRevisions(paths: readonly string[]): Promise<number[]> {
     const { results } = await this.#lease.client.call(txn(paths.map((path) => get(path, { keysOnly: true }))));
     return results.map(({ found }) => found[0]?.created ?? 0);
   }
 
-  /** Paths are used again, so this deletes only the very keys that it read, and only if no ask has their paths by then. */
+  /** Paths are reused, so this deletes only the revisions that it read, and only if their paths are still unused. */
   async #removeUnused(paths: readonly string[]): Promise<void> {
     const keys: { path: string; created: number }[] = [];
     for (const page of pagesOf(paths, BATCH_SIZE)) {
-      for (const [index, created] of (await this.#createRevisions(page)).entries()) {
+      for (const [index, created] of (await this.#readCreateRevisions(page)).entries()) {
         if (created > 0) keys.push({ path: page[index] as string, created });
       }
     }
@@ -196,9 +198,7 @@ export class EtcdQueues implements Queues {
 
   #pathsInUse(): string[] {
     const { layout, id } = this.#lease;
-    return this.#keyNumbers
-      .entries()
-      .map(([request, keyNumber]) => layout.lock(request.name) + tagOf(id, keyNumber, request));
+    return this.#numbers.entries().map(([request, number]) => layout.lock(request.name) + tagOf(id, number, request));
   }
 
   #write(operations: readonly Bytes[], condition?: Bytes): Promise<Committed> {
@@ -217,25 +217,22 @@ export class EtcdQueues implements Queues {
     const guard = this.#guard;
     const reply = await this.#write(operations, valueBelow(layout.lease(id), sortable(guard + 1)));
     if (reply.succeeded) return reply;
-    // Nothing has been given up since, so the lease's own key must be missing.
+    // The guard has not been raised since, so the lease's key must be missing.
     if (guard === this.#guard) this.#onEnded();
-    throw new Error('the request arrived after its lease had ended or given up on it');
+    throw new Error('the request arrived after its lease had ended or had abandoned it');
   }
 
   #tag(request: ClaimRequest): string {
-    return tagOf(this.#lease.id, this.#keyNumbers.of(request), request);
+    return tagOf(this.#lease.id, this.#numbers.of(request), request);
   }
 
-  #newPath(request: ClaimRequest): string {
+  #pathFor(request: ClaimRequest): string {
     return this.#lease.layout.lock(request.name) + this.#tag(request);
   }
 
   #put(request: ClaimRequest): Bytes {
-    return put(
-      this.#newPath(request),
-      recordOf(this.#lease.label, request, { since: Date.now() }),
-      this.#lease.etcdLeaseId,
-    );
+    const { label, etcdLeaseId } = this.#lease;
+    return put(this.#pathFor(request), recordOf(label, request, { since: Date.now() }), etcdLeaseId);
   }
 
   #claim(request: ClaimRequest, revision: number): OwnClaim {

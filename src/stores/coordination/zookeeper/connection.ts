@@ -105,7 +105,10 @@ export class ZookeeperConnection implements Connection {
     return session;
   }
 
-  /** A session for reading, with the format checked: the lease's if there is one, since a host gets only 60. */
+  /**
+   * An up-to-date session for reading, with the format checked. It is the lease's if there is one, because by default a
+   * server accepts only 60 connections from a host.
+   */
   async #syncedSession(): Promise<ZookeeperSession> {
     const session = [this.#leaseSession, this.#reader].find((known) => known?.hasEnded === false) ?? this.#newReader();
     const syncedSession = session.call(sync()).catch((error: unknown) => {
@@ -129,7 +132,7 @@ export class ZookeeperConnection implements Connection {
   }
 }
 
-/** Reads the entries of several locks. Gives those that are still there, in queue order. */
+/** Reads the data of the claims on several locks. Gives those that still exist, in queue order. */
 async function withData(
   session: ZookeeperSession,
   paths: readonly string[],

@@ -7,8 +7,7 @@ import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import { clockDifference } from '../../../store/clock.js';
 import type { Diagnosis } from '../../../store/contract.js';
 import { ensembleFindings, PROBE_MS } from '../diagnose.js';
-import { type Layout, quorumWrite } from './layout.js';
-import { CONFIG } from './lease.js';
+import { CONFIG, type Layout, quorumWrite } from './layout.js';
 
 export async function diagnose(session: ZookeeperSession, ensemble: Ensemble, layout: Layout): Promise<Diagnosis> {
   const sentAt = Date.now();
@@ -23,7 +22,7 @@ export async function diagnose(session: ZookeeperSession, ensemble: Ensemble, la
   if (reports.filter((report) => /^Mode: (standalone|leader)/m.test(report ?? '')).length > 1) {
     findings.push({
       level: 'fault',
-      problem: 'More than one of the hosts leads, so they are not one ensemble and two clients can hold one lock.',
+      problem: 'More than one host is a leader, so they are not one ensemble and two clients can hold one lock.',
       mend: 'List the members of one ensemble, each once.',
     });
   }

@@ -1,7 +1,7 @@
 // ROOT/NAME                            a container, there only while the lock is in use
 // ROOT/NAME/_c_TAG-lock-SEQUENCE       a claim, named so that Curator queues with it
 // ROOT/%fencepost                      holds the format version
-// ROOT/%fencepost/lease-ID             holds the numbers of a lease's revoked claims
+// ROOT/%fencepost/lease-ID             holds the `seq` of each revoked claim of a lease
 // ROOT/%fencepost/marks/NAME/TIME      a mark, and when it expires
 // ROOT/%fencepost/due/TIME/TIME-NAME   the same marks, by when they can be swept
 
@@ -17,12 +17,15 @@ import {
   setData,
 } from '../../../clients/zookeeper/requests.js';
 import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
-import { type Claim, claimOf } from '../queues.js';
+import type { Claim } from '../queues.js';
 import { checkFormat, FORMAT, RESERVED } from '../records.js';
+import { claimOf } from '../tags.js';
 
-/** What ZooKeeper refuses in a node's name. */
+/** The characters that ZooKeeper rejects in a node's name. */
 export const ILLEGAL_CHARACTER = /[\p{Cc}\u{d800}-\u{f8ff}\u{fff0}-\u{10ffff}]/u;
 const ESCAPED = new RegExp(`[%/]|${ILLEGAL_CHARACTER.source}`, 'gu');
+/** Lists the members of an ensemble, and is empty on a standalone server. */
+export const CONFIG = '/zookeeper/config';
 const SEQUENCE = /(?<=[-_])-\d{9,10}$|\d{10}$/;
 const MAX_SEQUENCE = 2 ** 31 - 1;
 
@@ -53,14 +56,14 @@ export class Layout {
     return `${this.#reserved}/lease-${id}`;
   }
 
-  /** Whether a client has made the root ready for locks. Throws if it did so in another format. */
+  /** Whether a client has set up the root for locks. Throws if it used another format. */
   async isPrepared(session: ZookeeperSession): Promise<boolean> {
     const found = await session.call(getData(this.#reserved), Code.noNode);
     if (found) checkFormat(found.data, this.root);
     return found !== undefined;
   }
 
-  /** Checks the format, and makes whatever is missing of the root and what belongs in it. */
+  /** Checks the format, and creates whatever is missing of the root and its reserved nodes. */
   async prepare(session: ZookeeperSession): Promise<void> {
     const persistent = (path: string, data = '') => create(path, 'persistent', this.acl, data);
     const folders = [this.marks, this.due];
@@ -69,7 +72,7 @@ export class Layout {
       Promise.all(folders.map((folder) => session.call(exists(folder), Code.noNode))),
     ]);
     if (isPrepared) {
-      // A recursive delete that meets a running client stops half-way.
+      // A recursive delete stops half-way if a client is running, and may leave these missing.
       const missing = folders.filter((_, index) => !stats[index]);
       for (const folder of missing) await session.call(persistent(folder), Code.nodeExists);
       return;
@@ -77,7 +80,7 @@ export class Layout {
     let path = '';
     for (const part of this.root.split('/').slice(1)) {
       path += `/${part}`;
-      // The right to create may start only further down.
+      // Check first, because the ACL may allow creating nodes only further down.
       if (await session.call(exists(path), Code.noNode)) continue;
       await session.call(persistent(path), Code.nodeExists);
     }
@@ -86,7 +89,7 @@ export class Layout {
   }
 }
 
-/** The number at the end of a node's name. NaN if it has none, or if the counter has run out. */
+/** The sequence number at the end of a node's name. NaN if it has none, or if the counter has overflowed. */
 export function positionOf(key: string): number {
   const position = Number(SEQUENCE.exec(key)?.[0]);
   return position >= 0 && position < MAX_SEQUENCE ? position : Number.NaN;
@@ -112,7 +115,7 @@ export async function readQueue(session: ZookeeperSession, path: string): Promis
     .map(({ claim }) => claim);
 }
 
-/** A write that changes nothing. Only a quorum can answer it, and its `mtime` is the leader's clock. */
+/** A write that changes no data. It succeeds only with a quorum, and its `mtime` is the leader's clock. */
 export function quorumWrite(session: ZookeeperSession, layout: Layout): Promise<Stat> {
   return session.call(setData(layout.due, ''));
 }

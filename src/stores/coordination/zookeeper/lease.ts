@@ -6,16 +6,14 @@ import { pagesOf } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
 import { bestEffort, SHORT_TIMEOUT_MS } from '../../../util/timeout.js';
 import { Claims } from '../claims.js';
-import { type Layout, quorumWrite } from './layout.js';
+import { CONFIG, type Layout, quorumWrite } from './layout.js';
 import { Marks } from './marks.js';
 import { ZookeeperQueues } from './queues.js';
 import { SessionPool } from './session-pool.js';
 
 export const BATCH_SIZE = 128;
-/** How long `close` spends on removing containers, which the server would otherwise reap in its own time. */
+/** How long `close` spends removing containers. The server reaps the rest later. */
 const CLEANUP_MS = 1000;
-/** Lists the members of an ensemble, and is empty on a lone server. */
-export const CONFIG = '/zookeeper/config';
 
 interface LeaseContext {
   readonly settings: StoreSettings;
@@ -62,7 +60,7 @@ export class ZookeeperLease extends Claims implements Lease {
       session.call(create(this.#leasePath, 'ephemeral', this.#layout.acl)),
       quorumWrite(session, this.#layout),
     ]);
-    // Waited for, because every client may be as short-lived as this one.
+    // Wait for the sweep, because every client may be too short-lived to finish one in the background.
     const sweep = this.#marks.sweep(stat);
     if (sweep) await bestEffort(Math.min(SHORT_TIMEOUT_MS, this.leaseMs / 8), sweep);
   }
@@ -99,11 +97,11 @@ export class ZookeeperLease extends Claims implements Lease {
   }
 
   /**
-   * Only the leader expires sessions, and a request to a follower does not reset its timer, not even a write. The
-   * follower passes that news on when the leader next pings it, within half a tick, and takes it to the grave if it
-   * dies first. So this waits out that half tick (a session is at least two ticks), makes one round trip to the leader,
-   * which the ping must have preceded, and then writes, which the follower's answer must have preceded. Joining a
-   * server resets the leader's timer directly, and so does an election.
+   * Only the leader expires sessions, and a request to a follower, even a write, does not reset the leader's timer. The
+   * follower reports the activity at the leader's next ping, within half a tick, and the report is lost if it dies
+   * first. So wait half a tick (a session lasts at least two ticks). Then sync with the leader, which proves that the
+   * ping has arrived, and then write, which proves that the follower's report has. Connecting to a server resets the
+   * leader's timer directly, and so does an election.
    */
   async #renew(session: ZookeeperSession, expected: readonly ClaimRequest[]): Promise<void> {
     const began = performance.now();
@@ -118,13 +116,10 @@ export class ZookeeperLease extends Claims implements Lease {
 
   async #readRevocations(): Promise<void> {
     const { session } = this;
-    const [, leaseNode] = await Promise.all([
-      session.call(sync()),
-      session.call(getData(this.#leasePath), Code.noNode),
-    ]);
-    if (!leaseNode) throw session.end('someone deleted its lease from the store');
-    if (leaseNode.data === '') return;
-    for (const seq of leaseNode.data.split(' ')) this.revoked(Number(seq));
-    await session.call(setData(this.#leasePath, '', leaseNode.version), Code.badVersion);
+    const [, node] = await Promise.all([session.call(sync()), session.call(getData(this.#leasePath), Code.noNode)]);
+    if (!node) throw session.end('someone deleted its lease from the store');
+    if (node.data === '') return;
+    for (const seq of node.data.split(' ')) this.revoked(Number(seq));
+    await session.call(setData(this.#leasePath, '', node.version), Code.badVersion);
   }
 }

@@ -2,16 +2,16 @@ import { Code, create, getChildren, multi, remove, type Stat } from '../../../cl
 import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import type { Mark } from '../../../store/contract.js';
 import { pagesOf } from '../../../util/collections.js';
-import { ignore } from '../../../util/promises.js';
+import { ignore, SingleFlight } from '../../../util/promises.js';
 import { encodeName, type Layout, quorumWrite } from './layout.js';
 
 const SWEEP_PAGE_SIZE = 64;
 
-/** The marks of `once`, timed by the leader's clock. No node is ever changed, so a sweep cannot take a newer mark. */
+/** The marks of `once`, timed by the leader's clock. Nodes are immutable, so a sweep cannot delete a newer mark. */
 export class Marks {
   readonly #session: ZookeeperSession;
   readonly #layout: Layout;
-  #sweeping: Promise<void> | undefined;
+  readonly #sweeping = new SingleFlight();
 
   constructor(session: ZookeeperSession, layout: Layout) {
     this.#session = session;
@@ -32,21 +32,15 @@ export class Marks {
     return expiries.map((times = []) => times.some((time) => Number(time) > now));
   }
 
-  /** Takes the result of `stamp`. Never rejects: what one sweep leaves, the next finds. */
+  /** Takes the result of `quorumWrite`. Never rejects: the next sweep finds what this one missed. */
   sweep({ mtime: now, children }: Stat): Promise<void> | undefined {
-    if (children === 0) return undefined;
-    this.#sweeping ??= this.#sweep(now)
-      .catch(ignore)
-      .then(() => {
-        this.#sweeping = undefined;
-      });
-    return this.#sweeping;
+    return children === 0 ? undefined : this.#sweeping.run(() => this.#sweep(now).catch(ignore));
   }
 
   async #add({ name, keepMs }: Mark, now: number): Promise<void> {
     const { acl, marks, due } = this.#layout;
     const expiry = now + keepMs;
-    // Wider buckets for longer keeps, so that there are only ever a few dozen to look through.
+    // A longer `keepMs` gets wider buckets, so that there are only ever a few dozen to scan.
     const width = 2 ** Math.max(8, Math.floor(Math.log2(keepMs / 16)));
     const bucket = `${due}/${Math.ceil(expiry / width) * width}`;
     const folder = `${marks}/${encodeName(name)}`;
@@ -64,13 +58,13 @@ export class Marks {
     for (const bucket of await this.#children(due)) {
       if (Number(bucket) > now) continue;
       for (const keys of pagesOf(await this.#children(`${due}/${bucket}`), SWEEP_PAGE_SIZE)) {
-        // The entry in the bucket goes last, so a sweep that is cut short loses track of nothing.
+        // Delete the bucket's entry last, so that an interrupted sweep loses track of nothing.
         const paths = keys.flatMap((key) => {
           const dash = key.indexOf('-');
           const folder = `${marks}/${key.slice(dash + 1)}`;
           return [`${folder}/${key.slice(0, dash)}`, folder, `${due}/${bucket}/${key}`];
         });
-        // Another client that has got there first can do the rest.
+        // If another client is already sweeping these, leave the rest to it.
         if (!(await Promise.all(paths.map(discard))).at(-1)) return;
       }
       await discard(`${due}/${bucket}`);

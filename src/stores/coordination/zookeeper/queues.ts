@@ -15,24 +15,16 @@ import {
 import { READ_BATCH_SIZE, type ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import type { ClaimRequest } from '../../../store/contract.js';
 import { awaitAll, groupBy, pagesOf } from '../../../util/collections.js';
-import {
-  type Claim,
-  type HandoffHint,
-  newOwnClaim,
-  type OwnClaim,
-  ownTag,
-  type Queues,
-  tagOf,
-  type Watch,
-} from '../queues.js';
+import { type Claim, type HandoffHint, newOwnClaim, type OwnClaim, type Queues, type Watch } from '../queues.js';
 import { fieldsOf, hintIn, recordOf } from '../records.js';
+import { ownTag, tagOf } from '../tags.js';
 import { type Layout, positionOf, quorumWrite, readQueue } from './layout.js';
 import { isForeignNode, Remover } from './remover.js';
 import type { SessionPool } from './session-pool.js';
 
 /**
- * Each claim is read and watched through the session that made it. That session's server has certainly seen all that is
- * ahead of the claim, where another's might lag and take an entry that it has yet to see for one that has gone.
+ * Each claim is read and watched through the session that created it. That session's server has seen every claim ahead
+ * of it. Another server might lag, and then a claim that it has not yet seen would look deleted.
  */
 export class ZookeeperQueues implements Queues {
   readonly #leaseId: string;
@@ -54,11 +46,10 @@ export class ZookeeperQueues implements Queues {
     const session = this.#sessions.assign(requests, paths);
     const all = await this.#createWithContainers(session, requests, paths);
     if (all) return all;
+    // Some queue is not empty, or the batch is too large. So try each name alone.
     const takeOne = async (request: ClaimRequest, index: number): Promise<OwnClaim | undefined> => {
-      const one =
-        requests.length > 1
-          ? await this.#createWithContainers(session, [request], paths.slice(index, index + 1))
-          : undefined;
+      const path = paths[index] as string;
+      const one = requests.length > 1 ? await this.#createWithContainers(session, [request], [path]) : undefined;
       if (!one) this.#sessions.unassign(request);
       return one?.[0];
     };
@@ -69,8 +60,8 @@ export class ZookeeperQueues implements Queues {
     const [first, ...rest] = requests as [ClaimRequest, ...ClaimRequest[]];
     const path = this.#layout.lock(first.name);
     const session = this.#sessions.assign(requests, new Array<string>(requests.length).fill(path));
-    // The container goes when it is empty. The first claim keeps it there, so that the rest all get in, in order.
     const isForeign = isForeignNode(session, path);
+    // An empty container is deleted. The first claim keeps it alive, so the rest can be pipelined, in order.
     let claim: OwnClaim | undefined;
     while (!claim) {
       const node = await session.call(this.#createClaim(path, first), Code.noNode);
@@ -139,8 +130,8 @@ export class ZookeeperQueues implements Queues {
   async abandon(requests: readonly ClaimRequest[]): Promise<void> {
     for (const [session, group] of groupBy(requests, (request) => this.#sessions.of(request))) {
       if (!session) continue;
-      // The session has left the connection that lost the reply, so the leader refuses whatever comes from there after
-      // this write, and the reads that follow it see whatever came before.
+      // The late-add guard. The session has left the connection that lost the reply, so after this write the leader
+      // rejects anything from that connection, and the reads that follow see whatever arrived before it.
       await quorumWrite(session, this.#layout);
       const find = async ([name, requests]: [string, ClaimRequest[]]): Promise<OwnClaim[]> => {
         const path = this.#layout.lock(name);
@@ -175,15 +166,11 @@ export class ZookeeperQueues implements Queues {
   }
 
   #createClaim(path: string, request: ClaimRequest): Request<Created> {
-    return create(
-      `${path}/${this.#keyPrefix(request)}`,
-      'sequential',
-      this.#layout.acl,
-      recordOf(this.#label, request),
-    );
+    const record = recordOf(this.#label, request);
+    return create(`${path}/${this.#keyPrefix(request)}`, 'sequential', this.#layout.acl, record);
   }
 
-  /** Creates each lock's container together with its claim, which proves the queue empty. All or none. */
+  /** Creates each lock's container together with its claim, which proves that the queue was empty. All or none. */
   async #createWithContainers(
     session: ZookeeperSession,
     requests: readonly ClaimRequest[],
@@ -194,7 +181,7 @@ export class ZookeeperQueues implements Queues {
     for (const [index, request] of requests.entries()) {
       const path = paths[index] as string;
       operations.push(create(path, 'container', this.#layout.acl), this.#createClaim(path, request));
-      // JSON spells a control character in six bytes.
+      // The memo and label count twice, because JSON escapes a control character in six bytes.
       units += 2 * (UNITS_PER_NODE + path.length + request.memo.length + this.#label.length);
     }
     const nodes = units < MAX_REQUEST_UNITS ? await session.call(multi(operations), Code.nodeExists) : undefined;

@@ -10,8 +10,9 @@ import {
 import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import { groupBy } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
-import { type Claim, type OwnClaim, parseTag } from '../queues.js';
+import type { Claim, OwnClaim } from '../queues.js';
 import { fieldsOf, hintIn } from '../records.js';
+import { parseTag } from '../tags.js';
 import type { Layout } from './layout.js';
 
 const MAX_SHARED_PATHS = 1000;
@@ -19,13 +20,15 @@ const MAX_SHARED_PATHS = 1000;
 /** Removes claims, and their containers too, because the server reaps only 10,000 a minute. */
 export class Remover {
   readonly #layout: Layout;
-  /** The last lock released had others in its queue. A wrong guess of the contrary delays them by a round trip. */
+  /**
+   * Whether the last lock released had other claims. Wrongly assuming that a lock has none delays them by a round trip.
+   */
   #expectsOthers = false;
-  /** Claims under a node that has another program's data, and so must be neither written nor removed. */
+  /** Claims whose parent node has another program's data. That node must be neither written nor removed. */
   readonly #underForeignNode = new WeakSet<OwnClaim>();
   /**
-   * The locks in which another library was last met. Their containers are left to the server, because Curator looks for
-   * one and then creates its claim, and fails if the container has gone in between.
+   * The locks where another library's claims were seen most recently. Their containers are left to the server, because
+   * Curator checks for a container and then creates its claim, and fails if the container has gone in between.
    */
   readonly #sharedPaths = new Set<string>();
 
@@ -46,7 +49,7 @@ export class Remover {
 
   async remove(session: ZookeeperSession, claims: readonly OwnClaim[]): Promise<void> {
     const byPath = groupBy(claims, ({ request }) => this.#layout.lock(request.name));
-    // A claim with place 0 made its container, and most likely nobody has joined it since.
+    // A claim at position 0 created its container and is probably still alone, so delete both in one transaction.
     const lone = [...byPath].filter(
       ([path, [first, second]]) =>
         first?.position === 0 && !second && !this.#underForeignNode.has(first) && !this.#sharedPaths.has(path),
@@ -74,7 +77,7 @@ export class Remover {
   }
 }
 
-/** Whether a lock's node has another program's data. True also if that cannot be told. */
+/** Whether a lock's node has another program's data. Also true if the read fails. */
 export function isForeignNode(session: ZookeeperSession, path: string): Promise<boolean> {
   return session.call(getData(path), Code.noNode).then(
     (node) => Boolean(node?.data && !hintIn(fieldsOf(node.data))),

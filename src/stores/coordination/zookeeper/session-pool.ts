@@ -6,7 +6,7 @@ import type { ClaimRequest } from '../../../store/contract.js';
  * 1 MiB stops followers from following and servers from restarting. So no session gets more than this.
  */
 const SESSION_BYTES = 1_000_000;
-/** The most that a claim's key and its length add to its lock's path. */
+/** An upper bound on what a claim's key and length prefix add to its lock's path. */
 const KEY_BYTES = 80;
 
 interface PooledSession {
@@ -16,7 +16,7 @@ interface PooledSession {
   bytes: number;
 }
 
-/** The sessions of one lease, and which has each claim. There is a second only with some ten thousand claims. */
+/** The sessions of one lease, and the claims in each. A second session is needed only at about ten thousand claims. */
 export class SessionPool {
   readonly first: ZookeeperSession;
   readonly #open: () => ZookeeperSession;
@@ -31,7 +31,7 @@ export class SessionPool {
     return this.#pool.map(({ session }) => session);
   }
 
-  /** Finds one session with room for all the asks. `paths` are those of their locks. */
+  /** Finds one session with room for all the requests. `paths` are those of their locks. */
   assign(requests: readonly ClaimRequest[], paths: readonly string[]): ZookeeperSession {
     const sizes = paths.map((path) => Buffer.byteLength(path) + KEY_BYTES);
     const bytes = sizes.reduce((sum, size) => sum + size);
@@ -41,7 +41,7 @@ export class SessionPool {
     return pooled.session;
   }
 
-  /** Undefined if the ask was never sent, or is known to have left nothing. */
+  /** Undefined if the request was never sent, or is known to have left no node. */
   of({ seq }: Pick<ClaimRequest, 'seq'>): ZookeeperSession | undefined {
     return this.#pool.find(({ sizes }) => sizes.has(seq))?.session;
   }
@@ -53,7 +53,7 @@ export class SessionPool {
     }
   }
 
-  /** Takes out the last session if it is no longer needed, for the caller to close. */
+  /** Removes the last session from the pool if it is unused. The caller closes it. */
   takeSpare(): ZookeeperSession | undefined {
     return this.#pool.length > 1 && this.#pool.at(-1)?.bytes === 0 ? this.#pool.pop()?.session : undefined;
   }
