@@ -55,23 +55,26 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
     expect((await server.watches()).fired).toBe(fired);
   });
 
-  test.for([{}, { limit: 3 }])('a long queue of many clients drains in order without being reread: %j', async (kind) => {
-    const all = await clients(20, store().url(), { namespace: freshNamespace() });
-    const holders = await Promise.all(Array.from({ length: kind.limit ?? 1 }, () => all[0]!.acquire('x', kind)));
-    const tokens: number[] = [];
-    const calls: Promise<unknown>[] = [];
-    for (let round = 1; round <= 20; round++) {
-      calls.push(...all.map((locks) => locks.withLock('x', kind, ({ token }) => tokens.push(token))));
-      await untilClaims(all[0]!, 'x', holders.length, calls.length);
-    }
-    const reads = vi.spyOn(server.queues, 'readUpTo');
-    onTestFinished(() => reads.mockRestore());
-    // The semaphore's other holders stay for the whole time.
-    await holders.at(-1)!.release();
-    await Promise.all(calls);
-    expect(tokens).toEqual(tokens.toSorted((a, b) => a - b));
-    expect(reads.mock.calls.length).toBeLessThan(calls.length / 4);
-  });
+  test.for([{}, { limit: 3 }])(
+    'a long queue of many clients drains in order without being reread: %j',
+    async (kind) => {
+      const all = await clients(20, store().url(), { namespace: freshNamespace() });
+      const holders = await Promise.all(Array.from({ length: kind.limit ?? 1 }, () => all[0]!.acquire('x', kind)));
+      const tokens: number[] = [];
+      const calls: Promise<unknown>[] = [];
+      for (let round = 1; round <= 20; round++) {
+        calls.push(...all.map((locks) => locks.withLock('x', kind, ({ token }) => tokens.push(token))));
+        await untilClaims(all[0]!, 'x', holders.length, calls.length);
+      }
+      const reads = vi.spyOn(server.queues, 'readUpTo');
+      onTestFinished(() => reads.mockRestore());
+      // The semaphore's other holders stay for the whole time.
+      await holders.at(-1)!.release();
+      await Promise.all(calls);
+      expect(tokens).toEqual(tokens.toSorted((a, b) => a - b));
+      expect(reads.mock.calls.length).toBeLessThan(calls.length / 4);
+    },
+  );
 
   test('after any mix of asks and departures, those that the store shows as holders are the ones told so', async () => {
     const all = await clients(5, store().url(), { namespace: freshNamespace() });
