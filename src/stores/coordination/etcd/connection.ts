@@ -1,7 +1,7 @@
 import type { Ensemble } from '../../../clients/ensemble/dialer.js';
 import { EtcdClient } from '../../../clients/etcd/client.js';
 import type { Bytes } from '../../../clients/etcd/protobuf.js';
-import { BATCH_SIZE, createdAt, get, type KeyValue, put, txn, under } from '../../../clients/etcd/requests.js';
+import * as etcd from '../../../clients/etcd/requests.js';
 import type {
   Connection,
   Diagnosis,
@@ -23,7 +23,7 @@ import { EtcdLease } from './lease.js';
 const PAGE_SIZE = 2000;
 
 export class EtcdConnection implements Connection {
-  readonly batching = { size: BATCH_SIZE, maxInFlight: 2 };
+  readonly batching = { size: etcd.BATCH_SIZE, maxInFlight: 2 };
   readonly #ensemble: Ensemble;
   readonly #settings: StoreSettings;
   readonly #layout: Layout;
@@ -53,7 +53,7 @@ export class EtcdConnection implements Connection {
     const { format, root } = this.#layout;
     const has = async (read: Bytes): Promise<boolean> => (await this.#read(read)).found.length > 0;
     // Try the single key first, because etcd counts all the keys of a range, whatever the limit.
-    return (await has(get(format))) || has(get(under(root), { limit: 1, keysOnly: true }));
+    return (await has(etcd.get(format))) || has(etcd.get(etcd.under(root), { limit: 1, keysOnly: true }));
   }
 
   async read(name: string, limit: number): Promise<StoredClaim[]> {
@@ -63,11 +63,11 @@ export class EtcdConnection implements Connection {
   async *list(prefix: string): AsyncIterable<StoredClaim[]> {
     const { root } = this.#layout;
     const start = root + encodeName(prefix);
-    const folderOf = ({ key }: KeyValue): string => key.slice(0, key.indexOf('/', root.length) + 1);
-    let unfinished: KeyValue[] = [];
+    const folderOf = ({ key }: etcd.KeyValue): string => key.slice(0, key.indexOf('/', root.length) + 1);
+    let unfinished: etcd.KeyValue[] = [];
     for (let from: string | undefined = start, revision = 0; from !== undefined; ) {
-      const page = await this.#read(get(under(start, from), { limit: PAGE_SIZE, revision }));
-      const found: KeyValue[] = page.found;
+      const page = await this.#read(etcd.get(etcd.under(start, from), { limit: PAGE_SIZE, revision }));
+      const found: etcd.KeyValue[] = page.found;
       revision ||= page.revision;
       from = found.length < PAGE_SIZE ? undefined : `${found.at(-1)?.key}\0`;
       // The last lock of a page may continue on the next.
@@ -84,9 +84,9 @@ export class EtcdConnection implements Connection {
     // The revocation goes on the claim's own etcd lease, so that it cannot outlive the holder.
     const claim = (await this.#readWithData(name)).find(({ created }) => created === token);
     if (!claim) return false;
-    const revocation = put(`${this.#layout.lease(leaseId)}/${seq}`, '', claim.lease);
-    return (await this.#client.call(txn([revocation], createdAt(this.#layout.lock(name) + claim.key, token))))
-      .succeeded;
+    const revocation = etcd.put(`${this.#layout.lease(leaseId)}/${seq}`, '', claim.lease);
+    const stillHolds = etcd.createdAt(this.#layout.lock(name) + claim.key, token);
+    return (await this.#client.call(etcd.txn([revocation], stillHolds))).succeeded;
   }
 
   diagnose(): Promise<Diagnosis> {
@@ -97,22 +97,22 @@ export class EtcdConnection implements Connection {
     this.#client.close();
   }
 
-  async #readWithData(name: string): Promise<(ClaimWithData & KeyValue)[]> {
+  async #readWithData(name: string): Promise<(ClaimWithData & etcd.KeyValue)[]> {
     const prefix = this.#layout.lock(name);
-    return withData(prefix, (await this.#read(get(under(prefix)))).found);
+    return withData(prefix, (await this.#read(etcd.get(etcd.under(prefix)))).found);
   }
 
   /** Checks the format too, since no lease may have been opened. */
-  async #read(read: Bytes): Promise<{ found: KeyValue[]; revision: number }> {
+  async #read(read: Bytes): Promise<{ found: etcd.KeyValue[]; revision: number }> {
     const { format, root } = this.#layout;
-    const { results, revision } = await this.#client.call(txn([get(format), read]));
+    const { results, revision } = await this.#client.call(etcd.txn([etcd.get(format), read]));
     const version = results[0]?.found[0];
     if (version) checkFormat(version.value, root);
     return { found: results[1]?.found ?? [], revision };
   }
 }
 
-function withData(prefix: string, pairs: readonly KeyValue[]): (ClaimWithData & KeyValue)[] {
+function withData(prefix: string, pairs: readonly etcd.KeyValue[]): (ClaimWithData & etcd.KeyValue)[] {
   return inQueueOrder(prefix, pairs).map(({ key, created, value, lease }) => {
     const { mode, limit } = claimOf(key, created);
     return { key, created, value, lease, mode, limit, position: created, token: created, since: undefined };

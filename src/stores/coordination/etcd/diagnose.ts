@@ -1,6 +1,6 @@
 import type { Ensemble } from '../../../clients/ensemble/dialer.js';
 import { EtcdClient } from '../../../clients/etcd/client.js';
-import { countVoters, get, type Status, status, txn } from '../../../clients/etcd/requests.js';
+import * as etcd from '../../../clients/etcd/requests.js';
 import type { Address } from '../../../clients/url.js';
 import type { Diagnosis, Finding } from '../../../store/contract.js';
 import { bestEffort } from '../../../util/timeout.js';
@@ -14,7 +14,7 @@ const NEARLY_FULL = 0.8;
 
 interface Probe {
   readonly isUp: boolean;
-  readonly member: Status | undefined;
+  readonly member: etcd.Status | undefined;
   readonly bytes: number;
   /** 0 or less if the member has no quota, or does not report it. */
   readonly quotaBytes: number;
@@ -22,11 +22,11 @@ interface Probe {
 
 export async function diagnose(client: EtcdClient, ensemble: Ensemble, layout: Layout): Promise<Diagnosis> {
   const [voters, { revision }] = await Promise.all([
-    bestEffort(PROBE_MS, client.call(countVoters())),
-    client.call(txn([get(layout.format)])),
+    bestEffort(PROBE_MS, client.call(etcd.countVoters())),
+    client.call(etcd.txn([etcd.get(layout.format)])),
   ]);
   const [oldest, ...probes] = await Promise.all([
-    bestEffort(PROBE_MS, client.call(txn([get(layout.format, { revision: 1 })]))),
+    bestEffort(PROBE_MS, client.call(etcd.txn([etcd.get(layout.format, { revision: 1 })]))),
     ...ensemble.addresses.map((address) => probe(address, ensemble, layout)),
   ]);
   const members = probes.flatMap(({ member }) => member ?? []);
@@ -76,8 +76,8 @@ function quotaFinding(probes: readonly Probe[]): Finding | false {
 async function probe(address: Address, ensemble: Ensemble, layout: Layout): Promise<Probe> {
   const client = new EtcdClient({ ...ensemble, addresses: [address] }, Infinity);
   const [read, member, metrics] = await Promise.all([
-    bestEffort(PROBE_MS, client.call(txn([get(layout.format)]))),
-    bestEffort(PROBE_MS, client.call(status())),
+    bestEffort(PROBE_MS, client.call(etcd.txn([etcd.get(layout.format)]))),
+    bestEffort(PROBE_MS, client.call(etcd.status())),
     readMetrics(address, ensemble.tls),
   ]);
   client.close();

@@ -1,15 +1,4 @@
-import {
-  createdAt,
-  get,
-  grant,
-  keepAlive,
-  put,
-  remove,
-  revoke,
-  txn,
-  under,
-  when,
-} from '../../../clients/etcd/requests.js';
+import * as etcd from '../../../clients/etcd/requests.js';
 import { type ClaimRequest, LEASE_GONE, type Lease, type LeaseListener, type Mark } from '../../../store/contract.js';
 import { ignore, SingleFlight } from '../../../util/promises.js';
 import { bestEffort, SHORT_TIMEOUT_MS } from '../../../util/timeout.js';
@@ -38,15 +27,15 @@ export class EtcdLease extends Claims implements Lease {
 
   async open(requestedMs: number): Promise<void> {
     const { client, layout, id, etcdLeaseId } = this.#context;
-    const granted = await client.call(grant(etcdLeaseId, Math.ceil(requestedMs / 1000)));
+    const granted = await client.call(etcd.grant(etcdLeaseId, Math.ceil(requestedMs / 1000)));
     this.leaseMs = granted.seconds * 1000;
     this.#term = granted.term;
     const { results, term } = await client.call(
-      txn([
-        get(layout.format),
+      etcd.txn([
+        etcd.get(layout.format),
         this.#marks.findOverdue(),
-        when(createdAt(layout.format, 0), put(layout.format, FORMAT)),
-        put(layout.lease(id), sortable(0), etcdLeaseId),
+        etcd.when(etcd.createdAt(layout.format, 0), etcd.put(layout.format, FORMAT)),
+        etcd.put(layout.lease(id), sortable(0), etcdLeaseId),
       ]),
     );
     checkFormat(results[0]?.found[0]?.value ?? FORMAT, layout.root);
@@ -61,16 +50,16 @@ export class EtcdLease extends Claims implements Lease {
   async renew(expected: readonly ClaimRequest[]): Promise<boolean> {
     const { client, layout, id, etcdLeaseId } = this.#context;
     const grantTerm = this.#term;
-    if ((await client.call(keepAlive(etcdLeaseId))) === 0) return false;
+    if ((await client.call(etcd.keepAlive(etcdLeaseId))) === 0) return false;
     const leaseKey = layout.lease(id);
     const { results, term } = await client.call(
-      txn([get(under(leaseKey), { keysOnly: true }), this.#marks.findOverdue()]),
+      etcd.txn([etcd.get(etcd.under(leaseKey), { keysOnly: true }), this.#marks.findOverdue()]),
     );
     const [own, ...revocations] = results[0]?.found ?? [];
     if (own?.key !== leaseKey) return false;
     for (const { key } of revocations) {
       this.revoked(Number(key.slice(leaseKey.length + 1)));
-      client.call(txn([remove(key)])).catch(ignore);
+      client.call(etcd.txn([etcd.remove(key)])).catch(ignore);
     }
     void this.#marks.sweep(results[1]?.found ?? [], term);
     if (term === grantTerm) {
@@ -92,7 +81,7 @@ export class EtcdLease extends Claims implements Lease {
   close(): Promise<void> {
     this.forgetAll();
     this.#queues.close();
-    return this.#context.client.call(revoke(this.#context.etcdLeaseId));
+    return this.#context.client.call(etcd.revoke(this.#context.etcdLeaseId));
   }
 
   /**
@@ -102,7 +91,7 @@ export class EtcdLease extends Claims implements Lease {
   async #move(fromTerm: number): Promise<void> {
     if (fromTerm !== this.#term) return;
     const etcdLeaseId = newEtcdLeaseId();
-    const { term } = await this.#context.client.call(grant(etcdLeaseId, this.leaseMs / 1000));
+    const { term } = await this.#context.client.call(etcd.grant(etcdLeaseId, this.leaseMs / 1000));
     await this.#queues.moveTo(etcdLeaseId);
     this.#term = term;
   }

@@ -1,6 +1,6 @@
 import type { EtcdClient } from '../../../clients/etcd/client.js';
 import type { Bytes } from '../../../clients/etcd/protobuf.js';
-import { between, get, grant, type KeyValue, leaseAge, put, revoke, txn } from '../../../clients/etcd/requests.js';
+import * as etcd from '../../../clients/etcd/requests.js';
 import type { Mark } from '../../../store/contract.js';
 import { groupBy } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
@@ -25,40 +25,46 @@ export class Marks {
   async add(marks: readonly Mark[]): Promise<void> {
     const addGroup = async ([keepMs, group]: [number, Mark[]]): Promise<void> => {
       const lease = newEtcdLeaseId();
-      const { term } = await this.#client.call(grant(lease, Math.ceil(keepMs / 1000) + 1));
+      const { term } = await this.#client.call(etcd.grant(lease, Math.ceil(keepMs / 1000) + 1));
       const until = Date.now() + keepMs;
       const keys = new Set(group.map(({ name }) => this.#layout.mark(name)));
       keys.add(`${this.#layout.due}${sortable(until)}-${lease}`);
-      await this.#client.call(txn([...keys].map((key) => put(key, JSON.stringify({ until, keepMs, term }), lease))));
+      await this.#client.call(
+        etcd.txn([...keys].map((key) => etcd.put(key, JSON.stringify({ until, keepMs, term }), lease))),
+      );
     };
     await Promise.all([...groupBy(marks, ({ keepMs }) => keepMs)].map(addGroup));
   }
 
   async has(names: readonly string[]): Promise<boolean[]> {
-    const { results, term } = await this.#client.call(txn(names.map((name) => get(this.#layout.mark(name)))));
-    const isKept = async (mark: KeyValue | undefined): Promise<boolean> => {
+    const { results, term } = await this.#client.call(etcd.txn(names.map((name) => etcd.get(this.#layout.mark(name)))));
+    const isKept = async (mark: etcd.KeyValue | undefined): Promise<boolean> => {
       if (!mark) return false;
       const fields = fieldsOf(mark.value);
       if (Date.now() < numberIn(fields.until)) return true;
-      return fields.term === term && (await this.#client.call(leaseAge(mark.lease))) * 1000 < numberIn(fields.keepMs);
+      return (
+        fields.term === term && (await this.#client.call(etcd.leaseAge(mark.lease))) * 1000 < numberIn(fields.keepMs)
+      );
     };
     return Promise.all(results.map(({ found }) => isKept(found[0])));
   }
 
   /** A read for the caller to include in its own transaction. Pass the result to `sweep`. */
   findOverdue(): Bytes {
-    return get(between(this.#layout.due, this.#layout.due + sortable(Date.now())), { limit: SWEEP_PAGE_SIZE });
+    return etcd.get(etcd.between(this.#layout.due, this.#layout.due + sortable(Date.now())), {
+      limit: SWEEP_PAGE_SIZE,
+    });
   }
 
   /**
    * Revokes the etcd leases that an election has prolonged. Never rejects: the next sweep finds what this one missed.
    */
-  async sweep(overdue: readonly KeyValue[], term: number): Promise<void> {
+  async sweep(overdue: readonly etcd.KeyValue[], term: number): Promise<void> {
     const prolonged = overdue.filter(({ value }) => fieldsOf(value).term !== term);
     const sweepAll = async (): Promise<void> => {
-      await Promise.all(prolonged.map(({ lease }) => this.#client.call(revoke(lease))));
+      await Promise.all(prolonged.map(({ lease }) => this.#client.call(etcd.revoke(lease))));
       if (prolonged.length < SWEEP_PAGE_SIZE) return;
-      await this.sweep((await this.#client.call(txn([this.findOverdue()]))).results[0]?.found ?? [], term);
+      await this.sweep((await this.#client.call(etcd.txn([this.findOverdue()]))).results[0]?.found ?? [], term);
     };
     await sweepAll().catch(ignore);
   }

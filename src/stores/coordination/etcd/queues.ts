@@ -1,24 +1,7 @@
 import { MAX_REPLY_BYTES } from '../../../clients/ensemble/frames.js';
 import { type EtcdClient, isOutOfSpace } from '../../../clients/etcd/client.js';
 import type { Bytes } from '../../../clients/etcd/protobuf.js';
-import {
-  BATCH_SIZE,
-  type Committed,
-  createdAt,
-  exists,
-  get,
-  leaseKeys,
-  onLease,
-  put,
-  reattach,
-  remove,
-  rewrite,
-  txn,
-  txnWithinQuota,
-  under,
-  valueBelow,
-  when,
-} from '../../../clients/etcd/requests.js';
+import * as etcd from '../../../clients/etcd/requests.js';
 import { Watches } from '../../../clients/etcd/watches.js';
 import type { ClaimRequest } from '../../../store/contract.js';
 import { awaitAll, pagesOf } from '../../../util/collections.js';
@@ -58,7 +41,9 @@ export class EtcdQueues implements Queues {
   async takeIfFree(requests: readonly ClaimRequest[]): Promise<(OwnClaim | undefined)[]> {
     const { layout } = this.#lease;
     const { results, revision } = await this.#add(
-      requests.map((request) => when(createdAt(under(layout.lock(request.name)), 0), this.#put(request))),
+      requests.map((request) =>
+        etcd.when(etcd.createdAt(etcd.under(layout.lock(request.name)), 0), this.#put(request)),
+      ),
     );
     return requests.map((request, index) => {
       if (results[index]?.succeeded) return this.#claim(request, revision);
@@ -78,7 +63,9 @@ export class EtcdQueues implements Queues {
 
   async read(name: string, createdUpTo = 0): Promise<Claim[]> {
     const prefix = this.#lease.layout.lock(name);
-    const { results } = await this.#lease.client.call(txn([get(under(prefix), { keysOnly: true, createdUpTo })]));
+    const { results } = await this.#lease.client.call(
+      etcd.txn([etcd.get(etcd.under(prefix), { keysOnly: true, createdUpTo })]),
+    );
     if (!results[0]) throw new Error('etcd left out the result of a read');
     return inQueueOrder(prefix, results[0].found).map(({ key, created }) => claimOf(`${key}@${created}`, created));
   }
@@ -94,7 +81,7 @@ export class EtcdQueues implements Queues {
 
   async missing(claims: readonly OwnClaim[]): Promise<OwnClaim[]> {
     const missing: OwnClaim[] = [];
-    for (const page of pagesOf(claims, BATCH_SIZE)) {
+    for (const page of pagesOf(claims, etcd.BATCH_SIZE)) {
       const created = await this.#readCreateRevisions(page.map(({ request, key }) => this.#path(request, key)));
       missing.push(...page.filter(({ token }, index) => created[index] !== token));
     }
@@ -108,7 +95,7 @@ export class EtcdQueues implements Queues {
     for (const path of paths) bytes += Buffer.byteLength(path);
     // etcd cannot list a lease in pages.
     if (bytes > MAX_REPLY_BYTES / 2) return [...claims];
-    const listed = await client.call(leaseKeys(etcdLeaseId));
+    const listed = await client.call(etcd.leaseKeys(etcdLeaseId));
     await this.#removeUnused(listed.filter((path) => !paths.has(path) && ownTag(id, path)));
     const present = new Set(listed);
     return claims.filter(({ request, key }) => !present.has(this.#path(request, key)));
@@ -121,21 +108,21 @@ export class EtcdQueues implements Queues {
     const hints = claims.flatMap(({ request, key, token, hint }) => {
       if (!hint) return [];
       const path = this.#path(request, key);
-      return when(createdAt(path, token), rewrite(path, recordOf(label, request, hint)));
+      return etcd.when(etcd.createdAt(path, token), etcd.rewrite(path, recordOf(label, request, hint)));
     });
     // A watcher gets a key's last value with its deletion, so write the hint there first: one transaction cannot both
     // write and delete a key. A failure, as on a full cluster, is harmless, because a hint only saves a read.
     if (hints.length > 0) await this.#write(hints).catch(ignore);
-    await client.call(txn(claims.map(({ request, key }) => remove(this.#path(request, key)))));
+    await client.call(etcd.txn(claims.map(({ request, key }) => etcd.remove(this.#path(request, key)))));
     this.#numbers.free(requests);
   }
 
   async abandon(requests: readonly ClaimRequest[]): Promise<void> {
-    const removals = requests.map((request) => remove(this.#pathFor(request)));
+    const removals = requests.map((request) => etcd.remove(this.#pathFor(request)));
     await this.#raiseLateAddGuard(removals).catch((error: unknown) => {
       if (!isOutOfSpace(error)) throw error;
       // A full cluster refuses late adds too, and `reconcile` removes one that arrives after space has been freed.
-      return this.#lease.client.call(txn(removals));
+      return this.#lease.client.call(etcd.txn(removals));
     });
     this.#numbers.retire(requests);
   }
@@ -147,12 +134,12 @@ export class EtcdQueues implements Queues {
     await this.#raiseLateAddGuard([]);
     const paths = this.#pathsInUse();
     const move = async (batch: string[]): Promise<void> => {
-      const moves = batch.map((path) => when(exists(path), reattach(path, etcdLeaseId)));
+      const moves = batch.map((path) => etcd.when(etcd.exists(path), etcd.reattach(path, etcdLeaseId)));
       // Conditional, because if this arrived after a later move, it would put keys on a lease that nobody renews.
-      const { succeeded } = await this.#write(moves, onLease(layout.lease(id), etcdLeaseId));
+      const { succeeded } = await this.#write(moves, etcd.onLease(layout.lease(id), etcdLeaseId));
       if (!succeeded) throw new Error('the lease ended while its keys were being moved');
     };
-    for (const round of pagesOf(paths, 16 * BATCH_SIZE)) await awaitAll(pagesOf(round, BATCH_SIZE).map(move));
+    for (const round of pagesOf(paths, 16 * etcd.BATCH_SIZE)) await awaitAll(pagesOf(round, etcd.BATCH_SIZE).map(move));
   }
 
   close(): void {
@@ -165,7 +152,7 @@ export class EtcdQueues implements Queues {
    */
   async #appendSameKind(requests: readonly ClaimRequest[]): Promise<OwnClaim[]> {
     const reserve = async (request: ClaimRequest): Promise<{ number: number; revision: number }> => {
-      const { revision } = await this.#add([put(this.#pathFor(request), '', this.#lease.etcdLeaseId)]);
+      const { revision } = await this.#add([etcd.put(this.#pathFor(request), '', this.#lease.etcdLeaseId)]);
       return { number: this.#numbers.of(request), revision };
     };
     const reserved = (await awaitAll(requests.slice(0, -1).map(reserve))).sort((a, b) => a.revision - b.revision);
@@ -176,14 +163,16 @@ export class EtcdQueues implements Queues {
 
   /** The revision that created each key, or 0 if it is missing. */
   async #readCreateRevisions(paths: readonly string[]): Promise<number[]> {
-    const { results } = await this.#lease.client.call(txn(paths.map((path) => get(path, { keysOnly: true }))));
+    const { results } = await this.#lease.client.call(
+      etcd.txn(paths.map((path) => etcd.get(path, { keysOnly: true }))),
+    );
     return results.map(({ found }) => found[0]?.created ?? 0);
   }
 
   /** Paths are reused, so this deletes only the revisions that it read, and only if their paths are still unused. */
   async #removeUnused(paths: readonly string[]): Promise<void> {
     const keys: { path: string; created: number }[] = [];
-    for (const page of pagesOf(paths, BATCH_SIZE)) {
+    for (const page of pagesOf(paths, etcd.BATCH_SIZE)) {
       for (const [index, created] of (await this.#readCreateRevisions(page)).entries()) {
         if (created > 0) keys.push({ path: page[index] as string, created });
       }
@@ -191,9 +180,9 @@ export class EtcdQueues implements Queues {
     if (keys.length === 0) return;
     const inUse = new Set(this.#pathsInUse());
     const removals = keys.flatMap(({ path, created }) =>
-      inUse.has(path) ? [] : when(createdAt(path, created), remove(path)),
+      inUse.has(path) ? [] : etcd.when(etcd.createdAt(path, created), etcd.remove(path)),
     );
-    for (const page of pagesOf(removals, BATCH_SIZE)) await this.#lease.client.call(txn(page));
+    for (const page of pagesOf(removals, etcd.BATCH_SIZE)) await this.#lease.client.call(etcd.txn(page));
   }
 
   #pathsInUse(): string[] {
@@ -201,21 +190,24 @@ export class EtcdQueues implements Queues {
     return this.#numbers.entries().map(([request, number]) => layout.lock(request.name) + tagOf(id, number, request));
   }
 
-  #write(operations: readonly Bytes[], condition?: Bytes): Promise<Committed> {
+  #write(operations: readonly Bytes[], condition?: Bytes): Promise<etcd.Committed> {
     const { client, layout, id } = this.#lease;
-    return client.call(txnWithinQuota(layout.lease(id), operations, condition));
+    return client.call(etcd.txnWithinQuota(layout.lease(id), operations, condition));
   }
 
-  #raiseLateAddGuard(alongWith: readonly Bytes[]): Promise<Committed> {
+  #raiseLateAddGuard(alongWith: readonly Bytes[]): Promise<etcd.Committed> {
     const { layout, id, etcdLeaseId } = this.#lease;
     const [leaseKey, guard] = [layout.lease(id), sortable(++this.#guard)];
-    return this.#write([when(valueBelow(leaseKey, guard), put(leaseKey, guard, etcdLeaseId)), ...alongWith]);
+    return this.#write([
+      etcd.when(etcd.valueBelow(leaseKey, guard), etcd.put(leaseKey, guard, etcdLeaseId)),
+      ...alongWith,
+    ]);
   }
 
-  async #add(operations: readonly Bytes[]): Promise<Committed> {
+  async #add(operations: readonly Bytes[]): Promise<etcd.Committed> {
     const { layout, id } = this.#lease;
     const guard = this.#guard;
-    const reply = await this.#write(operations, valueBelow(layout.lease(id), sortable(guard + 1)));
+    const reply = await this.#write(operations, etcd.valueBelow(layout.lease(id), sortable(guard + 1)));
     if (reply.succeeded) return reply;
     // The guard has not been raised since, so the lease's key must be missing.
     if (guard === this.#guard) this.#onEnded();
@@ -232,7 +224,7 @@ export class EtcdQueues implements Queues {
 
   #put(request: ClaimRequest): Bytes {
     const { label, etcdLeaseId } = this.#lease;
-    return put(this.#pathFor(request), recordOf(label, request, { since: Date.now() }), etcdLeaseId);
+    return etcd.put(this.#pathFor(request), recordOf(label, request, { since: Date.now() }), etcdLeaseId);
   }
 
   #claim(request: ClaimRequest, revision: number): OwnClaim {

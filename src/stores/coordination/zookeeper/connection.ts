@@ -1,6 +1,5 @@
-import type { Ensemble } from '../../../clients/ensemble/dialer.js';
-import { ClosedError } from '../../../clients/ensemble/dialer.js';
-import { Code, exists, getChildren, getData, setData, sync } from '../../../clients/zookeeper/requests.js';
+import { ClosedError, type Ensemble } from '../../../clients/ensemble/dialer.js';
+import * as zk from '../../../clients/zookeeper/requests.js';
 import { READ_BATCH_SIZE, ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import type {
   Connection,
@@ -51,26 +50,25 @@ export class ZookeeperConnection implements Connection {
 
   async isUsed(): Promise<boolean> {
     const session = await this.#syncedSession();
-    return Boolean((await session.call(exists(this.#layout.root), Code.noNode))?.children);
+    return Boolean((await session.call(zk.exists(this.#layout.root), zk.Code.noNode))?.children);
   }
 
   async read(name: string, limit: number): Promise<StoredClaim[]> {
-    return describeQueue(name, await this.#readWithData(await this.#syncedSession(), name, limit));
+    const session = await this.#syncedSession();
+    const path = this.#layout.lock(name);
+    const claims = (await readQueue(session, path)).slice(0, limit);
+    return describeQueue(name, (await withData(session, [path], [claims])).flat());
   }
 
   async *list(prefix: string): AsyncIterable<StoredClaim[]> {
     const session = await this.#syncedSession();
-    const names = ((await session.call(getChildren(this.#layout.root), Code.noNode)) ?? [])
+    const names = ((await session.call(zk.getChildren(this.#layout.root), zk.Code.noNode)) ?? [])
       .flatMap((child) => decodeName(child, encodeName) ?? [])
       .filter((name) => name.startsWith(prefix));
     for (const page of pagesOf(names, READ_BATCH_SIZE)) {
       const paths = page.map((name) => this.#layout.lock(name));
-      const children = await session.readAll(paths.map(getChildren));
-      const queues = await withData(
-        session,
-        paths,
-        children.map((keys = []) => claimsOf(keys)),
-      );
+      const claims = (await session.readAll(paths.map(zk.getChildren))).map((keys = []) => claimsOf(keys));
+      const queues = await withData(session, paths, claims);
       yield page.flatMap((name, index) => describeQueue(name, queues[index] ?? []));
     }
   }
@@ -79,10 +77,10 @@ export class ZookeeperConnection implements Connection {
     const session = await this.#syncedSession();
     const path = this.#layout.lease(leaseId);
     for (;;) {
-      const leaseNode = await session.call(getData(path), Code.noNode);
+      const leaseNode = await session.call(zk.getData(path), zk.Code.noNode);
       if (!leaseNode) return false;
-      const request = setData(path, `${leaseNode.data} ${seq}`.trim(), leaseNode.version);
-      if (await session.call(request, Code.badVersion, Code.noNode)) return true;
+      const request = zk.setData(path, `${leaseNode.data} ${seq}`.trim(), leaseNode.version);
+      if (await session.call(request, zk.Code.badVersion, zk.Code.noNode)) return true;
     }
   }
 
@@ -111,24 +109,18 @@ export class ZookeeperConnection implements Connection {
    */
   async #syncedSession(): Promise<ZookeeperSession> {
     const session = [this.#leaseSession, this.#reader].find((known) => known?.hasEnded === false) ?? this.#newReader();
-    const syncedSession = session.call(sync()).catch((error: unknown) => {
+    const synced = session.call(zk.sync()).catch((error: unknown) => {
       // A rebuilt ensemble rejects a session that has seen a later zxid, and never says that it has expired.
       if (session === this.#reader) session.end('its server stopped answering');
       throw error;
     });
-    await Promise.all([syncedSession, this.#layout.isPrepared(session)]);
+    await Promise.all([synced, this.#layout.isPrepared(session)]);
     return session;
   }
 
   #newReader(): ZookeeperSession {
     this.#reader = this.#newSession(ignore);
     return this.#reader;
-  }
-
-  async #readWithData(session: ZookeeperSession, name: string, limit: number): Promise<ClaimWithData[]> {
-    const path = this.#layout.lock(name);
-    const claims = await readQueue(session, path);
-    return (await withData(session, [path], [claims.slice(0, limit)])).flat();
   }
 }
 
@@ -138,7 +130,7 @@ async function withData(
   paths: readonly string[],
   queues: readonly Claim[][],
 ): Promise<ClaimWithData[][]> {
-  const reads = queues.flatMap((claims, index) => claims.map(({ key }) => getData(`${paths[index]}/${key}`)));
+  const reads = queues.flatMap((claims, index) => claims.map(({ key }) => zk.getData(`${paths[index]}/${key}`)));
   const nodes = (await session.readAll(reads)).values();
   return queues.map((claims) =>
     claims

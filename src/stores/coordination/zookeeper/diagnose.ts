@@ -2,7 +2,7 @@ import { text } from 'node:stream/consumers';
 import type { Ensemble } from '../../../clients/ensemble/dialer.js';
 import { openSocket } from '../../../clients/tls.js';
 import type { Address } from '../../../clients/url.js';
-import { Code, getData } from '../../../clients/zookeeper/requests.js';
+import * as zk from '../../../clients/zookeeper/requests.js';
 import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import { clockDifference } from '../../../store/clock.js';
 import type { Diagnosis } from '../../../store/contract.js';
@@ -13,7 +13,7 @@ export async function diagnose(session: ZookeeperSession, ensemble: Ensemble, la
   const sentAt = Date.now();
   const { mtime } = await quorumWrite(session, layout);
   const clockAheadMs = clockDifference(mtime, sentAt);
-  const config = await session.call(getData(CONFIG), Code.noNode, Code.noAuth);
+  const config = await session.call(zk.getData(CONFIG), zk.Code.noNode, zk.Code.noAuth);
   const voters = config && (config.data.match(/:participant/g)?.length ?? 1);
 
   const reports = await Promise.all(ensemble.addresses.map((address) => report(address, ensemble.tls)));

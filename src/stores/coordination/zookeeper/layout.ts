@@ -5,17 +5,7 @@
 // ROOT/%fencepost/marks/NAME/TIME      a mark, and when it expires
 // ROOT/%fencepost/due/TIME/TIME-NAME   the same marks, by when they can be swept
 
-import {
-  type Acl,
-  Code,
-  create,
-  exists,
-  getChildren,
-  getData,
-  multi,
-  type Stat,
-  setData,
-} from '../../../clients/zookeeper/requests.js';
+import * as zk from '../../../clients/zookeeper/requests.js';
 import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import type { Claim } from '../queues.js';
 import { checkFormat, FORMAT, RESERVED } from '../records.js';
@@ -35,12 +25,12 @@ export function encodeName(name: string): string {
 
 export class Layout {
   readonly root: string;
-  readonly acl: Acl;
+  readonly acl: zk.Acl;
   readonly marks: string;
   readonly due: string;
   readonly #reserved: string;
 
-  constructor(root: string, acl: Acl) {
+  constructor(root: string, acl: zk.Acl) {
     this.root = root;
     this.acl = acl;
     this.#reserved = `${root}/${RESERVED}`;
@@ -58,34 +48,34 @@ export class Layout {
 
   /** Whether a client has set up the root for locks. Throws if it used another format. */
   async isPrepared(session: ZookeeperSession): Promise<boolean> {
-    const found = await session.call(getData(this.#reserved), Code.noNode);
+    const found = await session.call(zk.getData(this.#reserved), zk.Code.noNode);
     if (found) checkFormat(found.data, this.root);
     return found !== undefined;
   }
 
   /** Checks the format, and creates whatever is missing of the root and its reserved nodes. */
   async prepare(session: ZookeeperSession): Promise<void> {
-    const persistent = (path: string, data = '') => create(path, 'persistent', this.acl, data);
+    const persistent = (path: string, data = '') => zk.create(path, 'persistent', this.acl, data);
     const folders = [this.marks, this.due];
     const [isPrepared, stats] = await Promise.all([
       this.isPrepared(session),
-      Promise.all(folders.map((folder) => session.call(exists(folder), Code.noNode))),
+      Promise.all(folders.map((folder) => session.call(zk.exists(folder), zk.Code.noNode))),
     ]);
     if (isPrepared) {
       // A recursive delete stops half-way if a client is running, and may leave these missing.
       const missing = folders.filter((_, index) => !stats[index]);
-      for (const folder of missing) await session.call(persistent(folder), Code.nodeExists);
+      for (const folder of missing) await session.call(persistent(folder), zk.Code.nodeExists);
       return;
     }
     let path = '';
     for (const part of this.root.split('/').slice(1)) {
       path += `/${part}`;
       // Check first, because the ACL may allow creating nodes only further down.
-      if (await session.call(exists(path), Code.noNode)) continue;
-      await session.call(persistent(path), Code.nodeExists);
+      if (await session.call(zk.exists(path), zk.Code.noNode)) continue;
+      await session.call(persistent(path), zk.Code.nodeExists);
     }
     const skeleton = [persistent(this.#reserved, FORMAT), ...folders.map((folder) => persistent(folder))];
-    if (!(await session.call(multi(skeleton), Code.nodeExists))) await this.prepare(session);
+    if (!(await session.call(zk.multi(skeleton), zk.Code.nodeExists))) await this.prepare(session);
   }
 }
 
@@ -102,12 +92,12 @@ export function claimsOf(keys: readonly string[]): Claim[] {
 
 /** A lock's queue, as the session's server has it. */
 export async function readQueue(session: ZookeeperSession, path: string): Promise<Claim[]> {
-  const keys = (await session.call(getChildren(path), Code.noNode)) ?? [];
+  const keys = (await session.call(zk.getChildren(path), zk.Code.noNode)) ?? [];
   const claims = claimsOf(keys);
   if (!claims.some(({ position }) => Number.isNaN(position))) return claims.sort((a, b) => a.position - b.position);
 
   // After 2^31 claims the numbers repeat and go negative, and only the zxids tell the order.
-  const stats = await session.readAll(claims.map(({ key }) => getData(`${path}/${key}`)));
+  const stats = await session.readAll(claims.map(({ key }) => zk.getData(`${path}/${key}`)));
   return claims
     .map((claim, index) => ({ claim, zxid: stats[index]?.czxid ?? 0 }))
     .filter(({ zxid }) => zxid > 0)
@@ -116,6 +106,6 @@ export async function readQueue(session: ZookeeperSession, path: string): Promis
 }
 
 /** A write that changes no data. It succeeds only with a quorum, and its `mtime` is the leader's clock. */
-export function quorumWrite(session: ZookeeperSession, layout: Layout): Promise<Stat> {
-  return session.call(setData(layout.due, ''));
+export function quorumWrite(session: ZookeeperSession, layout: Layout): Promise<zk.Stat> {
+  return session.call(zk.setData(layout.due, ''));
 }

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Code, create, getData, setData, sync } from '../../../clients/zookeeper/requests.js';
+import * as zk from '../../../clients/zookeeper/requests.js';
 import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import type { ClaimRequest, Lease, LeaseListener, Mark, StoreSettings } from '../../../store/contract.js';
 import { pagesOf } from '../../../util/collections.js';
@@ -51,13 +51,13 @@ export class ZookeeperLease extends Claims implements Lease {
   async open(): Promise<void> {
     const { session } = this;
     const [config] = await Promise.all([
-      session.call(getData(CONFIG), Code.noNode, Code.noAuth),
+      session.call(zk.getData(CONFIG), zk.Code.noNode, zk.Code.noAuth),
       this.#layout.prepare(session),
     ]);
     this.#hasFollowers = config?.data !== '';
     this.leaseMs = session.timeoutMs;
     const [, stat] = await Promise.all([
-      session.call(create(this.#leasePath, 'ephemeral', this.#layout.acl)),
+      session.call(zk.create(this.#leasePath, 'ephemeral', this.#layout.acl)),
       quorumWrite(session, this.#layout),
     ]);
     // Wait for the sweep, because every client may be too short-lived to finish one in the background.
@@ -105,21 +105,26 @@ export class ZookeeperLease extends Claims implements Lease {
    */
   async #renew(session: ZookeeperSession, expected: readonly ClaimRequest[]): Promise<void> {
     const began = performance.now();
-    await session.retry(() => (session === this.session ? this.#readRevocations() : session.call(sync()).then(ignore)));
+    await session.retry(() =>
+      session === this.session ? this.#readRevocations() : session.call(zk.sync()).then(ignore),
+    );
     if (session === this.session) this.audit(expected);
     if (this.#hasFollowers && session.connectedAt < began) {
       await sleep(this.leaseMs / 4, undefined, { ref: false });
-      await session.retry(() => session.call(sync()));
+      await session.retry(() => session.call(zk.sync()));
     }
     void this.#marks.sweep(await session.retry(() => quorumWrite(session, this.#layout)));
   }
 
   async #readRevocations(): Promise<void> {
     const { session } = this;
-    const [, node] = await Promise.all([session.call(sync()), session.call(getData(this.#leasePath), Code.noNode)]);
+    const [, node] = await Promise.all([
+      session.call(zk.sync()),
+      session.call(zk.getData(this.#leasePath), zk.Code.noNode),
+    ]);
     if (!node) throw session.end('someone deleted its lease from the store');
     if (node.data === '') return;
     for (const seq of node.data.split(' ')) this.revoked(Number(seq));
-    await session.call(setData(this.#leasePath, '', node.version), Code.badVersion);
+    await session.call(zk.setData(this.#leasePath, '', node.version), zk.Code.badVersion);
   }
 }

@@ -1,4 +1,4 @@
-import { Code, create, getChildren, multi, remove, type Stat } from '../../../clients/zookeeper/requests.js';
+import * as zk from '../../../clients/zookeeper/requests.js';
 import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import type { Mark } from '../../../store/contract.js';
 import { pagesOf } from '../../../util/collections.js';
@@ -27,13 +27,13 @@ export class Marks {
     // The reads wait for the write before them, so they see every earlier mark.
     const [{ mtime: now }, expiries] = await Promise.all([
       quorumWrite(this.#session, this.#layout),
-      this.#session.readAll(names.map((name) => getChildren(`${this.#layout.marks}/${encodeName(name)}`))),
+      this.#session.readAll(names.map((name) => zk.getChildren(`${this.#layout.marks}/${encodeName(name)}`))),
     ]);
     return expiries.map((times = []) => times.some((time) => Number(time) > now));
   }
 
   /** Takes the result of `quorumWrite`. Never rejects: the next sweep finds what this one missed. */
-  sweep({ mtime: now, children }: Stat): Promise<void> | undefined {
+  sweep({ mtime: now, children }: zk.Stat): Promise<void> | undefined {
     return children === 0 ? undefined : this.#sweeping.run(() => this.#sweep(now).catch(ignore));
   }
 
@@ -46,15 +46,15 @@ export class Marks {
     const folder = `${marks}/${encodeName(name)}`;
     const nodes = [`${bucket}/${expiry}-${encodeName(name)}`, `${folder}/${expiry}`];
     await Promise.all([
-      this.#session.call(create(bucket, 'container', acl), Code.nodeExists),
-      this.#session.call(create(folder, 'container', acl), Code.nodeExists),
-      this.#session.call(multi(nodes.map((path) => create(path, 'persistent', acl))), Code.nodeExists),
+      this.#session.call(zk.create(bucket, 'container', acl), zk.Code.nodeExists),
+      this.#session.call(zk.create(folder, 'container', acl), zk.Code.nodeExists),
+      this.#session.call(zk.multi(nodes.map((path) => zk.create(path, 'persistent', acl))), zk.Code.nodeExists),
     ]);
   }
 
   async #sweep(now: number): Promise<void> {
     const { marks, due } = this.#layout;
-    const discard = (path: string) => this.#session.call(remove(path), Code.noNode, Code.notEmpty);
+    const discard = (path: string) => this.#session.call(zk.remove(path), zk.Code.noNode, zk.Code.notEmpty);
     for (const bucket of await this.#children(due)) {
       if (Number(bucket) > now) continue;
       for (const keys of pagesOf(await this.#children(`${due}/${bucket}`), SWEEP_PAGE_SIZE)) {
@@ -72,6 +72,6 @@ export class Marks {
   }
 
   async #children(path: string): Promise<string[]> {
-    return (await this.#session.call(getChildren(path), Code.noNode)) ?? [];
+    return (await this.#session.call(zk.getChildren(path), zk.Code.noNode)) ?? [];
   }
 }

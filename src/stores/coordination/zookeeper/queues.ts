@@ -1,17 +1,4 @@
-import {
-  Code,
-  type Created,
-  create,
-  getChildren,
-  getData,
-  getEphemerals,
-  MAX_REQUEST_UNITS,
-  multi,
-  type Request,
-  remove,
-  sync,
-  UNITS_PER_NODE,
-} from '../../../clients/zookeeper/requests.js';
+import * as zk from '../../../clients/zookeeper/requests.js';
 import { READ_BATCH_SIZE, type ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import type { ClaimRequest } from '../../../store/contract.js';
 import { awaitAll, groupBy, pagesOf } from '../../../util/collections.js';
@@ -64,7 +51,7 @@ export class ZookeeperQueues implements Queues {
     // An empty container is deleted. The first claim keeps it alive, so the rest can be pipelined, in order.
     let claim: OwnClaim | undefined;
     while (!claim) {
-      const node = await session.call(this.#createClaim(path, first), Code.noNode);
+      const node = await session.call(this.#createClaim(path, first), zk.Code.noNode);
       claim = node
         ? claimFrom(first, node.path, node.czxid)
         : (await this.#createWithContainers(session, [first], [path]))?.[0];
@@ -80,7 +67,7 @@ export class ZookeeperQueues implements Queues {
 
   async read(name: string): Promise<Claim[]> {
     const session = this.#sessions.first;
-    return (await Promise.all([session.call(sync()), this.#readQueue(session, name)]))[1];
+    return (await Promise.all([session.call(zk.sync()), this.#readQueue(session, name)]))[1];
   }
 
   readUpTo({ request }: OwnClaim): Promise<Claim[]> {
@@ -91,7 +78,7 @@ export class ZookeeperQueues implements Queues {
     const session = this.#sessions.of(request) as ZookeeperSession;
     const path = this.#layout.lock(request.name);
     const readHint = async (): Promise<HandoffHint | undefined> =>
-      hintIn(fieldsOf((await session.call(getData(path), Code.noNode))?.data ?? ''));
+      hintIn(fieldsOf((await session.call(zk.getData(path), zk.Code.noNode))?.data ?? ''));
     const gone = session.watch(`${path}/${key}`).then(() => (wantsHint ? readHint() : undefined));
     return { gone, cancel: () => session.unwatch(`${path}/${key}`) };
   }
@@ -99,7 +86,7 @@ export class ZookeeperQueues implements Queues {
   async missing(claims: readonly OwnClaim[]): Promise<OwnClaim[]> {
     const missing: OwnClaim[] = [];
     for (const [session, group] of groupBy(claims, ({ request }) => this.#sessions.of(request))) {
-      const nodes = await session?.readAll(group.map((claim) => getData(this.#path(claim))));
+      const nodes = await session?.readAll(group.map((claim) => zk.getData(this.#path(claim))));
       for (const [index, claim] of group.entries()) if (!nodes?.[index]) missing.push(claim);
     }
     return missing;
@@ -112,10 +99,10 @@ export class ZookeeperQueues implements Queues {
       return tag !== undefined && !this.#sessions.of({ seq: tag.number });
     };
     for (const session of this.#sessions.all()) {
-      const paths = await session.call(getEphemerals());
+      const paths = await session.call(zk.getEphemerals());
       for (const path of paths) listed.add(path);
       for (const page of pagesOf(paths.filter(isUnused), READ_BATCH_SIZE)) {
-        await Promise.all(page.map((path) => session.call(remove(path), Code.noNode)));
+        await Promise.all(page.map((path) => session.call(zk.remove(path), zk.Code.noNode)));
       }
     }
     return claims.filter((claim) => !listed.has(this.#path(claim)));
@@ -135,7 +122,7 @@ export class ZookeeperQueues implements Queues {
       await quorumWrite(session, this.#layout);
       const find = async ([name, requests]: [string, ClaimRequest[]]): Promise<OwnClaim[]> => {
         const path = this.#layout.lock(name);
-        const keys = (await session.call(getChildren(path), Code.noNode, Code.noAuth)) ?? [];
+        const keys = (await session.call(zk.getChildren(path), zk.Code.noNode, zk.Code.noAuth)) ?? [];
         const byPrefix = new Map(requests.map((request) => [this.#keyPrefix(request), request]));
         const claims = keys.flatMap((key) => {
           const request = byPrefix.get(key.replace(/(?<=-lock-).*/, ''));
@@ -165,9 +152,9 @@ export class ZookeeperQueues implements Queues {
     return `_c_${tagOf(this.#leaseId, request.seq, request)}-lock-`;
   }
 
-  #createClaim(path: string, request: ClaimRequest): Request<Created> {
+  #createClaim(path: string, request: ClaimRequest): zk.Request<zk.Created> {
     const record = recordOf(this.#label, request);
-    return create(`${path}/${this.#keyPrefix(request)}`, 'sequential', this.#layout.acl, record);
+    return zk.create(`${path}/${this.#keyPrefix(request)}`, 'sequential', this.#layout.acl, record);
   }
 
   /** Creates each lock's container together with its claim, which proves that the queue was empty. All or none. */
@@ -176,15 +163,16 @@ export class ZookeeperQueues implements Queues {
     requests: readonly ClaimRequest[],
     paths: readonly string[],
   ): Promise<OwnClaim[] | undefined> {
-    const operations: Request<unknown>[] = [];
+    const operations: zk.Request<unknown>[] = [];
     let units = 0;
     for (const [index, request] of requests.entries()) {
       const path = paths[index] as string;
-      operations.push(create(path, 'container', this.#layout.acl), this.#createClaim(path, request));
+      operations.push(zk.create(path, 'container', this.#layout.acl), this.#createClaim(path, request));
       // The memo and label count twice, because JSON escapes a control character in six bytes.
-      units += 2 * (UNITS_PER_NODE + path.length + request.memo.length + this.#label.length);
+      units += 2 * (zk.UNITS_PER_NODE + path.length + request.memo.length + this.#label.length);
     }
-    const nodes = units < MAX_REQUEST_UNITS ? await session.call(multi(operations), Code.nodeExists) : undefined;
+    const nodes =
+      units < zk.MAX_REQUEST_UNITS ? await session.call(zk.multi(operations), zk.Code.nodeExists) : undefined;
     if (!nodes) return undefined;
     const zxid = nodes[0]?.czxid;
     return requests.map((request, index) => claimFrom(request, nodes[2 * index + 1]?.path, zxid));

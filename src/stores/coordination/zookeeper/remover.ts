@@ -1,12 +1,4 @@
-import {
-  Code,
-  getData,
-  MAX_REQUEST_UNITS,
-  multi,
-  remove,
-  setData,
-  UNITS_PER_NODE,
-} from '../../../clients/zookeeper/requests.js';
+import * as zk from '../../../clients/zookeeper/requests.js';
 import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import { groupBy } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
@@ -54,10 +46,10 @@ export class Remover {
       ([path, [first, second]]) =>
         first?.position === 0 && !second && !this.#underForeignNode.has(first) && !this.#sharedPaths.has(path),
     );
-    const units = lone.reduce((sum, [path]) => sum + 2 * (UNITS_PER_NODE + path.length), 0);
-    if (lone.length > (this.#expectsOthers ? 1 : 0) && units < MAX_REQUEST_UNITS) {
-      const operations = lone.flatMap(([path, [claim]]) => [remove(`${path}/${claim?.key}`), remove(path)]);
-      if (await session.call(multi(operations), Code.notEmpty, Code.noNode, Code.noAuth)) {
+    const units = lone.reduce((sum, [path]) => sum + 2 * (zk.UNITS_PER_NODE + path.length), 0);
+    if (lone.length > (this.#expectsOthers ? 1 : 0) && units < zk.MAX_REQUEST_UNITS) {
+      const operations = lone.flatMap(([path, [claim]]) => [zk.remove(`${path}/${claim?.key}`), zk.remove(path)]);
+      if (await session.call(zk.multi(operations), zk.Code.notEmpty, zk.Code.noNode, zk.Code.noAuth)) {
         for (const [path] of lone) byPath.delete(path);
       }
     }
@@ -65,11 +57,11 @@ export class Remover {
     for (const [path, group] of byPath) {
       const isUnderForeignNode = group.some((claim) => this.#underForeignNode.has(claim));
       for (const { key, hint } of group) {
-        if (hint && !isUnderForeignNode) session.call(setData(path, JSON.stringify(hint))).catch(ignore);
-        calls.push(session.call(remove(`${path}/${key}`), Code.noNode));
+        if (hint && !isUnderForeignNode) session.call(zk.setData(path, JSON.stringify(hint))).catch(ignore);
+        calls.push(session.call(zk.remove(`${path}/${key}`), zk.Code.noNode));
       }
       if (isUnderForeignNode || this.#sharedPaths.has(path)) continue;
-      session.call(remove(path), Code.notEmpty, Code.noNode).then((wasEmpty) => {
+      session.call(zk.remove(path), zk.Code.notEmpty, zk.Code.noNode).then((wasEmpty) => {
         this.#expectsOthers = !wasEmpty;
       }, ignore);
     }
@@ -79,7 +71,7 @@ export class Remover {
 
 /** Whether a lock's node has another program's data. Also true if the read fails. */
 export function isForeignNode(session: ZookeeperSession, path: string): Promise<boolean> {
-  return session.call(getData(path), Code.noNode).then(
+  return session.call(zk.getData(path), zk.Code.noNode).then(
     (node) => Boolean(node?.data && !hintIn(fieldsOf(node.data))),
     () => true,
   );
