@@ -1,10 +1,11 @@
 import type { Mode } from '../../store/admission.js';
-import type { ClaimRequest } from '../../store/contract.js';
+import type { ClaimRequest, Outcome } from '../../store/contract.js';
 import type { Batch } from './batch.js';
 import type { ClaimUpdate, NodeRequest, NodeResult } from './node.js';
+import { ALL_NODES, countNodes, type NodeSet } from './quorum.js';
 
 /**
- * One claim, and what this client knows of it on each node. Sets of nodes are bit masks.
+ * One claim, and what this client knows of it on each node. A `node` is an index.
  *
  * Only the claim's own client takes it off a live session, by removing it or by yielding, and it stops counting the
  * grant first. So a grant that it counts is really there.
@@ -17,136 +18,234 @@ export class Claim implements NodeRequest {
   readonly memo: string;
   readonly ticket: number;
   mayQueue: boolean;
-  stage: 'asking' | 'held' | 'removed' = 'asking';
-  /** It was held, and its holder has been told that it no longer is. */
+  state: 'pending' | 'held' | 'removed' = 'pending';
+  /** Its holder has been told of a loss. The claim stays `held` on the nodes until the holder has stopped. */
   isLost = false;
   /** The token that the nodes are asked to agree on, and once held the one that they did. It only rises. */
   token = 0;
-
-  /** Nodes that may have the claim, and nodes known to. */
-  sent = 0;
-  present = 0;
-  granted = 0;
-  /** A semaphore's grants count only once a census has passed that began after them. */
-  certified = 0;
-  beingCertified = 0;
-  isInCensus = false;
-  /** Set while the census finds too many possible holders: how many of them have later tickets. */
-  laterInCrowd: number | undefined;
-  /** Nodes with a call under way, and those of them that need another. One call at a time keeps answers in order. */
-  calling = 0;
-  again = 0;
-  /** Nodes where a call failed, and so may arrive yet. That the claim is present does not show that it has. */
-  unanswered = 0;
-  /** Nodes that have answered in this round. */
-  heard = 0;
-  round: Batch | undefined;
-  /** The claim's place in its round. */
-  place = 0;
+  /** The `add` or `check` that awaits its outcome. */
+  batch: Batch | undefined;
   /** By node, where the last answer was `busy` or `mismatch`. */
   refusals: (NodeResult | undefined)[] | undefined;
-  /** Each node's token, where `granted`. Undefined for as long as all are `token`, which is usual. */
+  /** Set while a `SemaphoreCheck` finds too many possible holders: how many of them have later tickets. */
+  laterRivals: number | undefined;
+
+  /** Nodes that may have the claim, that are known to, and that have granted it. */
+  #sent: NodeSet = 0;
+  #present: NodeSet = 0;
+  #granted: NodeSet = 0;
+  /** A semaphore's grants that a passed count of its holders covers, and those that the running count would. */
+  #counted: NodeSet = 0;
+  #counting: NodeSet = 0;
+  #isCountRequested = false;
+  /** Nodes with a call in flight, and those of them that need another. One call at a time keeps answers in order. */
+  #inFlight: NodeSet = 0;
+  #callAgain: NodeSet = 0;
+  /** Nodes where a call failed, and so may still arrive, even if the claim is present. */
+  #failed: NodeSet = 0;
+  /** Nodes that have answered since the batch began. */
+  #answered: NodeSet = 0;
+  #batchIndex = 0;
+  /** By node, the token of its grant. Undefined while all equal `token`, which is usual. */
   #tokens: number[] | undefined;
   #yieldedUpTo: number[] | undefined;
 
-  constructor({ seq, name, mode, limit, memo, mayQueue: queue }: ClaimRequest, ticket: number) {
+  constructor({ seq, name, mode, limit, memo, mayQueue }: ClaimRequest, ticket: number) {
     this.seq = seq;
     this.name = name;
     this.mode = mode;
     this.limit = limit;
     this.memo = memo;
-    this.mayQueue = queue;
+    this.mayQueue = mayQueue;
     this.ticket = ticket;
   }
 
-  /** The grants that count towards a quorum. */
-  get votes(): number {
-    return this.limit > 0 ? this.certified : this.granted;
+  grants(among = ALL_NODES): number {
+    return countNodes(this.#granted & among);
   }
 
-  /** Takes in a node's answer. A wake-up can overtake an answer, so `queued` does not undo a grant. */
-  record(node: number, verdict: NodeResult): void {
-    const { state, value } = verdict;
-    if (state === 'retry' || state === 'busy' || state === 'mismatch') {
-      this.forget(node);
-      this.refusals ??= [];
-      this.refusals[node] = state === 'retry' ? undefined : verdict;
-      return;
-    }
-    if (this.refusals) this.refusals[node] = undefined;
-    this.present |= 1 << node;
-    if (state === 'queued') return;
-    // News of a grant that was given back, or of a token that has been raised since.
-    const isSettled = this.stage === 'held' && this.isGrantedBy(node);
-    const known = this.isGrantedBy(node) ? this.#tokenAt(node) : this.#yieldedUpTo?.[node];
-    if (!isSettled && value <= (known ?? 0)) return;
-    this.granted |= 1 << node;
-    this.token ||= value;
-    if (value !== this.token) this.#tokens ??= new Array<number>(32 - Math.clz32(this.granted)).fill(this.token);
-    if (this.#tokens) this.#tokens[node] = value;
+  /** The grants that count towards a quorum: for a semaphore, only those that a count of its holders covers. */
+  votes(among = ALL_NODES): number {
+    return countNodes((this.limit > 0 ? this.#counted : this.#granted) & among);
+  }
+
+  /** The votes whose token is `token`. */
+  agreeingVotes(among: NodeSet): number {
+    const agreeing = this.#tokens?.reduce((set, token, node) => (token === this.token ? set | (1 << node) : set), 0);
+    return this.votes(among & (agreeing ?? ALL_NODES));
+  }
+
+  /** The nodes that have answered in this batch, and how many of them have the claim or are being asked again. */
+  get answers(): { total: number; present: number; inFlight: number } {
+    const count = (nodes: NodeSet): number => countNodes(this.#answered & nodes);
+    return { total: count(ALL_NODES), present: count(this.#present), inFlight: count(this.#inFlight) };
+  }
+
+  get queuedNodes(): number {
+    return countNodes(this.#present & ~this.#granted);
+  }
+
+  get needsRecount(): boolean {
+    return this.limit > 0 && !this.#isCountRequested && this.#granted !== this.#counted;
+  }
+
+  get grantsBeingCounted(): number {
+    return countNodes(this.#counting);
+  }
+
+  wasSentTo(node: number): boolean {
+    return has(this.#sent, node);
+  }
+
+  isPresentOn(node: number): boolean {
+    return has(this.#present, node);
   }
 
   isGrantedBy(node: number): boolean {
-    return (this.granted & (1 << node)) !== 0;
+    return has(this.#granted, node);
   }
 
-  /** Stops counting a node's grant, and any token that a call under way may give it. */
-  yieldAt(node: number): void {
-    this.#yieldedUpTo ??= [];
-    this.#yieldedUpTo[node] = Math.max(this.#tokenAt(node), this.token);
-    this.#uncount(node);
+  isInFlightTo(node: number): boolean {
+    return has(this.#inFlight, node);
   }
 
-  /** The node does not have the claim. */
-  forget(node: number): void {
-    this.#uncount(node);
-    this.sent &= ~(1 << node);
-    this.present &= ~(1 << node);
-    if (this.#yieldedUpTo) this.#yieldedUpTo[node] = 0;
+  mayArriveLateAt(node: number): boolean {
+    return has(this.#failed, node);
   }
 
   /** Whether a node's grant has another token than the one to agree on. */
   disagrees(node: number): boolean {
     const token = this.#tokenAt(node);
-    return this.isGrantedBy(node) && (this.stage === 'held' ? token !== this.token : token < this.token);
+    return this.isGrantedBy(node) && (this.state === 'held' ? token !== this.token : token < this.token);
   }
 
-  amendment(node: number): ClaimUpdate {
+  /** What a `check` should change on a node. */
+  updateFor(node: number): ClaimUpdate {
     const { seq, name, token } = this;
     if (this.disagrees(node)) return { seq, name, token };
     if (this.isGrantedBy(node)) return { seq, name };
-    return { seq, name, yieldUpTo: this.#yieldedUpTo?.[node] ?? 0, isHeld: this.stage === 'held' };
+    return { seq, name, yieldUpTo: this.#yieldedUpTo?.[node] ?? 0, isHeld: this.state === 'held' };
+  }
+
+  join(batch: Batch, index: number): void {
+    this.batch = batch;
+    this.#batchIndex = index;
+    this.#answered = 0;
+  }
+
+  settle(outcome: Outcome): void {
+    this.batch?.settle(this.#batchIndex, outcome);
+    this.batch = undefined;
+  }
+
+  /** False if a call is already in flight. `endCall` then asks for another. */
+  beginCall(node: number): boolean {
+    const isFirst = !this.isInFlightTo(node);
+    if (!isFirst) this.#callAgain |= 1 << node;
+    this.#inFlight |= 1 << node;
+    this.#sent |= 1 << node;
+    return isFirst;
+  }
+
+  /** True if another call is wanted. */
+  endCall(node: number, hasFailed: boolean): boolean {
+    const isWantedAgain = has(this.#callAgain, node);
+    this.#inFlight &= ~(1 << node);
+    this.#callAgain &= ~(1 << node);
+    if (hasFailed) this.#failed |= 1 << node;
+    return isWantedAgain;
+  }
+
+  /** Takes in a node's answer or notice. A notice can overtake an answer, so `queued` does not undo a grant. */
+  record(node: number, result: NodeResult): void {
+    const { state, value } = result;
+    this.#answered |= 1 << node;
+    if (this.refusals) this.refusals[node] = undefined;
+    if (state === 'busy' || state === 'mismatch') {
+      this.refusals ??= [];
+      this.refusals[node] = result;
+    }
+    if (state === 'held' || state === 'contested') this.#recordGrant(node, value);
+    else if (state === 'queued') this.#present |= 1 << node;
+    else this.#recordAbsence(node);
+  }
+
+  sessionEnded(node: number): void {
+    this.record(node, { state: 'retry', value: 0 });
+    this.#inFlight &= ~(1 << node);
+    this.#answered &= ~(1 << node);
+  }
+
+  /** Gives a grant back: stops counting it, and any token that a call in flight may give it. */
+  yieldAt(node: number): void {
+    this.#yieldedUpTo ??= [];
+    this.#yieldedUpTo[node] = Math.max(this.#tokenAt(node), this.token);
+    this.#dropGrant(node);
   }
 
   /**
-   * Settles on the highest token among the grants, and gives the nodes that have it.
-   *
    * A node's token starts above that of every earlier grant of the name there, and until the claim is held it only
    * rises. So when a quorum has one token, it is above every earlier holder's, and every later quorum will see it.
    */
-  agree(): number {
-    const tokens = this.#tokens;
-    if (!tokens) return this.granted;
-    let agreeing = 0;
-    for (let node = 0; node < tokens.length; node++) {
-      const token = this.isGrantedBy(node) ? (tokens[node] as number) : 0;
-      if (token > this.token) {
-        this.token = token;
-        agreeing = 0;
-      }
-      if (token > 0 && token === this.token) agreeing |= 1 << node;
-    }
-    return agreeing;
+  adoptHighestToken(): void {
+    this.#tokens?.forEach((token, node) => {
+      if (this.isGrantedBy(node)) this.token = Math.max(this.token, token);
+    });
+  }
+
+  /** From now on it queues on the nodes that lack it, so that it survives more failures. */
+  hold(): void {
+    this.state = 'held';
+    this.mayQueue = true;
+  }
+
+  requestCount(): void {
+    this.#isCountRequested = true;
+  }
+
+  /** A count covers only the grants that precede it. Later ones need a recount. */
+  beginCount(): void {
+    this.#counting = this.#granted;
+  }
+
+  endCount(hasPassed: boolean): void {
+    if (hasPassed) this.#counted |= this.#counting;
+    this.#counting = 0;
+    this.#isCountRequested = false;
+    this.laterRivals = undefined;
+  }
+
+  #recordGrant(node: number, token: number): void {
+    this.#present |= 1 << node;
+    // Ignore stale news: of a grant that was yielded, or of a token that has been raised since. Once the claim is held,
+    // its token is fixed, and a node's may be set back to it.
+    const isFixed = this.state === 'held' && this.isGrantedBy(node);
+    const known = this.isGrantedBy(node) ? this.#tokenAt(node) : this.#yieldedUpTo?.[node];
+    if (!isFixed && token <= (known ?? 0)) return;
+    this.#granted |= 1 << node;
+    this.token ||= token;
+    if (token !== this.token) this.#tokens ??= new Array<number>(32 - Math.clz32(this.#granted)).fill(this.token);
+    if (this.#tokens) this.#tokens[node] = token;
+  }
+
+  #recordAbsence(node: number): void {
+    this.#dropGrant(node);
+    this.#sent &= ~(1 << node);
+    this.#present &= ~(1 << node);
+    if (this.#yieldedUpTo) this.#yieldedUpTo[node] = 0;
+  }
+
+  #dropGrant(node: number): void {
+    this.#granted &= ~(1 << node);
+    this.#counted &= ~(1 << node);
+    this.#counting &= ~(1 << node);
   }
 
   #tokenAt(node: number): number {
     return this.#tokens?.[node] ?? this.token;
   }
+}
 
-  #uncount(node: number): void {
-    const others = ~(1 << node);
-    this.granted &= others;
-    this.certified &= others;
-    this.beingCertified &= others;
-  }
+function has(nodes: NodeSet, node: number): boolean {
+  return (nodes & (1 << node)) !== 0;
 }

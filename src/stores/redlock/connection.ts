@@ -6,14 +6,14 @@ import { ignore } from '../../util/promises.js';
 import { Backoff } from '../../util/retry.js';
 import { MAX_PER_CALL } from '../redis/protocol.js';
 import { diagnose } from './diagnose.js';
-import { listedTwice, QuorumLease } from './lease.js';
+import { QuorumLease } from './lease.js';
 import { mergeQueues } from './merge.js';
-import { isPendingAfter, quorumAndStragglers, quorumOf } from './quorum.js';
+import { isPendingAfter, listedTwice, quorumAndStragglers, quorumOf } from './quorum.js';
 import type { NodeClaim, RedisNode } from './redis-node.js';
 
-/** How long to wait for the other nodes once a quorum has answered, where their answers sharpen the picture. */
-const READ_PATIENCE_MS = 50;
-const CONNECT_PATIENCE_MS = 500;
+/** How long to wait for the other nodes once a quorum has answered, where more answers give a more exact result. */
+const READ_STRAGGLER_MS = 50;
+const CONNECT_STRAGGLER_MS = 500;
 const REVOKE_TIMEOUT_MS = 4000;
 
 export class RedlockConnection implements Connection {
@@ -29,16 +29,16 @@ export class RedlockConnection implements Connection {
     this.#leaseMs = leaseMs;
   }
 
-  /** A twin that does not show itself now is found when a lease opens there, and gets no vote. */
+  /** A duplicate that does not answer now is found when a lease opens there, and gets no vote. */
   async rejectDuplicateServers(): Promise<void> {
     const addresses = this.#servers.map(({ address }) => address);
-    this.#refuseRepeats(addresses);
+    this.#rejectRepeats(addresses);
     const ids: (string | null)[] = [];
     const calls = this.#servers.map(async (server, index) => {
       ids[index] = await server.identify();
     });
-    await quorumAndStragglers(this.#quorum, calls, CONNECT_PATIENCE_MS).catch(ignore);
-    this.#refuseRepeats(ids);
+    await quorumAndStragglers(this.#quorum, calls, CONNECT_STRAGGLER_MS).catch(ignore);
+    this.#rejectRepeats(ids);
   }
 
   async open(id: string, listener: LeaseListener): Promise<Lease> {
@@ -54,22 +54,22 @@ export class RedlockConnection implements Connection {
 
   async isUsed(): Promise<boolean> {
     const calls = this.#servers.map((server) => server.isUsed());
-    return (await quorumAndStragglers(this.#quorum, calls, READ_PATIENCE_MS)).includes(true);
+    return (await quorumAndStragglers(this.#quorum, calls, READ_STRAGGLER_MS)).includes(true);
   }
 
   async read(name: string, limit: number): Promise<StoredClaim[]> {
     const calls = this.#servers.map((server) => server.read(name, limit));
-    return mergeQueues(await quorumAndStragglers(this.#quorum, calls, READ_PATIENCE_MS), this.#quorum).slice(0, limit);
+    return mergeQueues(await quorumAndStragglers(this.#quorum, calls, READ_STRAGGLER_MS), this.#quorum).slice(0, limit);
   }
 
   /** Nodes scan in different orders, so no name is known in full until the scans end. Empty pages show progress. */
   async *list(prefix: string): AsyncGenerator<StoredClaim[]> {
     const names = new Set<string>();
-    let views: Map<string, NodeClaim[]>[] | undefined;
+    let isScanning = true;
     const scans = this.#servers.map(async (server) => {
       const view = new Map<string, NodeClaim[]>();
       for await (const page of server.list(prefix)) {
-        if (views) break;
+        if (!isScanning) break;
         for (const claim of page) {
           names.add(claim.name);
           if (!view.get(claim.name)?.push(claim)) view.set(claim.name, [claim]);
@@ -77,24 +77,20 @@ export class RedlockConnection implements Connection {
       }
       return view;
     });
-    const scanned = quorumAndStragglers(this.#quorum, scans, READ_PATIENCE_MS);
+    const scanned = quorumAndStragglers(this.#quorum, scans, READ_STRAGGLER_MS);
     const ended = scanned.then(ignore, ignore);
     for (let seen = 0; await isPendingAfter(ended, 1000); seen = names.size) if (names.size > seen) yield [];
-    const done = await scanned;
-    views = done;
+    const views = await scanned;
+    isScanning = false;
+    const queuesOf = (name: string): NodeClaim[][] => views.map((view) => view.get(name) ?? []);
     for (const page of pagesOf([...names], MAX_PER_CALL)) {
-      yield page.flatMap((name) =>
-        mergeQueues(
-          done.map((view) => view.get(name) ?? []),
-          this.#quorum,
-        ),
-      );
+      yield page.flatMap((name) => mergeQueues(queuesOf(name), this.#quorum));
       await nextTurn();
     }
   }
 
   /**
-   * The holder's next renewal reads a quorum, so it finds a request that a quorum has. Only a node with the claim can
+   * The holder's next renewal reads a quorum, so it finds a revocation that a quorum has. Only a node with the claim can
    * record one, so this retries until the claim has spread to enough of the nodes that answer, or has gone.
    */
   async revoke({ name, leaseId, seq }: Holder): Promise<boolean> {
@@ -106,7 +102,7 @@ export class RedlockConnection implements Connection {
         const claim = (await server.read(name, Infinity)).find(isHolder);
         if (claim && (await server.revoke(name, claim.storedId))) recorded.add(server);
       });
-      await quorumAndStragglers(this.#quorum, calls, READ_PATIENCE_MS);
+      await quorumAndStragglers(this.#quorum, calls, READ_STRAGGLER_MS);
       if (recorded.size >= this.#quorum || !(await this.read(name, Infinity)).some(isHolder)) return true;
     }
     throw new Error(`only ${recorded.size} of its ${this.#servers.length} nodes recorded the revocation`);
@@ -120,7 +116,7 @@ export class RedlockConnection implements Connection {
     for (const { client } of this.#servers) client.close();
   }
 
-  #refuseRepeats(ids: readonly (string | null | undefined)[]): void {
+  #rejectRepeats(ids: readonly (string | null | undefined)[]): void {
     for (const [index, id] of ids.entries()) {
       const first = ids.indexOf(id);
       if (id && first < index) throw listedTwice(this.#servers[first] as RedisNode, this.#servers[index] as RedisNode);

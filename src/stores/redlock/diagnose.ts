@@ -4,23 +4,20 @@ import { withTimeout } from '../../util/timeout.js';
 import { noQuorum } from './quorum.js';
 import type { RedisNode } from './redis-node.js';
 
-const PATIENCE_MS = 2000;
+const NODE_TIMEOUT_MS = 2000;
 const CLOCK_TOLERANCE_MS = 1000;
 
 export async function diagnose(servers: readonly RedisNode[], quorum: number): Promise<Diagnosis> {
   const results = await Promise.allSettled(
-    servers.map((server) => withTimeout(server.diagnose(), { ms: PATIENCE_MS })),
+    servers.map((server) => withTimeout(server.diagnose(), { ms: NODE_TIMEOUT_MS })),
   );
   const diagnoses = results.flatMap((result) => (result.status === 'fulfilled' ? [result.value] : []));
-  if (diagnoses.length < quorum) {
-    throw noQuorum(
-      results.flatMap((result) => (result.status === 'rejected' ? [result.reason] : [])),
-      servers.length,
-    );
-  }
+  const errors = results.flatMap((result) => (result.status === 'rejected' ? [result.reason] : []));
+  if (diagnoses.length < quorum) throw noQuorum(errors, servers.length);
   const clocks = diagnoses.map(({ clockAheadMs = 0 }) => clockAheadMs).sort((a, b) => a - b);
   const clockAheadMs = clocks[clocks.length >> 1] as number;
 
+  // A problem is reported once, with the addresses of its nodes unless all have it.
   const byProblem = new Map<string, { finding: Finding; addresses: string[] }>();
   for (const [index, result] of results.entries()) {
     for (const finding of findingsOf(result, clockAheadMs)) {
@@ -43,7 +40,7 @@ export async function diagnose(servers: readonly RedisNode[], quorum: number): P
 
 function findingsOf(result: PromiseSettledResult<Diagnosis>, medianClockMs: number): readonly Finding[] {
   if (result.status === 'rejected') {
-    const problem = `The node does not answer, so fewer further failures can be borne. (${reasonOf(result.reason)})`;
+    const problem = `The node does not answer, so fewer further failures can be tolerated. (${reasonOf(result.reason)})`;
     return [{ level: 'fault', problem, mend: 'Bring it back, or start an empty server at its address.' }];
   }
   const { findings, clockAheadMs = 0 } = result.value;

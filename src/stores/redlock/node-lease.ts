@@ -1,6 +1,6 @@
 import type { ClaimRef } from '../../store/contract.js';
 import { pagesOf } from '../../util/collections.js';
-import { ignore, RESOLVED } from '../../util/promises.js';
+import { ignore, RESOLVED, SingleFlight } from '../../util/promises.js';
 import { Backoff } from '../../util/retry.js';
 import { MAX_PER_CALL } from '../redis/protocol.js';
 import type { Claim } from './claim.js';
@@ -9,52 +9,49 @@ import { noVote } from './quorum.js';
 
 export interface NodeListener {
   /** Throws if the session must not be counted. */
-  opened(member: NodeLease, session: NodeSession): void;
-  renewed(member: NodeLease, session: NodeSession, sentAt: number): void;
-  /** The node no longer has any of the claims. */
-  ended(member: NodeLease): void;
-  /** The node cannot answer for now. */
-  failed(): void;
-  answered(member: NodeLease, claim: Claim, verdict: NodeResult): void;
-  woken(member: NodeLease, seq: number, verdict: NodeResult): void;
-  revoked(seq: number): void;
-  missing(member: NodeLease, seq: number): void;
-  found(member: NodeLease, claims: readonly ClaimRef[]): void;
+  onOpened(node: NodeLease, session: NodeSession): void;
+  onRenewed(node: NodeLease, session: NodeSession, sentAt: number): void;
+  /** The session has ended, so the node no longer has any of the claims. */
+  onEnded(node: NodeLease): void;
+  onFailed(): void;
+  /** An answer or a notice. */
+  onResult(node: NodeLease, seq: number, result: NodeResult): void;
+  onRevoked(seq: number): void;
+  onMissing(node: NodeLease, seq: number): void;
+  onFound(node: NodeLease, claims: readonly ClaimRef[]): void;
 }
 
 /** Beyond this a node gets no new claims until it catches up. Those released by then are never sent. */
-const MOST_CALLS = 32;
+const MAX_IN_FLIGHT = 32;
 
-/** One lease's dealings with one node. It brings the node in line with the claims, whatever calls fail. */
+/** One lease on one node, over one session after another. It keeps the node in sync with the claims, despite failures. */
 export class NodeLease {
+  readonly server: Node;
   readonly index: number;
-  readonly bit: number;
   session: NodeSession | undefined;
   /** When the last acknowledged heartbeat of `session` was sent. */
   renewedAt = -Infinity;
   /** Set from a failed call until a heartbeat succeeds. Meanwhile only heartbeats are sent. */
   failure: { readonly error: unknown } | undefined;
-  readonly #node: Node;
   readonly #leaseId: string;
   readonly #listener: NodeListener;
   readonly #backoff = new Backoff();
-  readonly #pending = new Set<Claim>();
-  readonly #unremoved = new Set<ClaimRef>();
-  #sessions = 0;
-  #calls = 0;
-  #opening: Promise<void> | undefined;
-  #probe: NodeJS.Timeout | undefined;
+  readonly #toSync = new Set<Claim>();
+  readonly #toRemove = new Set<ClaimRef>();
+  readonly #opening = new SingleFlight();
+  #sessionCount = 0;
+  #inFlight = 0;
+  #retryTimer: NodeJS.Timeout | undefined;
   #isClosed = false;
 
-  constructor(node: Node, index: number, leaseId: string, listener: NodeListener) {
-    this.#node = node;
+  constructor(server: Node, index: number, leaseId: string, listener: NodeListener) {
+    this.server = server;
     this.index = index;
-    this.bit = 1 << index;
     this.#leaseId = leaseId;
     this.#listener = listener;
   }
 
-  /** Whether the node's word counts. One that may have forgotten locks has no say until its grace is over. */
+  /** Whether the node may vote. One that may have forgotten locks may not, until its grace period is over. */
   get isReady(): boolean {
     return !this.failure && this.session?.graceLeftMs() === 0;
   }
@@ -63,76 +60,73 @@ export class NodeLease {
   async heartbeat(expected: readonly ClaimRef[] = []): Promise<void> {
     const { session } = this;
     const sentAt = performance.now();
-    if (session && (await this.#attempt(session, session.renew(expected)))) return this.#renewed(session, sentAt);
+    if (session && (await this.#track(session, session.renew(expected)))) return this.#renewed(session, sentAt);
     if (this.#isClosed) return;
     if (this.session && this.session !== session) return this.heartbeat();
-    // What began before this heartbeat cannot stand for it.
-    if (this.#opening) return this.#opening.then(() => this.heartbeat());
-    this.#opening = this.#attempt(undefined, this.#open()).finally(() => {
-      this.#opening = undefined;
-    });
-    return this.#opening;
+    // An open that began before this heartbeat cannot count as it.
+    if (this.#opening.current) return this.#opening.current.then(() => this.heartbeat());
+    return this.#opening.run(() => this.#track(undefined, this.#open()));
   }
 
-  /** Adds the claims, or reads and amends them, soon. */
+  /** Schedules a call that adds the claim to the node, or reads and updates it there. */
   sync(claim: Claim): void {
     if (this.failure || !this.session) return;
-    if (this.#pending.size === 0) queueMicrotask(() => this.#flush());
-    this.#pending.add(claim);
+    if (this.#toSync.size === 0) queueMicrotask(() => this.#flush());
+    this.#toSync.add(claim);
   }
 
   syncNow(claims: readonly Claim[]): void {
-    if (this.#pending.size === 0 && this.#calls < MOST_CALLS) this.#send(claims);
+    if (this.#toSync.size === 0 && this.#inFlight < MAX_IN_FLIGHT) this.#send(claims);
     else for (const claim of claims) this.sync(claim);
   }
 
-  /** If it rejects, the member goes on trying. */
+  /** If it rejects, the removal is retried after the next heartbeat. */
   remove(claims: readonly Claim[]): Promise<unknown> {
-    if (this.#pending.size > 0) for (const claim of claims) this.#pending.delete(claim);
-    const sent = claims.filter((claim) => claim.sent & this.bit);
+    if (this.#toSync.size > 0) for (const claim of claims) this.#toSync.delete(claim);
+    const sent = claims.filter((claim) => claim.wasSentTo(this.index));
     if (this.failure) {
-      for (const claim of sent) this.#unremoved.add(claim);
+      for (const claim of sent) this.#toRemove.add(claim);
       return Promise.reject(this.failure.error);
     }
     if (!this.session || sent.length === 0) return RESOLVED;
-    // An add that is still under way runs first, or fails and is dealt with then.
-    const isUncertain = sent.some((claim) => claim.unanswered & this.bit);
-    return this.#remove(this.session, sent.length === claims.length ? claims : sent, isUncertain);
+    // An add that is still in flight runs first, or fails and is then removed again.
+    const guardLateAdds = sent.some((claim) => claim.mayArriveLateAt(this.index));
+    return this.#remove(this.session, sent.length === claims.length ? claims : sent, guardLateAdds);
   }
 
-  /** Removes claims that the node has although they were dropped, and goes on trying if that fails. */
-  discard(claims: readonly ClaimRef[]): void {
+  /** Removes claims that the node has although they are no longer tracked, and retries if that fails. */
+  removeLeftovers(claims: readonly ClaimRef[]): void {
     if (this.session && claims.length > 0) this.#remove(this.session, claims, false).catch(ignore);
   }
 
   /** Runs a call that leaves no claim. Rejects at once if the node is not ready, or is far behind. */
-  async ask<T>(call: (session: NodeSession) => Promise<T>): Promise<T> {
+  async call<T>(send: (session: NodeSession) => Promise<T>): Promise<T> {
     if (this.failure) throw this.failure.error;
-    if (!this.session || !this.isReady || this.#calls >= MOST_CALLS) noVote();
-    return this.#attempt(this.session, call(this.session));
+    if (!this.session || !this.isReady || this.#inFlight >= MAX_IN_FLIGHT) noVote();
+    return this.#track(this.session, send(this.session));
   }
 
   async close(claims: readonly Claim[]): Promise<void> {
     this.#isClosed = true;
-    clearTimeout(this.#probe);
+    clearTimeout(this.#retryTimer);
     const { session } = this;
     this.session = undefined;
-    await session?.close([...claims.filter((claim) => claim.sent & this.bit), ...this.#unremoved]);
+    await session?.close([...claims.filter((claim) => claim.wasSentTo(this.index)), ...this.#toRemove]);
   }
 
   async #open(): Promise<void> {
     const sentAt = performance.now();
-    const session = this.#node.session(`${this.#leaseId}n${this.index}s${++this.#sessions}`, {
-      granted: (seq, verdict) => session === this.session && this.#listener.woken(this, seq, verdict),
-      revoked: (seq) => this.#listener.revoked(seq),
-      missing: (seq) => this.#listener.missing(this, seq),
-      found: (claims) => this.#listener.found(this, claims),
+    const session = this.server.session(`${this.#leaseId}n${this.index}s${++this.#sessionCount}`, {
+      granted: (seq, result) => session === this.session && this.#listener.onResult(this, seq, result),
+      revoked: (seq) => this.#listener.onRevoked(seq),
+      missing: (seq) => this.#listener.onMissing(this, seq),
+      found: (claims) => this.#listener.onFound(this, claims),
       ended: () => this.#ended(session),
     });
     try {
       await session.open();
       if (this.#isClosed) throw new Error('the lease was closed');
-      this.#listener.opened(this, session);
+      this.#listener.onOpened(this, session);
     } catch (error) {
       session.close([]).catch(ignore);
       throw error;
@@ -145,94 +139,82 @@ export class NodeLease {
     if (session !== this.session) return;
     this.renewedAt = Math.max(this.renewedAt, sentAt);
     this.failure = undefined;
-    const unremoved = [...this.#unremoved];
-    this.#unremoved.clear();
-    for (const page of pagesOf(unremoved, MAX_PER_CALL)) this.#remove(session, page, true).catch(ignore);
-    this.#listener.renewed(this, session, sentAt);
+    for (const page of pagesOf([...this.#toRemove], MAX_PER_CALL)) this.#remove(session, page, true).catch(ignore);
+    this.#toRemove.clear();
+    this.#listener.onRenewed(this, session, sentAt);
   }
 
   #ended(session: NodeSession): void {
     if (session !== this.session) return;
     this.session = undefined;
     this.renewedAt = -Infinity;
-    this.#pending.clear();
-    this.#unremoved.clear();
+    this.#toSync.clear();
+    this.#toRemove.clear();
     session.close([]).catch(ignore);
-    this.#listener.ended(this);
+    this.#listener.onEnded(this);
     this.heartbeat().catch(ignore);
   }
 
-  async #attempt<T>(session: NodeSession | undefined, call: Promise<T>): Promise<T> {
-    this.#calls++;
+  async #track<T>(session: NodeSession | undefined, call: Promise<T>): Promise<T> {
+    this.#inFlight++;
     try {
       return await call;
     } catch (error) {
       if (session === this.session && !this.#isClosed) this.#failed(error);
       throw error;
     } finally {
-      this.#calls--;
-      if (this.#pending.size > 0) queueMicrotask(() => this.#flush());
+      this.#inFlight--;
+      if (this.#toSync.size > 0) queueMicrotask(() => this.#flush());
     }
   }
 
   #failed(error: unknown): void {
     this.failure = { error };
-    this.#pending.clear();
-    this.#probe ??= setTimeout(() => {
-      this.#probe = undefined;
+    this.#toSync.clear();
+    this.#retryTimer ??= setTimeout(() => {
+      this.#retryTimer = undefined;
       this.heartbeat().catch(ignore);
     }, this.#backoff.next()).unref();
-    this.#listener.failed();
+    this.#listener.onFailed();
   }
 
   #flush(): void {
-    while (this.#pending.size > 0 && this.#calls < MOST_CALLS) {
+    while (this.#toSync.size > 0 && this.#inFlight < MAX_IN_FLIGHT) {
       const claims: Claim[] = [];
-      for (const claim of this.#pending) if (this.#pending.delete(claim) && claims.push(claim) === MAX_PER_CALL) break;
+      for (const claim of this.#toSync) if (this.#toSync.delete(claim) && claims.push(claim) === MAX_PER_CALL) break;
       this.#send(claims);
     }
   }
 
   #send(claims: readonly Claim[]): void {
-    const { session, bit, index } = this;
+    const { session, index } = this;
     if (!session || !this.isReady) return;
     const adds: Claim[] = [];
     const checks: Claim[] = [];
     for (const claim of claims) {
-      if (claim.stage === 'removed') continue;
-      if (claim.calling & bit) claim.again |= bit;
-      else (claim.present & bit ? checks : adds).push(claim);
-      claim.calling |= bit;
-      claim.sent |= bit;
+      if (claim.state !== 'removed' && claim.beginCall(index)) (claim.isPresentOn(index) ? checks : adds).push(claim);
     }
-    if (adds.length > 0) this.#await(session, adds, session.add(adds.length === claims.length ? claims : adds));
-    if (checks.length > 0) this.#await(session, checks, session.check(checks.map((claim) => claim.amendment(index))));
+    // Passing the same array to every node lets them share its encoding.
+    if (adds.length > 0) this.#report(session, adds, session.add(adds.length === claims.length ? claims : adds));
+    if (checks.length > 0) this.#report(session, checks, session.check(checks.map((claim) => claim.updateFor(index))));
   }
 
-  #await(session: NodeSession, claims: Claim[], call: Promise<NodeResult[]>): void {
-    const { bit } = this;
-    const finish = (verdicts: NodeResult[] | undefined): void => {
+  #report(session: NodeSession, claims: Claim[], call: Promise<NodeResult[]>): void {
+    const finish = (results?: NodeResult[]): void => {
       if (session !== this.session) return;
-      for (let place = 0; place < claims.length; place++) {
-        const claim = claims[place] as Claim;
-        const isWantedAgain = claim.again & bit;
-        claim.calling &= ~bit;
-        claim.again &= ~bit;
-        if (claim.stage === 'removed') {
-          if (!verdicts) this.#unremoved.add(claim);
-          continue;
-        }
-        if (verdicts) this.#listener.answered(this, claim, verdicts[place] as NodeResult);
-        else claim.unanswered |= bit;
-        if (isWantedAgain) this.sync(claim);
-      }
+      claims.forEach((claim, index) => {
+        const isWantedAgain = claim.endCall(this.index, !results);
+        if (results) this.#listener.onResult(this, claim.seq, results[index] as NodeResult);
+        else if (claim.state === 'removed') this.#toRemove.add(claim);
+        if (isWantedAgain && claim.state !== 'removed') this.sync(claim);
+      });
     };
-    this.#attempt(session, call).then(finish, () => finish(undefined));
+    this.#track(session, call).then(finish, () => finish());
   }
 
-  #remove(session: NodeSession, claims: readonly ClaimRef[], isUncertain: boolean): Promise<unknown> {
-    return this.#attempt(session, session.remove(claims, isUncertain)).catch((error: unknown) => {
-      if (session === this.session) for (const claim of claims) this.#unremoved.add(claim);
+  #remove(session: NodeSession, claims: readonly ClaimRef[], guardLateAdds: boolean): Promise<unknown> {
+    return this.#track(session, session.remove(claims, guardLateAdds)).catch((error: unknown) => {
+      if (session === this.session) for (const claim of claims) this.#toRemove.add(claim);
       throw error;
     });
   }

@@ -1,197 +1,229 @@
-import type { ClaimRequest, LeaseListener, Outcome } from '../../store/contract.js';
+import { type ClaimRef, type ClaimRequest, type LeaseListener, type Outcome, REVOKED } from '../../store/contract.js';
 import { pagesOf } from '../../util/collections.js';
 import { ignore } from '../../util/promises.js';
 import { GRACE_REASON } from '../redis/grace.js';
 import { MAX_PER_CALL } from '../redis/protocol.js';
 import { Batch } from './batch.js';
 import { Claim } from './claim.js';
-import type { NodeResult } from './node.js';
-import type { NodeLease } from './node-lease.js';
-import { countNodes, noQuorum, removeFromQuorum } from './quorum.js';
+import { decide } from './decide.js';
+import type { Node, NodeResult, NodeSession } from './node.js';
+import { NodeLease, type NodeListener } from './node-lease.js';
+import { listedTwice, type NodeSet, noQuorum, nthSmallest, removeFromQuorum } from './quorum.js';
 import { SemaphoreCheck } from './semaphore-check.js';
+import { Tickets } from './tickets.js';
 
-/** The claims of one lease, and what the nodes' answers add up to. */
-export class QuorumTracker {
+/** The claims of one lease. It records what each node says of them, and carries out what `decide` makes of that. */
+export class QuorumTracker implements NodeListener {
+  readonly nodes: readonly NodeLease[];
   readonly claims = new Map<number, Claim>();
-  /** The nodes that are bound to keep the lease until the client's deadline. A grant by any other is not yet counted. */
-  fresh = 0;
+  /** The start of `open`, or of the last renewal that gave true. */
+  validFrom = performance.now();
   /** The nodes found to lack each claim since the last renewal began. Putting it back on one must not hide a loss. */
-  readonly vanished = new Map<Claim, number>();
-  readonly #members: readonly NodeLease[];
+  readonly vanished = new Map<Claim, NodeSet>();
   readonly #quorum: number;
   readonly #listener: LeaseListener;
-  readonly #rounds = new Set<Batch>();
+  readonly #tickets = new Tickets();
+  readonly #batches = new Map<Batch, readonly Claim[]>();
   readonly #toCount: Claim[] = [];
   #recheckMs = 0;
 
-  constructor(members: readonly NodeLease[], quorum: number, listener: LeaseListener) {
-    this.#members = members;
+  constructor(nodes: readonly Node[], quorum: number, leaseId: string, listener: LeaseListener) {
+    this.nodes = nodes.map((node, index) => new NodeLease(node, index, leaseId, this));
     this.#quorum = quorum;
     this.#listener = listener;
   }
 
-  add(asks: readonly ClaimRequest[], firstTicket: number): Promise<Outcome[]> {
-    const claims = asks.map((ask, place) => new Claim(ask, firstTicket + place));
+  add(requests: readonly ClaimRequest[]): Promise<Outcome[]> {
+    const highestSeen = this.nodes.reduce((highest, { session }) => Math.max(highest, session?.counter ?? 0), 0);
+    const firstTicket = this.#tickets.draw(requests.length, highestSeen);
+    const claims = requests.map((request, index) => new Claim(request, firstTicket + index));
     for (const claim of claims) this.claims.set(claim.seq, claim);
-    return this.#ask(claims);
+    return this.#runBatch(claims);
   }
 
-  async check(asks: readonly ClaimRequest[]): Promise<Outcome[]> {
-    const claims = asks.map(({ seq }) => this.claims.get(seq));
-    const waiting = claims.filter((claim) => claim?.stage === 'asking' && !claim.round) as Claim[];
-    const outcomes = new Map((await this.#ask(waiting)).map((outcome, place) => [waiting[place], outcome]));
+  async check(refs: readonly ClaimRef[]): Promise<Outcome[]> {
+    const claims = refs.map(({ seq }) => this.claims.get(seq));
+    const waiting = claims.filter((claim) => claim?.state === 'pending' && !claim.batch) as Claim[];
+    const outcomes = new Map((await this.#runBatch(waiting)).map((outcome, index) => [waiting[index], outcome]));
     return claims.map((claim) => {
-      if (claim?.stage === 'held') return { state: 'held', token: claim.token };
+      if (claim?.state === 'held') return { state: 'held', token: claim.token };
       return outcomes.get(claim) ?? (claim ? { state: 'queued', recheckMs: this.#recheckMs } : { state: 'retry' });
     });
   }
 
-  /** Resolves once a quorum is rid of the claims. Each member sees to the rest, also if this rejects. */
-  async remove(asks: readonly Pick<ClaimRequest, 'seq'>[]): Promise<void> {
-    const claims = this.drop(asks);
-    await removeFromQuorum(this.#quorum, this.#members, (member) => member.remove(claims));
+  /** Resolves once a quorum no longer has the claims. The other nodes' leases keep retrying, also if this rejects. */
+  async remove(refs: readonly ClaimRef[]): Promise<void> {
+    const claims = this.untrack(refs);
+    await removeFromQuorum(this.#quorum, this.nodes, (node) => node.remove(claims));
   }
 
-  /** Stops pursuing the claims, and leaves it to the caller to take them off the nodes. */
-  drop(asks: readonly Pick<ClaimRequest, 'seq'>[]): Claim[] {
-    const claims: Claim[] = [];
-    for (const { seq } of asks) {
-      const claim = this.claims.get(seq);
-      if (!claim) continue;
-      this.claims.delete(seq);
-      claim.stage = 'removed';
-      claim.round?.settle(claim, { state: 'retry' });
-      claims.push(claim);
+  /** The caller must take the claims off the nodes. */
+  untrack(refs: readonly ClaimRef[]): Claim[] {
+    const claims = refs.map(({ seq }) => this.claims.get(seq)).filter((claim) => claim !== undefined);
+    for (const claim of claims) {
+      this.claims.delete(claim.seq);
+      claim.state = 'removed';
+      claim.settle({ state: 'retry' });
     }
     return claims;
   }
 
-  record(member: NodeLease, claim: Claim, verdict: NodeResult): void {
-    const hadVote = claim.votes & member.bit;
-    const isNewThere = !(claim.present & member.bit);
-    claim.record(member.index, verdict);
-    claim.heard |= member.bit;
-    if (hadVote && !(claim.votes & member.bit) && claim.stage === 'held') {
-      const vanished = (this.vanished.get(claim) ?? 0) | member.bit;
-      this.vanished.set(claim, vanished);
-      this.#loseIfShort(claim, claim.votes & ~vanished);
-    }
-    this.#review(claim);
-    if (verdict.state === 'contested' && claim.stage === 'asking' && claim.isGrantedBy(member.index)) {
-      // Every node orders waiters alike, so if all but holders give way, the earliest claim gathers a quorum.
-      claim.yieldAt(member.index);
-      member.sync(claim);
-    } else if (claim.disagrees(member.index) || (claim.stage === 'held' && verdict.state === 'queued' && isNewThere)) {
-      member.sync(claim);
-    }
-  }
-
-  /** The member's session is over, and with it all that the node had. */
-  forget({ index, bit }: NodeLease): void {
-    for (const claim of this.claims.values()) {
-      claim.forget(index);
-      claim.calling &= ~bit;
-      claim.heard &= ~bit;
-      if (claim.refusals) claim.refusals[index] = undefined;
-      this.#loseIfShort(claim);
-    }
-  }
-
-  /** The claim stays on the nodes that have it until its holder has stopped. */
   lose(claim: Claim, reason: string): void {
     claim.isLost = true;
     this.#listener.lost(claim.seq, reason);
   }
 
-  #review(claim: Claim): void {
-    if (claim.stage === 'removed') return;
-    if (claim.limit > 0) this.#certify(claim);
-    if (claim.stage === 'held') return;
-    if (countNodes(claim.granted & this.fresh) >= this.#quorum) {
-      const agreeing = claim.agree();
-      const isHeld = countNodes(agreeing & claim.votes & this.fresh) >= this.#quorum;
-      if (isHeld) this.#hold(claim);
-      if (agreeing !== claim.granted) {
-        for (const member of this.#members) if (claim.disagrees(member.index)) member.sync(claim);
-      }
-      if (isHeld) return;
-    }
-    const outcome = claim.round?.judge(claim, this.#quorum, this.#members.length);
-    if (outcome === 'queued') {
-      for (const { session } of this.#members) session?.listen();
-      claim.round?.settle(claim, { state: 'queued', recheckMs: this.#recheckMs });
-    } else if (outcome) this.#turnAway([claim], outcome);
+  renewedSince(start: number): NodeSet {
+    return this.nodes.reduce((set, { renewedAt, index }) => (renewedAt >= start ? set | (1 << index) : set), 0);
   }
 
-  /** Ends the rounds that too few nodes can answer. */
-  reviewRounds(): void {
-    const members = this.#members;
-    const failures = members.flatMap(({ failure }) => (failure ? [failure.error] : []));
-    const graces = members.map(({ failure, session }) => (failure ? Infinity : (session?.graceLeftMs() ?? 0)));
-    const retryMs = graces.sort((a, b) => a - b)[this.#quorum - 1] as number;
+  onOpened(node: NodeLease, { serverId }: NodeSession): void {
+    const duplicate = this.nodes.find(({ session }) => session?.serverId === serverId);
+    if (duplicate) throw listedTwice(duplicate.server, node.server);
+  }
+
+  /** Makes up for whatever the node has missed: lost notices, failed calls, or a restart. */
+  onRenewed(node: NodeLease, session: NodeSession, sentAt: number): void {
+    this.#tickets.observe(node.index, session.clockMicros, sentAt);
+    this.#endBatchesWithoutQuorum();
+    if (!node.isReady) return;
+    for (const claim of this.claims.values()) {
+      const isInSync = claim.state === 'held' && claim.isGrantedBy(node.index) && !claim.disagrees(node.index);
+      if (!isInSync && !claim.isLost) node.sync(claim);
+    }
+  }
+
+  onEnded(node: NodeLease): void {
+    for (const claim of this.claims.values()) {
+      claim.sessionEnded(node.index);
+      if (claim.state === 'held') this.#advance(claim);
+    }
+  }
+
+  onResult(node: NodeLease, seq: number, result: NodeResult): void {
+    const claim = this.claims.get(seq);
+    if (!claim) return;
+    const bit = 1 << node.index;
+    const hadVote = claim.state === 'held' && claim.votes(bit) > 0;
+    const wasPresent = claim.isPresentOn(node.index);
+    claim.record(node.index, result);
+    const vanished = hadVote && claim.votes(bit) === 0 ? (this.vanished.get(claim) ?? 0) | bit : 0;
+    if (vanished) this.vanished.set(claim, vanished);
+    this.#advance(claim, vanished, result.state === 'contested' && claim.isGrantedBy(node.index) ? node : undefined);
+    // A holder that has just queued on a node must tell it so, to go before the other waiters.
+    const isNewlyQueued = claim.state === 'held' && result.state === 'queued' && !wasPresent;
+    if (isNewlyQueued || claim.disagrees(node.index)) node.sync(claim);
+  }
+
+  onRevoked(seq: number): void {
+    this.#listener.lost(seq, REVOKED);
+  }
+
+  /** A renewal overlaps the claim's own calls, so only a check can confirm that it is gone. */
+  onMissing(node: NodeLease, seq: number): void {
+    const claim = this.claims.get(seq);
+    if (claim && !claim.isLost && claim.isPresentOn(node.index)) node.sync(claim);
+  }
+
+  onFound(node: NodeLease, claims: readonly ClaimRef[]): void {
+    node.removeLeftovers(claims.filter(({ seq }) => !this.claims.has(seq)));
+    for (const claim of claims) if (this.claims.has(claim.seq)) this.#listener.found(claim);
+  }
+
+  onFailed(): void {
+    this.#endBatchesWithoutQuorum();
+  }
+
+  #endBatchesWithoutQuorum(): void {
+    const readyIn = this.nodes.map(({ failure, session }) => (failure ? Infinity : (session?.graceLeftMs() ?? 0)));
+    const retryMs = nthSmallest(readyIn, this.#quorum);
     if (retryMs === 0) return;
-    for (const round of this.#rounds) {
-      if (retryMs === Infinity) round.fail(noQuorum(failures, members.length));
-      else {
-        const open = round.claims.filter((claim) => claim.round === round);
-        // A node that is down now may be back sooner.
-        this.#turnAway(open, { state: 'paused', retryMs: Math.min(retryMs, 500), reason: GRACE_REASON });
+    const errors = this.nodes.flatMap(({ failure }) => (failure ? [failure.error] : []));
+    for (const [batch, claims] of this.#batches) {
+      const unsettled = claims.filter((claim) => claim.batch === batch);
+      if (retryMs === Infinity) {
+        batch.result.reject(noQuorum(errors, this.nodes.length));
+        for (const claim of unsettled) claim.settle({ state: 'retry' });
+      } else {
+        // A node that is down now may be back before the grace period ends.
+        this.#refuse(unsettled, { state: 'paused', retryMs: Math.min(retryMs, 500), reason: GRACE_REASON });
       }
     }
   }
 
-  async #ask(claims: Claim[]): Promise<Outcome[]> {
+  async #runBatch(claims: readonly Claim[]): Promise<Outcome[]> {
     if (claims.length === 0) return [];
-    const round: Batch = new Batch(claims, () => this.#askAgain(round));
-    this.#rounds.add(round);
+    const batch: Batch = new Batch(claims.length, () => this.#askAgain(batch, claims));
+    for (const [index, claim] of claims.entries()) claim.join(batch, index);
+    this.#batches.set(batch, claims);
     try {
-      const ready = this.#members.filter((member) => member.isReady);
-      if (ready.length < this.#quorum) this.reviewRounds();
-      else {
-        const pauses = ready.map(({ session }) => session?.recheckMs() ?? 0);
-        this.#recheckMs = Math.min(...pauses);
-      }
-      for (const member of ready) member.syncNow(claims);
-      return await round.outcomes;
+      const ready = this.nodes.filter((node) => node.isReady);
+      if (ready.length < this.#quorum) this.#endBatchesWithoutQuorum();
+      else this.#recheckMs = Math.min(...ready.map(({ session }) => session?.recheckMs() ?? 0));
+      for (const node of ready) node.syncNow(claims);
+      return await batch.result.promise;
     } finally {
-      this.#rounds.delete(round);
+      this.#batches.delete(batch);
     }
   }
 
-  #askAgain(round: Batch): void {
-    for (const claim of round.claims) {
-      if (claim.round !== round) continue;
-      for (const member of this.#members) if (!((claim.granted | claim.calling) & member.bit)) member.sync(claim);
-      this.#review(claim);
+  #askAgain(batch: Batch, claims: readonly Claim[]): void {
+    for (const claim of claims) {
+      if (claim.batch !== batch) continue;
+      for (const node of this.nodes) {
+        if (!claim.isGrantedBy(node.index) && !claim.isInFlightTo(node.index)) node.sync(claim);
+      }
+      this.#advance(claim);
+    }
+  }
+
+  /** Carries out decisions until the claim must wait for the nodes. */
+  #advance(claim: Claim, vanished: NodeSet = 0, contestedAt?: NodeLease): void {
+    const quorum = this.#quorum;
+    const renewed = this.renewedSince(this.validFrom);
+    if (claim.state === 'pending' && claim.grants(renewed) >= quorum) {
+      claim.adoptHighestToken();
+      for (const node of this.nodes) if (claim.disagrees(node.index)) node.sync(claim);
+    }
+    const situation = { nodes: this.nodes.length, quorum, renewed, vanished, isContested: contestedAt !== undefined };
+    let decision = decide(claim, situation);
+    for (; decision !== 'wait' && decision !== 'yield'; decision = decide(claim, situation)) {
+      if (decision === 'hold') this.#hold(claim);
+      else if (decision === 'lose') this.lose(claim, 'too many of the nodes that granted it no longer have it');
+      else if (decision === 'recount') this.#recount(claim);
+      else if (decision === 'queue') this.#queue(claim);
+      else this.#refuse([claim], decision);
+    }
+    if (claim.batch && claim.answers.total >= quorum) claim.batch.scheduleTick();
+    if (decision === 'yield' && contestedAt) {
+      claim.yieldAt(contestedAt.index);
+      contestedAt.sync(claim);
     }
   }
 
   #hold(claim: Claim): void {
-    claim.stage = 'held';
-    // It now waits on the nodes that lack it, so that it outlives more failures.
-    claim.mayQueue = true;
-    if (claim.round) claim.round.settle(claim, { state: 'held', token: claim.token });
+    claim.hold();
+    if (claim.batch) claim.settle({ state: 'held', token: claim.token });
     else this.#listener.granted(claim.seq, claim.token);
   }
 
-  #loseIfShort(claim: Claim, votes = claim.votes): void {
-    if (claim.stage !== 'held' || claim.isLost || countNodes(votes) >= this.#quorum) return;
-    this.lose(claim, 'too many of the nodes that granted it no longer have it');
+  #queue(claim: Claim): void {
+    for (const { session } of this.nodes) session?.listen();
+    claim.settle({ state: 'queued', recheckMs: this.#recheckMs });
   }
 
-  #turnAway(claims: readonly Claim[], outcome: Outcome): void {
-    for (const claim of claims) claim.round?.settle(claim, outcome);
+  #refuse(claims: readonly Claim[], outcome: Outcome): void {
+    for (const claim of claims) claim.settle(outcome);
     this.remove(claims).catch(ignore);
   }
 
-  #certify(claim: Claim): void {
-    if (claim.isInCensus || claim.granted === claim.certified || countNodes(claim.granted) < this.#quorum) return;
-    claim.isInCensus = true;
+  /** Claims that need a count at the same moment share its calls. */
+  #recount(claim: Claim): void {
+    claim.requestCount();
     if (this.#toCount.push(claim) > 1) return;
     queueMicrotask(() => {
       for (const claims of pagesOf(this.#toCount.splice(0), MAX_PER_CALL)) {
-        for (const counted of claims) counted.beingCertified = counted.granted;
-        new SemaphoreCheck(claims, this.#members, this.#quorum, (counted) => this.#review(counted));
+        new SemaphoreCheck(claims, this.nodes, this.#quorum, (counted) => this.#advance(counted));
       }
     });
   }

@@ -1,8 +1,15 @@
-import { LockError } from '../../errors.js';
+import { LockUsageError } from '../../errors.js';
+import { isFatal } from '../../util/retry.js';
 import { reasonOf } from '../../util/text.js';
 import { withTimeout } from '../../util/timeout.js';
+import type { Node } from './node.js';
 
-const PATIENCE_STEPS = 5;
+/** A bit mask, with one bit for each node's index. */
+export type NodeSet = number;
+export const ALL_NODES: NodeSet = ~0;
+export const MAX_NODES = 30;
+
+const WAIT_STEPS = 5;
 
 export function quorumOf(nodes: number): number {
   return Math.floor(nodes / 2) + 1;
@@ -26,34 +33,34 @@ export function firstQuorum<T>(quorum: number, calls: readonly Promise<T>[]): Pr
   });
 }
 
-/** Like `firstOf`, but with the results of the others too, if they follow within `patienceMs`. */
+/** Like `firstQuorum`, but with the results of the others too, if they follow within `waitMs`. */
 export async function quorumAndStragglers<T>(
   quorum: number,
   calls: readonly Promise<T>[],
-  patienceMs: number,
+  waitMs: number,
 ): Promise<T[]> {
   const results: T[] = [];
   const all = Promise.allSettled(calls.map(async (call) => results.push(await call)));
   await firstQuorum(quorum, calls);
   // In steps, so that one blocked turn of the event loop does not use up the time. In few, so that slow turns do not
   // stretch it past the caller's deadline.
-  for (let step = 0; step < PATIENCE_STEPS; step++) {
-    if (!(await isPendingAfter(all, patienceMs / PATIENCE_STEPS))) break;
+  for (let step = 0; step < WAIT_STEPS; step++) {
+    if (!(await isPendingAfter(all, waitMs / WAIT_STEPS))) break;
   }
   return [...results];
 }
 
 /**
- * Waits until a quorum is rid of some claims. A node with no vote is rid of them at once, but the next holder needs
+ * Waits until a quorum has removed some claims. A node that cannot vote succeeds at once, but the next holder needs
  * nodes that vote, so it counts only when there are too few of those.
  */
-export function removeFromQuorum<Member extends { readonly isReady: boolean }>(
+export function removeFromQuorum<N extends { readonly isReady: boolean }>(
   quorum: number,
-  members: readonly Member[],
-  clear: (member: Member) => Promise<unknown>,
+  nodes: readonly N[],
+  remove: (node: N) => Promise<unknown>,
 ): Promise<unknown> {
-  const hasVoters = members.filter(({ isReady }) => isReady).length >= quorum;
-  const calls = members.map((member) => (member.isReady || !hasVoters ? clear(member) : clear(member).then(noVote)));
+  const hasVoters = nodes.filter(({ isReady }) => isReady).length >= quorum;
+  const calls = nodes.map((node) => (node.isReady || !hasVoters ? remove(node) : remove(node).then(noVote)));
   return firstQuorum(quorum, calls);
 }
 
@@ -68,18 +75,26 @@ export function isPendingAfter(call: Promise<unknown>, ms: number): Promise<bool
   );
 }
 
-/** It is final, as for refused credentials, only if each of the failures that spoil the quorum is. */
+/** The error is fatal, as for refused credentials, only if every node's failure is. */
 export function noQuorum(errors: readonly unknown[], nodes: number): unknown {
-  if (errors.length > 0 && errors.every((error) => error instanceof LockError)) return errors[0];
+  if (errors.length > 0 && errors.every(isFatal)) return errors[0];
   const reasons = [...new Set(errors.map(reasonOf))].join('; ');
   return new Error(`${errors.length} of its ${nodes} nodes failed, which leaves no majority (${reasons})`);
 }
 
-/** How many nodes a set has. A set of nodes is a bit mask. */
-export function countNodes(nodes: number): number {
+export function listedTwice(one: Node, other: Node): LockUsageError {
+  return new LockUsageError(
+    `The Redlock nodes ${one.address} and ${other.address} are one server, which would get two votes. List each once.`,
+  );
+}
+
+export function countNodes(nodes: NodeSet): number {
   let size = 0;
   for (let rest = nodes; rest !== 0; rest &= rest - 1) size++;
   return size;
 }
 
-export const MAX_NODES = 30;
+/** `n` counts from 1. The default gives the median, or the lower of two. */
+export function nthSmallest(values: readonly number[], n = Math.ceil(values.length / 2)): number {
+  return values.toSorted((a, b) => a - b)[n - 1] as number;
+}

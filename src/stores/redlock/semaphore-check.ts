@@ -1,89 +1,69 @@
+import { groupBy } from '../../util/collections.js';
 import type { Claim } from './claim.js';
 import type { NodeLease } from './node-lease.js';
-import { countNodes } from './quorum.js';
 
-interface Count {
-  readonly claims: Claim[];
-  /** By node: the holders that were in every reading since the census began. */
-  readonly holders: (ReadonlySet<string> | undefined)[];
-}
-
-const FIRST_PAUSE_MS = 2;
-/** A try must see a rival leave before its own patience ends. */
-const LONGEST_PAUSE_MS = { trying: 16, waiting: 256 };
+const MIN_POLL_MS = 2;
+/** A try-lock must see a rival leave before it gives up itself. */
+const MAX_POLL_MS = { trying: 16, waiting: 256 };
 
 /**
- * A quorum of grants is not enough for a semaphore: with a limit of two, three claims can each have two of three nodes.
- * So a claim that has its grants then counts the claims that may have a quorum too, which is all but those that a
- * quorum of nodes lacks, and enters if they are within the limit.
+ * Counts a semaphore's holders. A quorum of grants is not enough: with a limit of two, three claims can each have two of
+ * three nodes. So a claim that has its grants then counts the claims that may have a quorum too, which is all but those
+ * that a quorum of nodes lacks, and enters once they are within the limit.
  *
- * If too many held at once, take the one whose census began last. Each of the others had its quorum throughout that
- * census, so no quorum lacked it, and it was counted.
+ * Proof: if too many held at once, take the one whose count began last. Each of the others had its quorum throughout
+ * that count, so no quorum lacked it, and it was counted.
  */
 export class SemaphoreCheck {
-  readonly #counts = new Map<string, Count>();
+  /** By name, the claims whose count is still running. */
+  readonly #claims: Map<string, Claim[]>;
+  /** By name and node: the holders that were in every reading since the count began. */
+  readonly #holders = new Map<string, Map<NodeLease, ReadonlySet<string>>>();
   readonly #quorum: number;
   readonly #onEnd: (claim: Claim) => void;
 
-  /** Set `beingCertified` first. `onEnd` follows for each claim, unless it has been removed. */
-  constructor(claims: readonly Claim[], members: readonly NodeLease[], quorum: number, onEnd: (claim: Claim) => void) {
+  constructor(claims: readonly Claim[], nodes: readonly NodeLease[], quorum: number, onEnd: (claim: Claim) => void) {
+    this.#claims = groupBy(claims, ({ name }) => name);
     this.#quorum = quorum;
     this.#onEnd = onEnd;
-    for (const claim of claims) {
-      const count = this.#counts.get(claim.name) ?? { claims: [], holders: [] };
-      this.#counts.set(claim.name, count);
-      count.claims.push(claim);
-    }
-    for (const member of members) void this.#read(member, FIRST_PAUSE_MS);
+    for (const claim of claims) claim.beginCount();
+    for (const node of nodes) void this.#poll(node, MIN_POLL_MS);
   }
 
-  async #read(member: NodeLease, pauseMs: number): Promise<void> {
-    const names = [...this.#counts.keys()];
+  async #poll(node: NodeLease, pollMs: number): Promise<void> {
+    const names = [...this.#claims.keys()];
     if (names.length === 0) return;
-    const readings = await member.ask((session) => session.holders(names)).catch(() => undefined);
-    for (const [place, name] of names.entries()) {
-      const count = this.#counts.get(name);
-      if (!count) continue;
-      const [before, reading] = [count.holders[member.index], readings?.[place]];
-      if (reading) count.holders[member.index] = new Set(before ? reading.filter((id) => before.has(id)) : reading);
-      if (this.#isOver(count)) this.#end(name, count);
+    const readings = await node.call((session) => session.holders(names)).catch(() => undefined);
+    for (const [index, name] of names.entries()) {
+      const holders = this.#holders.get(name) ?? new Map<NodeLease, ReadonlySet<string>>();
+      const reading = readings?.[index]?.filter((id) => holders.get(node)?.has(id) ?? true);
+      if (reading) this.#holders.set(name, holders.set(node, new Set(reading)));
+      this.#count(name, [...holders.values()]);
     }
-    if (this.#counts.size === 0) return;
-    const isTrying = [...this.#counts.values()].some(({ claims }) => claims.some(({ mayQueue: queue }) => !queue));
-    const longestMs = isTrying ? LONGEST_PAUSE_MS.trying : LONGEST_PAUSE_MS.waiting;
-    setTimeout(() => void this.#read(member, Math.min(2 * pauseMs, longestMs)), pauseMs).unref();
+    if (this.#claims.size === 0) return;
+    const isTrying = [...this.#claims.values()].flat().some(({ mayQueue }) => !mayQueue);
+    const maxMs = isTrying ? MAX_POLL_MS.trying : MAX_POLL_MS.waiting;
+    setTimeout(() => void this.#poll(node, Math.min(2 * pollMs, maxMs)), pollMs).unref();
   }
 
-  #isOver({ claims, holders }: Count): boolean {
-    const hopeful = claims.filter(
-      (claim) => claim.stage !== 'removed' && countNodes(claim.beingCertified) >= this.#quorum,
-    );
-    if (hopeful.length === 0) {
-      for (const claim of claims) claim.beingCertified = 0;
-      return true;
+  #count(name: string, readings: readonly ReadonlySet<string>[]): void {
+    const claims = this.#claims.get(name) ?? [];
+    const candidates = claims.filter((claim) => claim.state !== 'removed' && claim.grantsBeingCounted >= this.#quorum);
+    if (candidates.length > 0) {
+      if (readings.length < this.#quorum) return;
+      const ids = [...new Set(readings.flatMap((reading) => [...reading]))];
+      const possible = ids.filter((id) => readings.filter((reading) => !reading.has(id)).length < this.#quorum);
+      if (claims.some(({ limit }) => possible.length > limit)) {
+        for (const claim of candidates.filter(({ mayQueue }) => !mayQueue)) {
+          claim.laterRivals = possible.filter((id) => Number.parseInt(id, 10) > claim.ticket).length;
+        }
+        return;
+      }
     }
-    const readings = holders.filter((reading) => reading !== undefined);
-    if (readings.length < this.#quorum) return false;
-
-    const sightings = new Map<string, number>();
-    for (const reading of readings) for (const id of reading) sightings.set(id, (sightings.get(id) ?? 0) + 1);
-    const possible = [...sightings].filter(([, seen]) => readings.length - seen < this.#quorum);
-    if (claims.every(({ limit }) => possible.length <= limit)) return true;
-    for (const claim of hopeful) {
-      if (!claim.mayQueue)
-        claim.laterInCrowd = possible.filter(([id]) => Number.parseInt(id, 10) > claim.ticket).length;
-    }
-    return false;
-  }
-
-  #end(name: string, { claims }: Count): void {
-    this.#counts.delete(name);
+    this.#claims.delete(name);
     for (const claim of claims) {
-      claim.certified |= claim.beingCertified;
-      claim.beingCertified = 0;
-      claim.isInCensus = false;
-      claim.laterInCrowd = undefined;
-      if (claim.stage !== 'removed') this.#onEnd(claim);
+      claim.endCount(candidates.length > 0);
+      this.#onEnd(claim);
     }
   }
 }

@@ -6,11 +6,11 @@ test('a grant that was given back does not count again when the answer to its ra
   const claim = new Claim({ seq: 1, name: 'job', mode: 'exclusive', limit: 0, memo: '', mayQueue: true }, 100);
   claim.record(0, { state: 'held', value: 100 });
   claim.record(1, { state: 'held', value: 105 });
-  claim.agree();
-  expect(claim.amendment(0)).toMatchObject({ token: 105 });
+  claim.adoptHighestToken();
+  expect(claim.updateFor(0)).toMatchObject({ token: 105 });
 
   claim.yieldAt(0);
-  expect(claim.amendment(0)).toMatchObject({ yieldUpTo: 105 });
+  expect(claim.updateFor(0)).toMatchObject({ yieldUpTo: 105 });
   claim.record(0, { state: 'held', value: 105 });
   expect(claim.isGrantedBy(0)).toBe(false);
   claim.record(0, { state: 'held', value: 106 });

@@ -1,0 +1,72 @@
+import type { Outcome } from '../../store/contract.js';
+import type { Claim } from './claim.js';
+import type { NodeResult } from './node.js';
+import type { NodeSet } from './quorum.js';
+
+/** How long to wait for nodes that lag behind a quorum, or that still have a claim which is being removed. */
+const STRAGGLER_TICKS = 8;
+/** The longest that a try-lock waits for later rivals to give up. */
+const RIVAL_TICKS = 100;
+
+export interface Situation {
+  readonly nodes: number;
+  readonly quorum: number;
+  /** The nodes that must keep the lease until the client's deadline. Only their grants can start a hold. */
+  readonly renewed: NodeSet;
+  /** Nodes whose votes do not count, because the claim vanished from them. */
+  readonly vanished: NodeSet;
+  /** A node that grants the claim has just reported that an earlier ticket waits there. */
+  readonly isContested: boolean;
+}
+
+/** `queue` tells the caller that the claim is a waiter. An outcome refuses the claim. */
+export type Decision = 'hold' | 'lose' | 'recount' | 'queue' | 'yield' | 'wait' | Outcome;
+
+/** The next step for a claim. It changes nothing, and reads no clock. */
+export function decide(claim: Claim, situation: Situation): Decision {
+  const { quorum, renewed, vanished, isContested } = situation;
+  if (claim.state === 'removed') return 'wait';
+  if (claim.state === 'held' && !claim.isLost && claim.votes(~vanished) < quorum) return 'lose';
+  if (claim.needsRecount && claim.grants() >= quorum) return 'recount';
+  if (claim.state === 'held') return 'wait';
+  if (claim.agreeingVotes(renewed) >= quorum) return 'hold';
+  const answer = claim.batch && answerToCaller(claim, claim.batch.ticks, situation);
+  // Every node orders waiters alike, so if all but holders yield, the earliest claim gathers a quorum.
+  return answer ?? (isContested ? 'yield' : 'wait');
+}
+
+/** What an `add` or `check` should say of a claim that is not held, or undefined if it is too early to tell. */
+function answerToCaller(claim: Claim, ticks: number, situation: Situation): Decision | undefined {
+  const { nodes, quorum } = situation;
+  const { total, present } = claim.answers;
+  if (total < quorum) return undefined;
+  const isLate = ticks >= STRAGGLER_TICKS;
+  const mismatches = refusalsOf(claim, 'mismatch');
+  if (mismatches[0] && present < quorum && (isLate || mismatches.length > nodes - quorum)) {
+    return { state: 'mismatch', limit: mismatches[0].value };
+  }
+  if (claim.mayQueue) return present >= quorum && (isLate || claim.grants() < quorum) ? 'queue' : undefined;
+  return isBusy(claim, ticks, situation) ? { state: 'busy' } : undefined;
+}
+
+/** When try-locks split the nodes, the later ones give up first and the earliest keeps its grants, so that one wins. */
+function isBusy(claim: Claim, ticks: number, { nodes, quorum }: Situation): boolean {
+  if (claim.grants() >= quorum) {
+    const { laterRivals } = claim;
+    return laterRivals !== undefined && ticks >= Math.min((2 + laterRivals) * STRAGGLER_TICKS, RIVAL_TICKS);
+  }
+  const busy = refusalsOf(claim, 'busy');
+  const behindEarlier = busy.filter(({ later }) => !later).length + claim.queuedNodes;
+  const rivalHasQuorum = busy.some(({ value }) => busy.filter((other) => other.value === value).length >= quorum);
+  if (rivalHasQuorum || behindEarlier > nodes - quorum) return true;
+  if (behindEarlier + busy.length === 0) return false;
+  if (ticks >= RIVAL_TICKS) return true;
+  // A call in flight may be the one that wins, and a rival may already have given up because of it.
+  if (claim.answers.inFlight > 0) return false;
+  const laterRivals = behindEarlier > 0 ? 0 : Math.min(...busy.map(({ later = 0 }) => later));
+  return laterRivals < Math.max(claim.limit, 1) && ticks >= (1 + 4 * laterRivals) * STRAGGLER_TICKS;
+}
+
+function refusalsOf({ refusals = [] }: Claim, state: 'busy' | 'mismatch'): NodeResult[] {
+  return refusals.filter((refusal): refusal is NodeResult => refusal?.state === state);
+}
