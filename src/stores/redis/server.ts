@@ -22,6 +22,9 @@ interface Page {
   readonly next?: string;
 }
 
+/** A stored lease id may have a suffix, which the ids shown to users leave out. */
+const LEASE_ID_LENGTH = 24;
+
 export function openClient(openPrimary: OpenPrimary, { namespace, leaseMs }: StoreSettings): Promise<PrimaryClient> {
   return openPrimary({ key: `${namespace}:locks`, leaseMs });
 }
@@ -74,7 +77,8 @@ export class RedisServer<Claim extends StoredClaim = StoredClaim> {
   }
 
   protected decodeClaim(name: string, [leaseId, seq, label, memo, mode, since, , token]: ClaimRow): Claim {
-    return { name, id: claimId(leaseId, seq), label, memo, mode, since, token: Number(token) || undefined } as Claim;
+    const id = claimId(leaseId.slice(0, LEASE_ID_LENGTH), seq);
+    return { name, id, label, memo, mode, since, token: Number(token) || undefined } as Claim;
   }
 
   async #readPages(first: Page, limit: number): Promise<Claim[]> {

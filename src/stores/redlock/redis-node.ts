@@ -14,8 +14,6 @@ export interface NodeClaim extends StoredClaim {
   readonly storedId: string;
 }
 
-const LEASE_ID_LENGTH = 24;
-
 /** A Redis server as one of Redlock's nodes. */
 export class RedisNode extends RedisServer<NodeClaim> implements Node {
   static async open(openPrimary: OpenPrimary, settings: StoreSettings, history: LeaseHistory): Promise<RedisNode> {
@@ -37,12 +35,6 @@ export class RedisNode extends RedisServer<NodeClaim> implements Node {
 
   protected override decodeClaim(name: string, row: ClaimRow): NodeClaim {
     const [sessionId, seq, , , , , ticket] = row;
-    const claim = super.decodeClaim(name, row);
-    return {
-      ...claim,
-      id: claimId(sessionId.slice(0, LEASE_ID_LENGTH), seq),
-      storedId: claim.id,
-      ticket: Number(ticket),
-    };
+    return { ...super.decodeClaim(name, row), storedId: claimId(sessionId, seq), ticket: Number(ticket) };
   }
 }
