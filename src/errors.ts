@@ -34,7 +34,7 @@ export class LocksClosedError extends LockError {
   readonly code = 'LOCKS_CLOSED';
 }
 
-/** The call cannot work as written. The message says how to mend it. */
+/** The call cannot work as written. The message says how to fix it. */
 export class LockUsageError extends LockError {
   override readonly name = 'LockUsageError';
   readonly code = 'LOCK_USAGE';

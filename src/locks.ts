@@ -6,6 +6,7 @@ import { Busy, busyError } from './lock/busy.js';
 import { type LockOptions, parseLockOptions, parseTimeout, TRY_ONCE, WAIT_FOREVER } from './lock/options.js';
 import type { BaseLock, Lock, MultiLock } from './lock/types.js';
 import { type LeadOptions, lead } from './recipes/lead.js';
+import { MarkPoller } from './recipes/mark-poller.js';
 import { type OnceOptions, type OnceResult, once } from './recipes/once.js';
 import type { SessionManager } from './session/manager.js';
 import type { Duration } from './util/duration.js';
@@ -21,11 +22,13 @@ export type LockOn<N extends Names> = N extends string ? Lock : MultiLock;
 export class Locks implements AsyncDisposable {
   readonly #sessions: SessionManager;
   readonly #requestedLeaseMs: number;
+  readonly #marks: MarkPoller;
   #closed: Promise<void> | undefined;
 
   /** @internal */
   constructor(sessions: SessionManager, requestedLeaseMs: number) {
     this.#sessions = sessions;
+    this.#marks = new MarkPoller(sessions);
     this.#requestedLeaseMs = requestedLeaseMs;
   }
 
@@ -95,7 +98,7 @@ export class Locks implements AsyncDisposable {
    * `keep` after a success, and run the job themselves after it throws, crashes or loses the lock.
    */
   once<T>(name: string, options: OnceOptions, job: (lock: Lock) => T): Promise<OnceResult<Awaited<T>>> {
-    return once(this.#sessions, name, options, job);
+    return once(this.#sessions, this.#marks, name, options, job);
   }
 
   /** @internal False if the store has nothing of the namespace. */
@@ -115,13 +118,12 @@ export class Locks implements AsyncDisposable {
   }
 
   /**
-   * Asks the holder with this token to let go; false if there is none. Its signal aborts at its next renewal at the
+   * Asks the holder with this token to release it; false if there is none. Its signal aborts at its next renewal at the
    * latest, and the next one enters when it releases, or a lease later.
    */
   async revoke(name: string, options: { token: number }): Promise<boolean> {
-    checkName(name);
-    const token = checkInteger(checkOptions(options, ['token']).token, 'token', 0, Number.MAX_SAFE_INTEGER);
-    return revoke(this.#sessions.client, name, token);
+    const { token } = checkOptions(options, ['token']);
+    return revoke(this.#sessions.client, checkName(name), checkInteger(token, 'token', 0, Number.MAX_SAFE_INTEGER));
   }
 
   /** Takes and releases a test lock, and reports each setting of the store that weakens a promise. */

@@ -5,7 +5,6 @@ import { Busy } from '../lock/busy.js';
 import { TRY_ONCE } from '../lock/options.js';
 import { ping } from '../session/client.js';
 import type { SessionManager } from '../session/manager.js';
-import { waitUntilReady } from '../session/ready.js';
 import type { Diagnosis, Finding } from '../store/contract.js';
 
 /** The result of `diagnose`. */
@@ -25,6 +24,7 @@ export async function diagnose(sessions: SessionManager, requestedLeaseMs: numbe
   const { tokens, roundTripMs, error } = await takeTestLocks(sessions);
   const { server, clockAheadMs, findings } = await sessions.client.query((connection) => connection.diagnose());
   const leaseMs = sessions.latest?.lease.leaseMs ?? requestedLeaseMs;
+  const tokensRose = tokens.length === PROBES && tokens.every((token, index) => token > (tokens[index - 1] ?? -1));
 
   const checks: (Finding | false)[] = [
     error !== undefined && {
@@ -33,7 +33,7 @@ export async function diagnose(sessions: SessionManager, requestedLeaseMs: numbe
       mend: "Fix the other findings, and check the server's log.",
     },
     error === undefined &&
-      (tokens.length < PROBES || tokens.some((token, index) => token <= (tokens[index - 1] ?? -1))) && {
+      !tokensRose && {
         level: 'fault',
         problem: 'A test lock stayed busy after its release, or its token did not rise.',
         mend: 'Check that the URL reaches one primary, not a balancer over several servers.',
@@ -66,7 +66,7 @@ async function takeTestLocks(
   const times: number[] = [];
   const tokens: number[] = [];
   try {
-    await waitUntilReady(sessions);
+    await sessions.waitUntilReady();
     while (times.length < PROBES) {
       const start = performance.now();
       const lock = await acquire(sessions, name, TRY_ONCE);

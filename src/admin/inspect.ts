@@ -44,7 +44,7 @@ export async function inspect(client: StoreClient, name: string): Promise<LockSt
 
 export async function list(client: StoreClient, prefix: string): Promise<LockState[]> {
   const states = new Map<string, LockState>();
-  // Each page has its own deadline, so a long listing is not mistaken for a silent store.
+  // Each page has its own timeout, so a long listing does not fail.
   let { pages, page } = await client.query(async (connection) => {
     const pages = connection.list(prefix)[Symbol.asyncIterator]();
     return { pages, page: await pages.next() };

@@ -1,6 +1,6 @@
 import { homedir } from 'node:os';
 import { isAbsolute, join } from 'node:path';
-import { connectWithoutLease } from '../connect.js';
+import { type LeaseTiming, openLocks } from '../connect.js';
 import { LockUsageError } from '../errors.js';
 import type { Locks } from '../locks.js';
 import { type Arguments, rejectCombined } from './arguments.js';
@@ -20,11 +20,8 @@ const NO_STORE = `No store is given. Choose one:
 
 const UNUSED_NAMESPACE = 'This namespace is unused. If you expected locks, check the store and namespace.';
 
-/** `connect`, or `connectWithoutLease` for a command that may take no lock. */
-type Connect = typeof connectWithoutLease;
-
 /** Connects to the store that the arguments name, and closes the client when `use` ends. */
-export async function withLocks<T>(args: Arguments, connect: Connect, use: (locks: Locks) => Promise<T>): Promise<T> {
+export async function withLocks<T>(args: Arguments, lease: LeaseTiming, use: (locks: Locks) => Promise<T>): Promise<T> {
   rejectCombined(args, 'store', 'local');
   const { options } = args;
   const url = options.has('local') ? localUrl() : (options.get('store') ?? process.env.FENCEPOST_URL);
@@ -32,11 +29,8 @@ export async function withLocks<T>(args: Arguments, connect: Connect, use: (lock
   // Print warnings, such as that of a grace period, without Node's process id and advice on tracing.
   process.removeAllListeners('warning');
   if (!options.has('quiet')) process.on('warning', ({ message }) => printError(message));
-  const locks = await connect(url, {
-    namespace: options.get('namespace'),
-    lease: options.get('lease'),
-    label: options.get('label'),
-  });
+  const settings = { namespace: options.get('namespace'), lease: options.get('lease'), label: options.get('label') };
+  const locks = await openLocks(url, settings, lease);
   try {
     return await use(locks);
   } finally {
@@ -46,7 +40,7 @@ export async function withLocks<T>(args: Arguments, connect: Connect, use: (lock
 
 /** The same for a command that takes no lock. It creates nothing, and warns if the namespace is unused. */
 export function withReader<T>(args: Arguments, use: (locks: Locks) => Promise<T>): Promise<T> {
-  return withLocks(args, connectWithoutLease, async (locks) => {
+  return withLocks(args, 'on demand', async (locks) => {
     if (!(await locks.isUsed())) printError(UNUSED_NAMESPACE);
     return use(locks);
   });

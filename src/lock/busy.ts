@@ -20,7 +20,7 @@ export class Busy {
 
 const holderLookups = new WeakMap<StoreClient, Map<string, Promise<string>>>();
 
-/** Names the holder, if the store tells it in time. */
+/** Names the holder, if the store answers in time. */
 export async function busyError(client: StoreClient, { name, enclosing }: Busy): Promise<LockBusyError> {
   // Waiters that time out together share one look-up.
   const lookups = holderLookups.get(client) ?? new Map<string, Promise<string>>();

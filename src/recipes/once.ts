@@ -12,7 +12,7 @@ import { checkCallback, checkChoice, checkName, checkOptions } from '../util/inp
 import { retryUntil } from '../util/retry.js';
 import { quote } from '../util/text.js';
 import { bestEffort, SHORT_TIMEOUT_MS, timeUntil } from '../util/timeout.js';
-import { announceMark, isMarked, pollMark } from './mark-poller.js';
+import type { MarkPoller } from './mark-poller.js';
 
 /** Options of `once`. */
 export interface OnceOptions extends Omit<LockOptions, 'mode' | 'limit'> {
@@ -36,6 +36,7 @@ function isInJob(request: LockRequest): boolean {
 
 export async function once<T>(
   sessions: SessionManager,
+  marks: MarkPoller,
   name: string,
   options: OnceOptions,
   job: (lock: Lock) => T,
@@ -54,9 +55,7 @@ export async function once<T>(
     throw new LockUsageError(`This call is inside the job ${quote(name)}, and would mark it done too early.`);
   }
 
-  const lock = await (parsed.waitMs === 0
-    ? tryUnlessDone(sessions, name, parsed)
-    : waitUnlessDone(sessions, name, parsed, keepMs));
+  const lock = await acquireUnlessDone(sessions, marks, name, { ...parsed, keepMs });
   if (lock === 'done') return { ran: false, reason: 'done' };
   if (lock instanceof Busy) {
     if (!skips) throw await busyError(sessions.client, lock);
@@ -72,63 +71,51 @@ export async function once<T>(
         lock.assertHeld();
         return call();
       });
-    if (await whileHeld(() => session.isMarked(name))) {
-      announceMark(sessions, name);
-      return { ran: false, reason: 'done' };
+    let result: OnceResult<Awaited<T>> = { ran: false, reason: 'done' };
+    if (!(await whileHeld(() => session.isMarked(name)))) {
+      parsed.signal?.throwIfAborted();
+      runningJobs.add(lock.first);
+      result = { ran: true, value: await runHolding(lock, parsed, job) };
+      // A job that returns after a loss may have been cut short by its signal, so that is no success.
+      await whileHeld(() => session.mark({ name, keepMs }));
     }
-    parsed.signal?.throwIfAborted();
-    runningJobs.add(lock.first);
-    const value = await runHolding(lock, parsed, job);
-    // A job that returns after a loss may have been cut short by its signal, so that is no success.
-    await whileHeld(() => session.mark({ name, keepMs }));
-    announceMark(sessions, name);
-    return { ran: true, value };
+    marks.announce(name);
+    return result;
   } finally {
     runningJobs.delete(lock.first);
     await lock.release();
   }
 }
 
-async function tryUnlessDone(
+/** Also reads the mark without the lock, so that callers do not queue just to learn that the job is done. */
+async function acquireUnlessDone(
   sessions: SessionManager,
+  marks: MarkPoller,
   name: string,
-  options: AcquireOptions,
+  options: AcquireOptions & { readonly keepMs: number },
 ): Promise<Handle | Busy | 'done'> {
-  const lock = await acquire(sessions, name, options);
-  // The holder may only be reading the mark.
-  return lock instanceof Busy && (await retryUntil(sessions.client.kind, () => isMarked(sessions, name)))
-    ? 'done'
-    : lock;
-}
-
-/** Reads the mark without the lock, before and while it waits, so that callers do not queue just to learn of it. */
-async function waitUnlessDone(
-  sessions: SessionManager,
-  name: string,
-  options: AcquireOptions,
-  keepMs: number,
-): Promise<Handle | Busy | 'done'> {
+  const { client } = sessions;
+  if (options.waitMs === 0) {
+    const lock = await acquire(sessions, name, options);
+    // The holder may only be reading the mark.
+    return lock instanceof Busy && (await retryUntil(client.kind, () => marks.read(name))) ? 'done' : lock;
+  }
   options.signal?.throwIfAborted();
   const deadline = performance.now() + options.waitMs;
-  const pending = sessions.client.readBarrier.begin();
-  const marked = pollMark(sessions, name, keepMs);
+  const pending = client.readBarrier.begin();
+  const { signal: isDone, stop } = marks.watch(name, options.keepMs);
   try {
-    if (
-      !sessions.client.isClosing &&
-      (await bestEffort(Math.min(SHORT_TIMEOUT_MS, options.waitMs), isMarked(sessions, name)))
-    )
-      return 'done';
-    const waitMs = timeUntil(deadline);
-    const lock = await acquire(sessions, name, { ...options, waitMs, until: marked.signal }, pending);
-    if (lock instanceof Busy && !marked.signal.aborted) await bestEffort(SHORT_TIMEOUT_MS, isMarked(sessions, name));
-    if (!marked.signal.aborted) return lock;
+    if (!client.isClosing) await bestEffort(Math.min(SHORT_TIMEOUT_MS, options.waitMs), marks.read(name));
+    if (isDone.aborted) return 'done';
+    const lock = await acquire(sessions, name, { ...options, waitMs: timeUntil(deadline), until: isDone }, pending);
+    if (lock instanceof Busy && !isDone.aborted) await bestEffort(SHORT_TIMEOUT_MS, marks.read(name));
+    if (!isDone.aborted) return lock;
     if (!(lock instanceof Busy)) await lock.release();
-    return 'done';
   } catch (error) {
-    if (marked.signal.aborted) return 'done';
-    throw error;
+    if (!isDone.aborted) throw error;
   } finally {
-    marked.stop();
+    stop();
     pending.end();
   }
+  return 'done';
 }

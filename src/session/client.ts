@@ -1,7 +1,8 @@
 import { LocksClosedError } from '../errors.js';
-import type { Connection } from '../store/contract.js';
-import { retryUntil } from '../util/retry.js';
-import { bestEffort, REQUEST_TIMEOUT_MS, SHORT_TIMEOUT_MS } from '../util/timeout.js';
+import type { Connection, Store, StoreSettings } from '../store/contract.js';
+import { ignore } from '../util/promises.js';
+import { retryUntil, unavailable } from '../util/retry.js';
+import { bestEffort, REQUEST_TIMEOUT_MS, SHORT_TIMEOUT_MS, withTimeout } from '../util/timeout.js';
 import { ProcessKeepAlive } from './keep-alive.js';
 import { ReadBarrier } from './read-barrier.js';
 import { Session } from './session.js';
@@ -25,7 +26,19 @@ export class StoreClient {
   readonly #sessions = new Set<Session>();
   #isClosing = false;
 
-  constructor(kind: string, connection: Connection) {
+  static async connect(store: Store, settings: StoreSettings, ms: number): Promise<StoreClient> {
+    const cancel = new AbortController();
+    const connecting = store.connect(settings, cancel.signal);
+    try {
+      return new StoreClient(store.kind, await withTimeout(connecting, { ms, keepAlive: true }));
+    } catch (error) {
+      cancel.abort();
+      connecting.then((late) => late.close()).catch(ignore);
+      throw unavailable(store.kind, error);
+    }
+  }
+
+  private constructor(kind: string, connection: Connection) {
     this.kind = kind;
     this.connection = connection;
   }

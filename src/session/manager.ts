@@ -1,6 +1,7 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { publishStoreError } from '../events.js';
 import { SingleFlight } from '../util/promises.js';
-import { Backoff } from '../util/retry.js';
+import { Backoff, retryUntil } from '../util/retry.js';
 import { withTimeout } from '../util/timeout.js';
 import { closedError, type StoreClient } from './client.js';
 import type { Session } from './session.js';
@@ -40,6 +41,20 @@ export class SessionManager {
   /** A live session, opened if necessary. */
   async session(): Promise<Session> {
     return this.#session?.isValid() ? this.#session : this.#opening.run(() => withTimeout(this.#open()));
+  }
+
+  /** Resolves once the store can grant: a session has opened within `ms`, and any grace period has ended. */
+  async waitUntilReady(ms?: number): Promise<void> {
+    const { kind } = this.client;
+    await retryUntil(kind, () => this.session(), ms);
+    const graceLeft = (): Promise<number> => retryUntil(kind, async () => (await this.session()).lease.graceLeft());
+    let left = await graceLeft();
+    if (left <= 0) return;
+    process.emitWarning(
+      `The ${kind} store has recently started, been flushed or failed over, and may have forgotten locks. connect waits about ${Math.ceil(left / 1000)} s for its grace period to end. On a throwaway server, set grace=0.`,
+      { type: 'FencepostWarning', code: 'FENCEPOST_GRACE' },
+    );
+    for (; left > 0; left = await graceLeft()) await sleep(Math.min(left, 1000));
   }
 
   submit(request: Submission): void {

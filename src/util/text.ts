@@ -1,4 +1,4 @@
-/** Spells out the characters that could steer a terminal or forge a log line. */
+/** Escapes the characters that could control a terminal or forge a log line. */
 export function escapeControls(text: string): string {
   return text.replace(
     /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu,

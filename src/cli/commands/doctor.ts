@@ -1,5 +1,4 @@
 import type { Health } from '../../admin/diagnose.js';
-import { connectWithoutLease } from '../../connect.js';
 import { escapeControls } from '../../util/text.js';
 import { type Arguments, expectOperands, type Flags, STORE_FLAGS } from '../arguments.js';
 import { EXIT, print, toJson } from '../output.js';
@@ -29,7 +28,7 @@ export const flags: Flags = { ...STORE_FLAGS, json: { type: 'boolean' }, lease: 
 
 export async function execute(args: Arguments): Promise<number> {
   expectOperands(args, 0, 0, USAGE);
-  const health = await withLocks(args, connectWithoutLease, (locks) => locks.diagnose());
+  const health = await withLocks(args, 'on demand', (locks) => locks.diagnose());
   await print(args.options.has('json') ? toJson(health) : describe(health));
   return health.findings.some(({ level }) => level === 'fault') ? EXIT.no : 0;
 }

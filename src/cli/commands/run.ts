@@ -1,5 +1,4 @@
 import { isatty } from 'node:tty';
-import { connect } from '../../connect.js';
 import { LockBusyError, LockUsageError } from '../../errors.js';
 import type { Lock } from '../../lock/types.js';
 import type { Locks } from '../../locks.js';
@@ -83,7 +82,7 @@ export async function execute(args: Arguments): Promise<number> {
   const signals = new Signals();
   keepStderrBlocking();
 
-  const status = await withLocks(args, connect, (locks) => {
+  const status = await withLocks(args, 'now', (locks) => {
     signals.listen();
     return job.keepMs === undefined
       ? runWithLock(job, locks, signals, verbose)

@@ -21,7 +21,7 @@ if (user) {
 }
 
 if (reads) {
-  const locks = await (reader.connectWithoutLease ?? connect)(url, { namespace });
+  const locks = await reader.openLocks(url, { namespace }, 'on demand');
   console.log((await locks.list()).map(({ name }) => name).join());
   await locks.close();
 } else {
