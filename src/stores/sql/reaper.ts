@@ -12,6 +12,7 @@ const END = 'ended = 1, lease_ms = 0';
 interface LeaseRow extends Heartbeat {
   readonly id: string;
   readonly ended: boolean;
+  readonly mayEvict: boolean;
 }
 
 /**
@@ -67,11 +68,13 @@ export class Reaper {
     const rows = await this.#database.run(
       'claims',
       `SELECT id, ended, beat, lease_ms, ${syntax.now()} - renewed_at, owner_stamp,
-         (SELECT MAX(beat) FROM ${tables.leases})
+         (SELECT MAX(beat) FROM ${tables.leases}), (SELECT 1 FROM ${tables.leases} WHERE id = '${this.#ownId}')
        FROM ${tables.leases} WHERE ${condition}`,
     );
     if (rows[0]) this.#watch.saw(Number(rows[0][6]));
-    return rows.map(([id, ended, beat, leaseMs, storeAgeMs, ownerStamp]) => ({
+    return rows.map(([id, ended, beat, leaseMs, storeAgeMs, ownerStamp, , hasOwnLease]) => ({
+      // If this lease's row has gone, the table may have been truncated, and beats seen before mean nothing now.
+      mayEvict: hasOwnLease !== null && id !== this.#ownId,
       id: String(id),
       ended: Number(ended) === 1,
       beat: Number(beat),
@@ -85,7 +88,7 @@ export class Reaper {
   async #end(leases: readonly LeaseRow[]): Promise<string[]> {
     const ended = leases.filter((lease) => lease.ended).map(({ id }) => id);
     const dead = leases
-      .filter((lease) => !lease.ended && lease.id !== this.#ownId && this.#watch.isDead(lease))
+      .filter((lease) => !lease.ended && lease.mayEvict && this.#watch.isDead(lease))
       .slice(0, LEASES_PER_STEP);
     if (dead.length === 0) return ended;
     const table = this.#database.tables.leases;

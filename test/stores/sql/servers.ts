@@ -165,6 +165,22 @@ export function servers(check: Check, server: () => SqlServer, dialect: Dialect)
     });
   }
 
+  check('a client from before a TRUNCATE does not take a new lease for one that it saw die', async (stage) => {
+    const [holder, stale] = [await stage.bareLease(), await stage.bareLease()];
+    const tryLock = (seq: number) => stale.lease.add([ask(seq, 'job', { mayQueue: false })]);
+    await holder.lease.add([ask(1, 'job')]);
+    await tryLock(1);
+    const seenAt = performance.now();
+    await until(() => performance.now() - seenAt > 2000);
+    const restart = dialect.name === 'postgres' ? 'RESTART IDENTITY' : '';
+    for (const table of tablesIn(stage)) await server().query(`TRUNCATE ${table} ${restart}`);
+
+    const fresh = await stage.bareLease(2000);
+    await fresh.lease.add([ask(1, 'job')]);
+    await tryLock(2);
+    expect(await fresh.lease.renew([])).toBe(true);
+  });
+
   check('a new client works on tables with no rows, as a schema-only dump leaves them', async (stage) => {
     const url = await accountOf(stage);
     for (const table of tablesIn(stage)) await server().query(`TRUNCATE ${table}`);
