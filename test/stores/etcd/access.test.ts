@@ -6,7 +6,7 @@ import { connect } from '../../../src/index.js';
 import { describeNeeding } from '../../needs.js';
 import { base64, startEtcd } from '../../support/servers/etcd.js';
 import { client, clients, own, reader, track, untilClaims } from '../coordination/stage.js';
-import { tlsTest } from '../coordination/tls.js';
+import { tlsTest } from '../coordination/tls.suite.js';
 
 describeNeeding('access to etcd', ['etcd', 'openssl'], () => {
   tlsTest(startEtcd, etcdStore);

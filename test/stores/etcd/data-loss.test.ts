@@ -5,7 +5,7 @@ import { succeed } from '../../support/launch.js';
 import { programPath } from '../../support/programs.js';
 import { tempFolder } from '../../support/reaper.js';
 import { startEtcd } from '../../support/servers/etcd.js';
-import { dataLossTests } from '../coordination/data-loss.js';
+import { dataLossTests } from '../coordination/data-loss.suite.js';
 import { share } from '../coordination/stage.js';
 
 describeNeeding('etcd loses data', ['etcd', 'etcdctl'], () => {

@@ -7,7 +7,7 @@ import { describeNeeding } from '../../needs.js';
 import { startEtcd } from '../../support/servers/etcd.js';
 import { until } from '../../support/until.js';
 import { share } from '../coordination/stage.js';
-import { threeServerTests } from '../coordination/three-servers.js';
+import { threeServerTests } from '../coordination/three-servers.suite.js';
 
 describeNeeding('three etcd members', ['etcd'], () => {
   const store = share(() => startEtcd({ nodes: 3 }));

@@ -7,7 +7,7 @@ import { programPath } from '../../support/programs.js';
 import { startProxy } from '../../support/proxy.js';
 import { base64, startEtcd } from '../../support/servers/etcd.js';
 import { until } from '../../support/until.js';
-import { oneServerTests } from '../coordination/one-server.js';
+import { oneServerTests } from '../coordination/one-server.suite.js';
 import { client, clients, freshNamespace, own, share, track, untilClaims } from '../coordination/stage.js';
 
 describeNeeding('one etcd member', ['etcd', 'etcdctl'], () => {

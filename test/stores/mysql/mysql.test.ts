@@ -9,12 +9,12 @@ import { type Certificates, makeCertificates } from '../../support/certificates.
 import { type OffsetClock, offsetClock } from '../../support/clock.js';
 import { startMariadb } from '../../support/servers/mysql.js';
 import type { SqlServer } from '../../support/servers/sql.js';
-import { audits } from '../sql/audits.js';
-import { serverFaults } from '../sql/faults.js';
-import { fences } from '../sql/fences.js';
-import { leases } from '../sql/leases.js';
-import { renewals } from '../sql/renewals.js';
-import { type Dialect, servers } from '../sql/servers.js';
+import { audits } from '../sql/audits.suite.js';
+import { serverFaults } from '../sql/faults.suite.js';
+import { fences } from '../sql/fences.suite.js';
+import { leases } from '../sql/leases.suite.js';
+import { renewals } from '../sql/renewals.suite.js';
+import { type Dialect, servers } from '../sql/servers.suite.js';
 import { ask, staged } from '../sql/stage.js';
 
 const dialect: Dialect = {

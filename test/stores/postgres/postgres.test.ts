@@ -10,12 +10,12 @@ import { type OffsetClock, offsetClock } from '../../support/clock.js';
 import { startPgbouncer, startPostgres } from '../../support/servers/postgres.js';
 import type { SqlServer } from '../../support/servers/sql.js';
 import { until } from '../../support/until.js';
-import { audits } from '../sql/audits.js';
-import { serverFaults } from '../sql/faults.js';
-import { fences } from '../sql/fences.js';
-import { leases } from '../sql/leases.js';
-import { renewals } from '../sql/renewals.js';
-import { coexistence, type Dialect, servers } from '../sql/servers.js';
+import { audits } from '../sql/audits.suite.js';
+import { serverFaults } from '../sql/faults.suite.js';
+import { fences } from '../sql/fences.suite.js';
+import { leases } from '../sql/leases.suite.js';
+import { renewals } from '../sql/renewals.suite.js';
+import { coexistence, type Dialect, servers } from '../sql/servers.suite.js';
 import { ask, staged } from '../sql/stage.js';
 
 const dialect: Dialect = {

@@ -6,10 +6,10 @@ import { LockUsageError, StoreUnavailableError } from '../../../src/index.js';
 import { range } from '../../conformance/suite.js';
 import { tempFolder } from '../../support/reaper.js';
 import { startSqlite } from '../../support/servers/sqlite.js';
-import { audits } from '../sql/audits.js';
-import { fences } from '../sql/fences.js';
-import { leases } from '../sql/leases.js';
-import { renewals } from '../sql/renewals.js';
+import { audits } from '../sql/audits.suite.js';
+import { fences } from '../sql/fences.suite.js';
+import { leases } from '../sql/leases.suite.js';
+import { renewals } from '../sql/renewals.suite.js';
 import { type Stage, staged } from '../sql/stage.js';
 
 const store = startSqlite();

@@ -3,7 +3,7 @@ import { zookeeperStore } from '../../../src/entries/zookeeper.js';
 import { describeNeeding } from '../../needs.js';
 import { tempFolder } from '../../support/reaper.js';
 import { startZookeeper, ZOOKEEPER_NEEDS } from '../../support/servers/zookeeper.js';
-import { dataLossTests } from '../coordination/data-loss.js';
+import { dataLossTests } from '../coordination/data-loss.suite.js';
 import { share } from '../coordination/stage.js';
 
 describeNeeding('ZooKeeper loses data', ZOOKEEPER_NEEDS, () => {

@@ -16,7 +16,7 @@ import { describeNeeding } from '../../needs.js';
 import { launch, succeed } from '../../support/launch.js';
 import { startZookeeper, ZOOKEEPER_NEEDS } from '../../support/servers/zookeeper.js';
 import { until } from '../../support/until.js';
-import { oneServerTests } from '../coordination/one-server.js';
+import { oneServerTests } from '../coordination/one-server.suite.js';
 import { client, clients, freshNamespace, share, track, untilClaims } from '../coordination/stage.js';
 import { java } from './java.js';
 
