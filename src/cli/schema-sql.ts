@@ -1,8 +1,8 @@
 import { fenceTable } from '../fences/sql.js';
 import { mysqlFenceSchema, mysqlSchema } from '../stores/sql/mysql/schema.js';
-import { revokePublicGrants, schemaName } from '../stores/sql/postgres/guards.js';
+import { revokePublicGrants, schemaName, useSchemaOf } from '../stores/sql/postgres/guards.js';
 import { postgresFenceSchema, postgresSchema } from '../stores/sql/postgres/schema.js';
-import { tablesOf } from '../stores/sql/tables.js';
+import { type Tables, tablesOf } from '../stores/sql/tables.js';
 
 /** A script that makes a namespace's tables and the fence table. It is safe to run twice. */
 export function schemaSql(dialect: 'mysql' | 'postgres', namespace: string, schema?: string): string {
@@ -10,10 +10,25 @@ export function schemaSql(dialect: 'mysql' | 'postgres', namespace: string, sche
   const statements =
     dialect === 'mysql'
       ? [...mysqlSchema(tablesOf(namespace, '`')), mysqlFenceSchema(fences)]
-      : [...postgresSchema(tablesOf(namespace, '"')), postgresFenceSchema(fences), revokePublicGrants([fences])];
+      : postgresStatements(tablesOf(namespace, '"'), fences);
   if (schema !== undefined) {
     statements.unshift(`CREATE SCHEMA IF NOT EXISTS ${schemaName(schema)}`, `SET search_path = ${schemaName(schema)}`);
     statements.push('RESET search_path');
   }
   return statements.map((statement) => `${statement.replace(/^ {4}/gm, '')};\n`).join('\n');
+}
+
+/** Tables that exist stay in their schema, and the session gets its `search_path` back. */
+function postgresStatements(tables: Tables, fences: string): string[] {
+  const restorePath = "SELECT set_config('search_path', current_setting('fencepost.search_path'), false)";
+  return [
+    "SELECT set_config('fencepost.search_path', current_setting('search_path'), false)",
+    useSchemaOf([tables.format, tables.claims], 'session'),
+    ...postgresSchema(tables),
+    restorePath,
+    useSchemaOf([fences], 'session'),
+    postgresFenceSchema(fences),
+    revokePublicGrants([fences]),
+    restorePath,
+  ];
 }

@@ -2,6 +2,7 @@
 
 import type { EventEmitter } from 'node:events';
 import { LockUsageError } from '../../errors.js';
+import { ignore } from '../../util/promises.js';
 
 export type ConnectHook = (connection: object) => unknown;
 
@@ -21,7 +22,10 @@ export async function runHooks(
   let sent = 0;
   connection.query = (...args) => {
     sent++;
-    return query.apply(connection, args);
+    const result = query.apply(connection, args);
+    // Hooks rarely await their queries, and closing the store under one must not crash the process.
+    if (result instanceof Promise) result.catch(ignore);
+    return result;
   };
   await Promise.all(hooks.map(async (hook) => hook(connection)));
   do {

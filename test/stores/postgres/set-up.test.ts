@@ -1,9 +1,12 @@
+import pg from 'pg';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { LockUsageError } from '../../../src/index.js';
+import { postgresStore } from '../../../src/stores/sql/postgres/index.js';
 import { describeNeeding } from '../../needs.js';
 import { launch, MAIN } from '../../support/launch.js';
 import { startPostgres } from '../../support/servers/postgres.js';
 import type { SqlServer } from '../../support/servers/sql.js';
+import { until } from '../../support/until.js';
 import { type Stage, staged } from '../sql/stage.js';
 
 describeNeeding("PostgreSQL's set-up", ['postgres', 'initdb'], () => {
@@ -43,6 +46,43 @@ describeNeeding("PostgreSQL's set-up", ['postgres', 'initdb'], () => {
       );
       expect(results.flatMap((result) => result.reason ?? [])).toEqual([expect.any(LockUsageError)]);
     }
+  });
+
+  for (const table of ['marks', 'format']) {
+    check(`a role with its own schema makes a missing ${table} table beside the others`, async (stage) => {
+      const [role] = await twoRoles(stage);
+      await server.query(`ALTER USER ${role} SUPERUSER`);
+      await (await stage.connect()).acquire('job');
+      await server.query(`DROP TABLE ${stage.tables[table]}`);
+      expect(await (await stage.connect({}, as(role))).tryAcquire('job')).toBeNull();
+    });
+  }
+
+  check('`fencepost schema` makes no second set of tables for a role with its own schema', async (stage) => {
+    const [role] = await twoRoles(stage);
+    await server.query(`ALTER USER ${role} SUPERUSER`);
+    await server.query(await script(stage));
+    const session = await stage.session(as(role));
+    await session.query(await script(stage));
+    expect(await server.query(`SELECT 1 FROM pg_tables WHERE schemaname = '${role}'`)).toEqual([]);
+    expect(await session.query('SELECT current_schema')).toEqual([{ current_schema: role }]);
+    await server.query('DROP TABLE fencepost_fences');
+  });
+
+  check("closing during a connect listener's query leaves no unhandled rejection", async (stage) => {
+    const pool = new pg.Pool({ connectionString: stage.url });
+    const locks = await stage.connect({}, postgresStore(pool));
+    const query = `SELECT pg_sleep(3) AS ${stage.namespace}`;
+    pool.on('connect', (client) => void client.query(query));
+    for (const name of ['a', 'b', 'c', 'd']) locks.inspect(name).catch(() => {});
+    await until(async () => (await server.query(`SELECT 1 FROM pg_stat_activity WHERE query = '${query}'`)).length > 0);
+    const unhandled: unknown[] = [];
+    const note = (reason: unknown) => unhandled.push(reason);
+    process.on('unhandledRejection', note);
+    stage.later(() => process.off('unhandledRejection', note));
+    await locks.close();
+    await server.query('SELECT 1');
+    expect(unhandled).toEqual([]);
   });
 
   check('a role that has chosen a schema shares its locks and fences, or stays apart', async (stage) => {

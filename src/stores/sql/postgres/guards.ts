@@ -29,6 +29,15 @@ export function rivalSchemaError(table: string, schema: string): LockUsageError 
   );
 }
 
+/**
+ * Sets `search_path` to the schema of the first of the tables that exists, if any does. IF NOT EXISTS looks only in the
+ * path's first schema, where a new table would hide the one in use.
+ */
+export function useSchemaOf(tables: readonly string[], scope: 'transaction' | 'session'): string {
+  return `SELECT set_config('search_path', relnamespace::regnamespace::text, ${scope === 'transaction'})
+    FROM pg_class WHERE oid = COALESCE(${tables.map((table) => `to_regclass('${table}')`).join(', ')})`;
+}
+
 /** A sequence of the table's column that does not rise in the order in which connections draw from it, if any. */
 export function unorderedSequence(table: string, column: string): string {
   return `(

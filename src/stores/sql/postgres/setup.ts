@@ -1,7 +1,7 @@
 import { LockUsageError } from '../../../errors.js';
 import type { Database } from '../database.js';
 import type { TableSetup } from '../server.js';
-import { rivalSchema, rivalSchemaError, unorderedSequence } from './guards.js';
+import { rivalSchema, rivalSchemaError, unorderedSequence, useSchemaOf } from './guards.js';
 import { postgresFormatRow, postgresSchema } from './schema.js';
 
 /** The advisory lock under which tables are created, so that `rivalSchema` sees any that are older. */
@@ -35,6 +35,7 @@ export function postgresSetup(database: Database): TableSetup {
         'claims',
         'SET LOCAL lock_timeout = 0',
         `SELECT pg_advisory_xact_lock(${CREATION_LOCK})`,
+        useSchemaOf([format, claims], 'transaction'),
         ...statements,
       );
     },
