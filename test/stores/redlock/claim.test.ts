@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import { Claim } from '../../../src/stores/redlock/claim.js';
+import { decide } from '../../../src/stores/redlock/decide.js';
 
 // Too narrow a race for the simulation to meet in its usual number of schedules.
 test('a grant that was given back does not count again when the answer to its raise arrives', () => {
@@ -15,4 +16,18 @@ test('a grant that was given back does not count again when the answer to its ra
   expect(claim.isGrantedBy(0)).toBe(false);
   claim.record(0, { state: 'held', value: 106 });
   expect(claim.isGrantedBy(0)).toBe(true);
+});
+
+test('putting a claim back on one node does not hide that a majority has lacked it', () => {
+  const claim = new Claim({ seq: 1, name: 'job', mode: 'exclusive', limit: 0, memo: '', mayQueue: true }, 100);
+  const situation = { nodes: 3, quorum: 2, renewed: 0b111, vanished: 0, isContested: false };
+  for (const node of [0, 1, 2]) claim.record(node, { state: 'held', value: 100 });
+  expect(decide(claim, situation)).toBe('hold');
+  claim.hold();
+
+  claim.record(0, { state: 'retry', value: 0 });
+  expect(decide(claim, { ...situation, vanished: 0b001 })).toBe('wait');
+  claim.record(0, { state: 'held', value: 100 });
+  claim.record(1, { state: 'retry', value: 0 });
+  expect(decide(claim, { ...situation, vanished: 0b011 })).toBe('lose');
 });

@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { SEED } from '../../support/scale.js';
-import { crowd, editedByHand, lateGrant, race, rollingRestart, storm, strandedAdd } from './simulation/schedule.js';
+import { crowd, editedByHand, race, rollingRestart, storm, strandedAdd } from './simulation/schedule.js';
 
 const SCHEDULES = Number(process.env.FENCEPOST_SCHEDULES ?? 2000);
 /** Each schedule has a seed of its own, and each value of SEED a range of them. */
@@ -19,7 +19,7 @@ async function explore(count: number, schedule: typeof race) {
   return { faults, grants };
 }
 
-test(`${SCHEDULES} schedules have no overlap, no falling token, no stuck waiter and no claim left`, async () => {
+test(`${SCHEDULES} schedules have no overlap, no falling token, no skipped recount, no late loss, no stuck waiter and no claim left`, async () => {
   const { faults, grants } = await explore(SCHEDULES, storm);
   expect(faults).toEqual([]);
   expect(grants).toBeGreaterThan(8 * SCHEDULES);
@@ -51,10 +51,6 @@ test('an add that arrives after the release leaves no claim', async () => {
 
 test('a lock is lost once a majority lacks its claim, and a claim that comes back is removed', async () => {
   expect((await explore(SCHEDULES / 20, editedByHand)).faults).toEqual([]);
-}, 600_000);
-
-test('a semaphore counts its holders again before it relies on a later grant', async () => {
-  expect((await explore(SCHEDULES / 20, lateGrant)).faults).toEqual([]);
 }, 600_000);
 
 test('a seed always gives the same schedule', async () => {

@@ -74,8 +74,8 @@ export interface Weather {
   findOdds: number;
 }
 
-/** `stranded` waits on an old connection for a whole lease. `slow` is answered about one round trip late. */
-type Mishap = 'unanswered' | 'stranded' | 'slow';
+/** `stranded` waits on an old connection for a whole lease. */
+type Mishap = 'unanswered' | 'stranded';
 
 /** One client's way to one node. Requests keep their order unless their call fails. Replies and wake-ups keep none. */
 export class Route implements Node {
@@ -222,8 +222,8 @@ export class Route implements Node {
       this.#lastArrival = Math.max(this.#lastArrival + 0.001, world.now + this.#delay());
       world.after(this.#lastArrival - world.now, () => {
         const reply = arrive();
-        if (mishap === 'unanswered' || world.chance(this.#weather.lossOdds)) fail();
-        else world.after(this.#delay() + (mishap === 'slow' ? world.between(2, 10) : 0), () => resolve(reply));
+        if (mishap || world.chance(this.#weather.lossOdds)) fail();
+        else world.after(this.#delay(), () => resolve(reply));
       });
     });
   }

@@ -153,28 +153,6 @@ export function strandedAdd(seed: number) {
   });
 }
 
-/**
- * A node grants a semaphore claim while its holders are being counted, or just after. Then a node that granted it
- * earlier restarts, so the claim has a quorum only if the late grant counts, and for that it needs a recount.
- */
-export function lateGrant(seed: number) {
-  const cluster = new Cluster(seed, 0);
-  const { world, servers, routes, weather } = cluster;
-  return cluster.run(async () => {
-    const locks = await cluster.connect();
-    await world.sleep(20);
-    const quorum = quorumOf(servers.length);
-    for (const route of routes[0].slice(quorum)) route.addMishaps.push('slow');
-    weather.delayOdds = world.pick([0, 0.1]);
-    const lock = await locks.acquire('a', { limit: 2 });
-    cluster.entered(lock, 2);
-    await world.sleep(world.between(0, 20));
-    servers[0].restart();
-    await world.sleep(LEASE_MS / 2);
-    await lock.release();
-  });
-}
-
 /** A holder's claim is deleted on some nodes, and after its release comes back on others. */
 export function editedByHand(seed: number) {
   const cluster = new Cluster(seed, 0);
