@@ -75,10 +75,17 @@ export class Claim implements NodeRequest {
     return this.votes(among & (agreeing ?? ALL_NODES));
   }
 
-  /** The nodes that have answered in this batch, and how many of them have the claim or are being asked again. */
-  get answers(): { total: number; present: number; inFlight: number } {
-    const count = (nodes: NodeSet): number => countNodes(this.#answered & nodes);
-    return { total: count(ALL_NODES), present: count(this.#present), inFlight: count(this.#inFlight) };
+  get answers(): number {
+    return countNodes(this.#answered);
+  }
+
+  /** How many of the nodes that have answered have the claim. */
+  get copies(): number {
+    return countNodes(this.#answered & this.#present);
+  }
+
+  get isAskingAgain(): boolean {
+    return (this.#answered & this.#inFlight) !== 0;
   }
 
   get queuedNodes(): number {

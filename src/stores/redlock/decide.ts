@@ -38,14 +38,13 @@ export function decide(claim: Claim, situation: Situation): Decision {
 /** What an `add` or `check` should say of a claim that is not held, or undefined if it is too early to tell. */
 function answerToCaller(claim: Claim, ticks: number, situation: Situation): Decision | undefined {
   const { nodes, quorum } = situation;
-  const { total, present } = claim.answers;
-  if (total < quorum) return undefined;
+  if (claim.answers < quorum) return undefined;
   const isLate = ticks >= STRAGGLER_TICKS;
   const mismatches = refusalsOf(claim, 'mismatch');
-  if (mismatches[0] && present < quorum && (isLate || mismatches.length > nodes - quorum)) {
+  if (mismatches[0] && claim.copies < quorum && (isLate || mismatches.length > nodes - quorum)) {
     return { state: 'mismatch', limit: mismatches[0].value };
   }
-  if (claim.mayQueue) return present >= quorum && (isLate || claim.grants() < quorum) ? 'queue' : undefined;
+  if (claim.mayQueue) return claim.copies >= quorum && (isLate || claim.grants() < quorum) ? 'queue' : undefined;
   return isBusy(claim, ticks, situation) ? { state: 'busy' } : undefined;
 }
 
@@ -62,7 +61,7 @@ function isBusy(claim: Claim, ticks: number, { nodes, quorum }: Situation): bool
   if (behindEarlier + busy.length === 0) return false;
   if (ticks >= RIVAL_TICKS) return true;
   // A call in flight may be the one that wins, and a rival may already have given up because of it.
-  if (claim.answers.inFlight > 0) return false;
+  if (claim.isAskingAgain) return false;
   const laterRivals = behindEarlier > 0 ? 0 : Math.min(...busy.map(({ later = 0 }) => later));
   return laterRivals < Math.max(claim.limit, 1) && ticks >= (1 + 4 * laterRivals) * STRAGGLER_TICKS;
 }

@@ -54,7 +54,7 @@ export class QuorumLease implements Lease {
     while (this.#unrenewed(start).length > 0 && performance.now() < tracker.validFrom + maxWaitMs) {
       await new Promise((resolve) => setTimeout(resolve, RENEWAL_POLL_MS).unref());
     }
-    tracker.validFrom = Math.max(tracker.validFrom, start);
+    tracker.extendFrom(start);
     for (const claim of this.#unrenewed(start)) tracker.lose(claim, 'too few of the nodes that granted it renewed it');
     return true;
   }

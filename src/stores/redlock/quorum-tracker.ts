@@ -25,6 +25,7 @@ export class QuorumTracker implements NodeListener {
   readonly #tickets = new Tickets();
   readonly #batches = new Map<Batch, readonly Claim[]>();
   readonly #toCount: Claim[] = [];
+  #renewed: NodeSet = 0;
   #recheckMs = 0;
 
   constructor(nodes: readonly Node[], quorum: number, leaseId: string, listener: LeaseListener) {
@@ -73,6 +74,11 @@ export class QuorumTracker implements NodeListener {
     this.#listener.lost(claim.seq, reason);
   }
 
+  extendFrom(start: number): void {
+    this.validFrom = Math.max(this.validFrom, start);
+    this.#renewed = this.renewedSince(this.validFrom);
+  }
+
   renewedSince(start: number): NodeSet {
     return this.nodes.reduce((set, { renewedAt, index }) => (renewedAt >= start ? set | (1 << index) : set), 0);
   }
@@ -85,6 +91,7 @@ export class QuorumTracker implements NodeListener {
   /** Makes up for whatever the node has missed: lost notices, failed calls, or a restart. */
   onRenewed(node: NodeLease, session: NodeSession, sentAt: number): void {
     this.#tickets.observe(node.index, session.clockMicros, sentAt);
+    this.#renewed = this.renewedSince(this.validFrom);
     this.#endBatchesWithoutQuorum();
     if (!node.isReady) return;
     for (const claim of this.claims.values()) {
@@ -94,6 +101,7 @@ export class QuorumTracker implements NodeListener {
   }
 
   onEnded(node: NodeLease): void {
+    this.#renewed &= ~(1 << node.index);
     for (const claim of this.claims.values()) {
       claim.sessionEnded(node.index);
       if (claim.state === 'held') this.#advance(claim);
@@ -180,7 +188,7 @@ export class QuorumTracker implements NodeListener {
   /** Carries out decisions until the claim must wait for the nodes. */
   #advance(claim: Claim, vanished: NodeSet = 0, contestedAt?: NodeLease): void {
     const quorum = this.#quorum;
-    const renewed = this.renewedSince(this.validFrom);
+    const renewed = this.#renewed;
     if (claim.state === 'pending' && claim.grants(renewed) >= quorum) {
       claim.adoptHighestToken();
       for (const node of this.nodes) if (claim.disagrees(node.index)) node.sync(claim);
@@ -194,7 +202,7 @@ export class QuorumTracker implements NodeListener {
       else if (decision === 'queue') this.#queue(claim);
       else this.#refuse([claim], decision);
     }
-    if (claim.batch && claim.answers.total >= quorum) claim.batch.scheduleTick();
+    if (claim.batch && claim.answers >= quorum) claim.batch.scheduleTick();
     if (decision === 'yield' && contestedAt) {
       claim.yieldAt(contestedAt.index);
       contestedAt.sync(claim);
