@@ -23,15 +23,15 @@ function precedes(a: ModelClaim, b: ModelClaim) {
 export class ModelQueues {
   counter = 0;
   readonly locks = new Map<string, Lock>();
-  readonly #notify: (claim: ModelClaim, verdict: NodeResult) => void;
+  readonly #notify: (claim: ModelClaim, result: NodeResult) => void;
 
-  constructor(notify: (claim: ModelClaim, verdict: NodeResult) => void) {
+  constructor(notify: (claim: ModelClaim, result: NodeResult) => void) {
     this.#notify = notify;
   }
 
-  add(session: string, bid: NodeRequest): NodeResult {
-    const { seq, name, mode, limit, memo, mayQueue: queue, ticket = 0 } = bid;
-    if (this.#find(session, bid)) return this.check(session, bid);
+  add(session: string, request: NodeRequest): NodeResult {
+    const { seq, name, mode, limit, memo, mayQueue: queue, ticket = 0 } = request;
+    if (this.#find(session, request)) return this.check(session, request);
     const claim = { session, seq, name, mode, limit, memo, queue, ticket, token: 0, isHeld: false };
     const lock = this.locks.get(name) ?? { holders: [], waiters: [], token: this.counter };
     this.locks.set(name, lock);
@@ -47,7 +47,7 @@ export class ModelQueues {
       return { state: 'busy', value: later[0].mode === mode ? sum : Math.max(...tickets), later: later.length };
     }
     this.#enqueue(lock, claim);
-    return this.check(session, bid);
+    return this.check(session, request);
   }
 
   check(session: string, { seq, name }: ClaimUpdate): NodeResult {

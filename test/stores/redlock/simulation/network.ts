@@ -8,7 +8,7 @@ const GIVE_UP_MS = LEASE_MS / 4;
 interface StoredSession {
   renewedAt: number;
   lastCall: number;
-  wake(seq: number, verdict: NodeResult): void;
+  wake(seq: number, result: NodeResult): void;
 }
 
 /** A node that evicts a lease at the first moment that it may, and forgets everything when it restarts. */
@@ -61,7 +61,7 @@ export class SimulatedServer {
   }
 
   #emptyQueues() {
-    return new ModelQueues(({ session, seq }, verdict) => this.sessions.get(session)?.wake(seq, verdict));
+    return new ModelQueues(({ session, seq }, result) => this.sessions.get(session)?.wake(seq, result));
   }
 }
 
@@ -104,9 +104,9 @@ export class Route implements Node {
     let graceEndsAt = 0;
     let isListening = false;
 
-    const wake = (seq: number, verdict: NodeResult) => {
+    const wake = (seq: number, result: NodeResult) => {
       if (!isListening || world.now < this.cutUntil || world.chance(this.#weather.wakeUpLossOdds)) return;
-      world.after(this.#delay(), () => listener.granted(seq, verdict));
+      world.after(this.#delay(), () => listener.granted(seq, result));
     };
     /** Gives undefined if the node does not have the session. */
     const call = async <T>(run: (stored: StoredSession, isLatest: boolean, number: number) => T, mishap?: Mishap) => {
@@ -159,21 +159,21 @@ export class Route implements Node {
         isListening = true;
       },
       recheckMs: () => 128,
-      async add(bids) {
-        const copies = bids.map((bid) => ({ ...bid }));
-        const verdicts = await call((stored, isLatest, number) => {
+      async add(requests) {
+        const copies = requests.map((request) => ({ ...request }));
+        const results = await call((stored, isLatest, number) => {
           if (!isLatest) return undefined;
           stored.lastCall = number;
-          return copies.map((bid) => server.queues.add(id, bid));
+          return copies.map((request) => server.queues.add(id, request));
         }, addMishaps.shift());
-        return verdicts ?? absent(bids);
+        return results ?? absent(requests);
       },
       async check(claims) {
-        const verdicts = await call((stored, isLatest, number) => {
+        const results = await call((stored, isLatest, number) => {
           for (const claim of claims) if (isLatest && server.queues.amend(id, claim)) stored.lastCall = number;
           return claims.map((claim) => server.queues.check(id, claim));
         });
-        return verdicts ?? absent(claims);
+        return results ?? absent(claims);
       },
       remove: (claims, isUncertain) =>
         call((stored, isLatest, number) => {
