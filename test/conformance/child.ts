@@ -1,9 +1,10 @@
 import type { ChildProcess } from 'node:child_process';
 import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
+import type { Fixture } from '../support/fixture.js';
+import { now } from '../support/helpers.js';
 import { spawnOwned } from '../support/reaper.js';
 import { until } from '../support/until.js';
-import { now } from './suite.js';
 
 const ROLES = fileURLToPath(new URL('roles.mjs', import.meta.url));
 
@@ -13,6 +14,23 @@ export interface ChildOptions {
   options: object;
   env?: Record<string, string>;
   embedded?: boolean;
+}
+
+/** Starts another process in the fixture's namespace, to play one of the roles in roles.mjs. */
+export function spawnChild(
+  fixture: Fixture,
+  role: string,
+  args = {},
+  { options, ...rest }: Partial<ChildOptions> = {},
+) {
+  const child = new Child(role, args, {
+    url: fixture.url(),
+    options: { ...fixture.clientOptions, ...options },
+    embedded: fixture.store.ports.length === 0,
+    ...rest,
+  });
+  fixture.onEnd(() => child.kill());
+  return child;
 }
 
 /** A process that uses the built package. It reports events, each with its time `at` as `now` counts it. */
@@ -53,14 +71,14 @@ export class Child {
     return this.all(type)[0];
   }
 
-  /** Waits until it has ended by itself, and well. */
+  /** Waits until it has ended by itself, with status 0. */
   async finished() {
     await until(() => this.exit !== undefined, { timeoutMs: 40_000, everyMs: 10, what: 'a child to exit' });
     if (this.exit !== 0) throw new Error(`A child ended with ${this.exit}. ${this.#errors}`);
   }
 
-  /** Lets it past its next `cue`. */
-  cue(value: unknown = null) {
+  /** Sends the value that its next `receive` waits for. */
+  send(value: unknown = null) {
     this.#process.stdin!.write(`${JSON.stringify(value)}\n`);
   }
 
@@ -68,11 +86,11 @@ export class Child {
     this.#process.kill(signal);
   }
 
-  /** SIGSTOP, for a role that waits at a cue. */
+  /** SIGSTOP, for a role that waits in `receive`. */
   async freeze() {
     // Stopped in the middle of a write, it would keep an embedded store's file locked against every other test.
     if (!this.#embedded) return this.signal('SIGSTOP');
-    this.cue('freeze');
+    this.send('freeze');
     await this.event('freezing');
   }
 

@@ -2,10 +2,10 @@ import { afterAll, beforeAll, test } from 'vitest';
 import { connect } from '../../src/index.js';
 import { describeNeeding } from '../needs.js';
 import { offsetClock, withOwnClock } from '../support/clock.js';
+import { type Check, Fixture } from '../support/fixture.js';
 import type { TestStore } from '../support/servers/server.js';
 import { until } from '../support/until.js';
-import { Scene } from './scene.js';
-import type { Check, Suite } from './suite.js';
+import type { Suite } from './suite.js';
 import type { Target } from './target.js';
 import { arrays } from './topics/arrays.suite.js';
 import { clockSteps } from './topics/clock-steps.suite.js';
@@ -58,6 +58,8 @@ const TIMEOUT_MS = 150_000;
 export function conformance(target: Target) {
   const { name, needs = [], processes = true, variant = false, faults } = target;
   const networked = needs.length > 0;
+  // With no network fault, `close` must finish well before the core would give up on it.
+  const options = { factory: target.factory, maxCloseMs: 4000 };
 
   describeNeeding(`${name} conformance`, processes ? [...needs, 'gcc'] : needs, () => {
     let store: TestStore;
@@ -74,10 +76,8 @@ export function conformance(target: Target) {
         (applies: boolean, concurrent = true): Check =>
         (title, body) => {
           if (!applies) return;
-          test(`${topic}: ${title}`, { concurrent, timeout: TIMEOUT_MS }, async ({ onTestFinished }) => {
-            const scene = new Scene(target, store);
-            onTestFinished(() => scene.end());
-            await body(scene);
+          test(`${topic}: ${title}`, { concurrent, timeout: TIMEOUT_MS }, async (context) => {
+            await body(new Fixture(context, store, options));
           });
         };
       const suite: Suite = {
@@ -88,12 +88,12 @@ export function conformance(target: Target) {
         alone: checkIf(!variant, false),
         withOwnStore(fault, title, body) {
           if (!faults?.[fault]) return;
-          test(`${topic}: ${title}`, { concurrent: true, timeout: TIMEOUT_MS }, async ({ onTestFinished }) => {
+          test(`${topic}: ${title}`, { concurrent: true, timeout: TIMEOUT_MS }, async (context) => {
             const stepsServer = fault === 'clock' && faults.clock === 'server';
             const own = await (stepsServer ? withOwnClock(faults.start) : faults.start({}));
-            const scene = new Scene(target, own, { defaults: true });
-            onTestFinished(() => scene.end().finally(() => own.stop()));
-            await body(scene, faults);
+            const fixture = new Fixture(context, own, { ...options, productionDefaults: true });
+            fixture.onEnd(() => own.stop());
+            await body(fixture, faults);
           });
         },
         exactOrder: target.order !== 'near',

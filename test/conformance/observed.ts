@@ -1,10 +1,10 @@
 import { parseStoreUrl } from '../../src/clients/url.js';
-import { connect, type Store } from '../../src/index.js';
+import type { Store } from '../../src/index.js';
 import { parseSettings } from '../../src/settings.js';
 import { storeFromUrl } from '../../src/stores/index.js';
+import type { Fixture } from '../support/fixture.js';
+import { LONG } from '../support/fixture.js';
 import { until } from '../support/until.js';
-import type { Scene } from './scene.js';
-import { LONG } from './suite.js';
 
 const METHODS = ['add', 'remove', 'abandon', 'renew'] as const;
 type Method = (typeof METHODS)[number];
@@ -14,13 +14,13 @@ interface Call {
   state: 'pending' | 'answered' | 'failed';
 }
 
-/** Like `scene.proxied`, but it also shows the core's calls to the store, which bytes in a proxy cannot tell apart. */
-export async function observed(scene: Scene, options = {}) {
-  const proxy = await scene.proxy();
+/** Like `fixture.proxied`, but it also shows the core's calls to the store, which bytes in a proxy cannot tell apart. */
+export async function observed(fixture: Fixture, options = {}) {
+  const proxy = await fixture.proxy();
   const log: Call[] = [];
-  const { store, grace } = await storeOf(await scene.source(proxy));
-  const settings = { namespace: scene.namespace, grace, ...LONG, ...options };
-  const locks = scene.adopt(await connect(logging(store, log), settings));
+  const { store, grace } = await storeOf(await fixture.source(proxy));
+  const settings = { namespace: fixture.namespace, grace, ...LONG, ...options };
+  const locks = await fixture.connectTo(logging(store, log), settings);
   await locks.withLock('warm-up', () => {});
 
   /** Watches the calls of these methods that begin from now on. */

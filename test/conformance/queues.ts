@@ -1,21 +1,22 @@
-// What the topics about a server's faults stage beforehand, and expect afterwards.
+// What the topics about a server's faults set up beforehand, and expect afterwards.
 
 import { expect } from 'vitest';
 import type { Lock, Locks } from '../../src/index.js';
-import type { Scene } from './scene.js';
-import { background, expectRising, promptly, RECOVERY_MS } from './suite.js';
+import type { Fixture } from '../support/fixture.js';
+import { background, promptly } from '../support/helpers.js';
+import { expectRising, RECOVERY_MS } from './suite.js';
 
 /** Two names, each with a holder and a waiter. The second's holder is behind the proxy, so it can be cut off. */
-export async function stageQueues(scene: Scene) {
-  const [[holder, waiter], [remote, proxy]] = await Promise.all([scene.clients(2), scene.proxied()]);
+export async function setUpQueues(fixture: Fixture) {
+  const [[holder, waiter], [remote, proxy]] = await Promise.all([fixture.clients(2), fixture.proxied()]);
   const queues = [
-    await stageQueue(scene, 'connected', holder!, waiter!),
-    await stageQueue(scene, 'cut off', remote, waiter!),
+    await setUpQueue(fixture, 'connected', holder!, waiter!),
+    await setUpQueue(fixture, 'cut off', remote, waiter!),
   ];
   return { clients: [holder!, waiter!, remote], queues, proxy, lease: remote.lease };
 }
 
-async function stageQueue(scene: Scene, name: string, holder: Locks, waiter: Locks) {
+async function setUpQueue(fixture: Fixture, name: string, holder: Locks, waiter: Locks) {
   const first = await holder.acquire(name);
   let firstAtWork = true;
   first.signal.addEventListener('abort', () => (firstAtWork = false));
@@ -25,11 +26,11 @@ async function stageQueue(scene: Scene, name: string, holder: Locks, waiter: Loc
   async function work({ id, token }: Lock) {
     const grant = { token, besideFirst: firstAtWork, besideLater: laterAtWork++ > 0, stored: false };
     grants.push(grant);
-    grant.stored = (await scene.inspect(name)).holders.some((claim) => claim.id === id);
+    grant.stored = (await fixture.inspect(name)).holders.some((claim) => claim.id === id);
     laterAtWork--;
   }
 
-  const calls = [(await scene.enqueue(name, () => waiter.withLock(name, work))).entered];
+  const calls = [(await fixture.enqueue(name, () => waiter.withLock(name, work))).entered];
   return {
     first,
     releaseFirst() {

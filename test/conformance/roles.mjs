@@ -12,13 +12,14 @@ function report(type, details) {
 }
 
 let lines;
-async function cue() {
+/** The next value from `Child.send`. */
+async function receive() {
   lines ??= createInterface(process.stdin)[Symbol.asyncIterator]();
   const value = JSON.parse((await lines.next()).value);
   if (value !== 'freeze') return value;
   report('freezing');
   process.kill(process.pid, 'SIGSTOP');
-  return cue();
+  return receive();
 }
 
 const codeOf = (call) =>
@@ -30,14 +31,14 @@ const codeOf = (call) =>
     );
 
 const roles = {
-  /** Takes a lock, and releases it on cue. */
+  /** Takes a lock, and releases it when told to. */
   async hold({ name, ...lockOptions }) {
-    const cued = cue();
+    const told = receive();
     const lock = await locks.acquire(name, lockOptions);
     lock.signal.addEventListener('abort', () => report('aborted'));
     report('held', { token: lock.token, lease: locks.lease });
-    await cued;
-    report('cued', { held: lock.held });
+    await told;
+    report('releasing', { held: lock.held });
     await lock.release();
   },
 
@@ -48,14 +49,14 @@ const roles = {
     await Promise.all(clients.flatMap((client) => Array.from({ length: callsEach }, () => client.acquire(name))));
   },
 
-  /** Waits for a lock, and gives it back at once. */
+  /** Waits for a lock, and releases it at once. */
   async pass({ name }) {
     await locks.withLock(name, ({ token }) => report('held', { token }));
   },
 
   async increment({ file, times }) {
     report('ready');
-    await cue();
+    await receive();
     for (let done = 0; done < times; done++) {
       await locks.withLock('counter', async ({ token }) => {
         const tokens = JSON.parse(readFileSync(file, 'utf8'));
@@ -102,7 +103,7 @@ const roles = {
       codeOf(() => locks.acquire('mutex', { wait: locks.lease * 1.5 })),
       codeOf(() => locks.acquire('semaphore', { limit: 1, wait: locks.lease * 1.5 })),
     ]);
-    await cue();
+    await receive();
     report('tried', { attempts, held: held.map((lock) => lock.held) });
   },
 
@@ -114,10 +115,10 @@ const roles = {
     });
   },
 
-  /** Calls `once` when its own wall clock shows the time that the cue gives. */
+  /** Calls `once` when its own wall clock shows the time that the test sends. */
   async once({ name, workMs, keep = '1h' }) {
     report('ready', { lease: locks.lease });
-    await sleep(Math.max((await cue()) - Date.now(), 0));
+    await sleep(Math.max((await receive()) - Date.now(), 0));
     const result = await locks.once(name, { keep }, async () => {
       report('running');
       await sleep(workMs);

@@ -1,4 +1,4 @@
-import type { Store } from '../../src/store/contract.js';
+import type { OwnClient } from '../support/fixture.js';
 import type { Program } from '../support/programs.js';
 import type { TestStore } from '../support/servers/server.js';
 
@@ -22,7 +22,7 @@ export interface Target {
   faults?: Faults;
 }
 
-/** The faults of a whole server that a store can stage, and what docs/promises.md says that it keeps through each. */
+/** The faults of a whole server that tests can cause on a store, and what docs/promises.md says that it keeps through each. */
 export interface Faults {
   /** Starts a store for one test alone, which saves its data. `env` gives its servers an offset clock. */
   start(options: { env?: Record<string, string> }): TestStore | Promise<TestStore>;
@@ -32,10 +32,4 @@ export interface Faults {
   dataLoss: { keepsExclusion: boolean; keepsTokensRising: boolean };
   /** Whose wall clock the store reads. Left out if that cannot be stepped. */
   clock?: 'server' | 'clients';
-}
-
-export interface OwnClient {
-  store: Store;
-  /** Closes the caller's client, even if its server is silent. */
-  close(): unknown;
 }

@@ -1,7 +1,7 @@
 import { beforeEach, expect, test, vi } from 'vitest';
 import { connect, LockBusyError, LockLostError, StoreUnavailableError } from '../../src/index.js';
 import { memoryStore } from '../../src/stores/memory/index.js';
-import { background } from '../conformance/suite.js';
+import { background } from '../support/helpers.js';
 import { type Fate, faultyStore, PROMPT, SILENT } from './faulty-store.js';
 import { pass, useVirtualTime } from './virtual-time.js';
 

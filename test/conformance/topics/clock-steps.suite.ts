@@ -1,7 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
 import { offsetClock } from '../../support/clock.js';
-import { expectRising, now, RECOVERY_MS, type Suite } from '../suite.js';
+import { now } from '../../support/helpers.js';
+import { spawnChild } from '../child.js';
+import { expectRising, RECOVERY_MS, type Suite } from '../suite.js';
 
 const HOUR_MS = 3_600_000;
 
@@ -11,21 +13,21 @@ export function clockSteps({ withOwnStore }: Suite) {
     ['back', -HOUR_MS],
   ] as const) {
     const title = `a step of the store's clock an hour ${way} evicts a dead holder and no live one`;
-    withOwnStore('clock', title, async (scene, faults) => {
+    withOwnStore('clock', title, async (fixture, faults) => {
       // An embedded store has no clock but its clients', so they are other processes, which share one.
       const clientClock = offsetClock();
-      const setClock = faults.clock === 'server' ? scene.store.setClock! : clientClock.set;
-      const spawn = (role: string, name: string) => scene.spawn(role, { name }, { env: clientClock.env });
+      const setClock = faults.clock === 'server' ? fixture.store.setClock! : clientClock.set;
+      const spawn = (role: string, name: string) => spawnChild(fixture, role, { name }, { env: clientClock.env });
       const [holder, doomed] = [spawn('hold', 'live'), spawn('hold', 'dead')];
       const [first, dead] = await Promise.all([holder.event('held'), doomed.event('held')]);
       const [waiter, heir] = [spawn('pass', 'live'), spawn('pass', 'dead')];
-      await Promise.all([scene.untilClaims('live', 1, 1), scene.untilClaims('dead', 1, 1)]);
+      await Promise.all([fixture.untilClaims('live', 1, 1), fixture.untilClaims('dead', 1, 1)]);
 
       const killedAt = await doomed.kill();
       setClock(stepMs);
       const [newcomer, witness] = [spawn('pass', 'live'), spawn('hold', 'witness')];
       await witness.event('held');
-      const { since } = (await scene.inspect('witness')).holders[0]!;
+      const { since } = (await fixture.inspect('witness')).holders[0]!;
       expect((+since - Date.now()) / stepMs, 'the store sees the step').toBeCloseTo(1, 1);
 
       const inherited = await heir.event('held');
@@ -33,8 +35,8 @@ export function clockSteps({ withOwnStore }: Suite) {
       expect(inherited.token).toBeGreaterThan(dead.token);
 
       await sleep(Math.max(killedAt + first.lease - now(), 0));
-      holder.cue();
-      const cued = await holder.event('cued');
+      holder.send();
+      const cued = await holder.event('releasing');
       // A client whose own clock jumps ahead gives up its locks.
       if (faults.clock === 'server' || stepMs < 0) expect(cued.held).toBe(true);
       const endedAt = cued.held ? cued.at : (await holder.event('aborted')).at;

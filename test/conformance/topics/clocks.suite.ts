@@ -1,5 +1,6 @@
 import { expect } from 'vitest';
 import { offsetClock } from '../../support/clock.js';
+import { spawnChild } from '../child.js';
 import { RECOVERY_MS, SHORT, type Suite } from '../suite.js';
 
 const HOUR_MS = 3_600_000;
@@ -11,45 +12,48 @@ export function clocks({ withNetwork, withProcesses }: Suite) {
   ] as const) {
     const wrongClock = () => ({ ...offsetClock(offsetMs).env, TZ });
 
-    withProcesses(`a client an hour ${way}, in another time zone, steals nothing and loses nothing`, async (scene) => {
-      const locks = await scene.connect(SHORT);
-      const mine = [await locks.acquire('mutex'), await locks.acquire('semaphore', { limit: 1 })];
-      const child = scene.spawn('rival', {}, { options: SHORT, env: wrongClock() });
-      const { wallClock } = await child.event('held');
-      expect((wallClock - Date.now()) / offsetMs).toBeCloseTo(1, 1);
+    withProcesses(
+      `a client an hour ${way}, in another time zone, steals nothing and loses nothing`,
+      async (fixture) => {
+        const locks = await fixture.connect(SHORT);
+        const mine = [await locks.acquire('mutex'), await locks.acquire('semaphore', { limit: 1 })];
+        const child = spawnChild(fixture, 'rival', {}, { options: SHORT, env: wrongClock() });
+        const { wallClock } = await child.event('held');
+        expect((wallClock - Date.now()) / offsetMs).toBeCloseTo(1, 1);
 
-      const wait = locks.lease * 1.5;
-      const attempts = await Promise.all([
-        locks.tryAcquire('its mutex'),
-        locks.tryAcquire('its mutex', { wait }),
-        locks.tryAcquire('its semaphore', { limit: 1, wait }),
-      ]);
-      expect(attempts).toEqual([null, null, null]);
-      child.cue();
-      expect(await child.event('tried')).toMatchObject({ attempts: Array(3).fill('LOCK_BUSY'), held: [true, true] });
-      expect(mine.map(({ held }) => held)).toEqual([true, true]);
-    });
+        const wait = locks.lease * 1.5;
+        const attempts = await Promise.all([
+          locks.tryAcquire('its mutex'),
+          locks.tryAcquire('its mutex', { wait }),
+          locks.tryAcquire('its semaphore', { limit: 1, wait }),
+        ]);
+        expect(attempts).toEqual([null, null, null]);
+        child.send();
+        expect(await child.event('tried')).toMatchObject({ attempts: Array(3).fill('LOCK_BUSY'), held: [true, true] });
+        expect(mine.map(({ held }) => held)).toEqual([true, true]);
+      },
+    );
 
     // Marks expire by the store's clock, and an embedded store has none but its client's.
-    withNetwork(`a client an hour ${way} respects \`once\` marks, and its own are respected`, async (scene) => {
-      const [locks, keep] = [await scene.connect(SHORT), '10m'];
+    withNetwork(`a client an hour ${way} respects \`once\` marks, and its own are respected`, async (fixture) => {
+      const [locks, keep] = [await fixture.connect(SHORT), '10m'];
       await locks.once('mine', { keep }, () => {});
       const children = ['mine', 'its'].map((name) =>
-        scene.spawn('once', { name, keep, workMs: 1500 }, { options: SHORT, env: wrongClock() }),
+        spawnChild(fixture, 'once', { name, keep, workMs: 1500 }, { options: SHORT, env: wrongClock() }),
       );
-      for (const child of children) child.cue(0);
+      for (const child of children) child.send(0);
       const results = await Promise.all(children.map((child) => child.event('result')));
       expect(results.map(({ ran }) => ran)).toEqual([false, true]);
       for (const name of ['mine', 'its'])
         expect(await locks.once(name, { keep }, () => {})).toEqual({ ran: false, reason: 'done' });
     });
 
-    withProcesses(`six dead clients cost a contender an hour ${way} one lease`, async (scene) => {
-      const crowd = scene.spawn('crowd', { name: 'job', count: 6 }, { options: SHORT });
+    withProcesses(`six dead clients cost a contender an hour ${way} one lease`, async (fixture) => {
+      const crowd = spawnChild(fixture, 'crowd', { name: 'job', count: 6 }, { options: SHORT });
       const { lease } = await crowd.event('ready');
-      const [holder] = (await scene.untilClaims('job', 1, 5)).holders;
-      const contender = scene.spawn('pass', { name: 'job' }, { env: wrongClock() });
-      await scene.untilClaims('job', 1, 6);
+      const [holder] = (await fixture.untilClaims('job', 1, 5)).holders;
+      const contender = spawnChild(fixture, 'pass', { name: 'job' }, { env: wrongClock() });
+      await fixture.untilClaims('job', 1, 6);
       const killedAt = await crowd.kill();
       const { at, token } = await contender.event('held');
       expect(at - killedAt).toBeGreaterThan(0);
@@ -58,13 +62,13 @@ export function clocks({ withNetwork, withProcesses }: Suite) {
     });
   }
 
-  withProcesses('a 50 ms job on three hosts whose clocks differ by a second runs once', async (scene) => {
+  withProcesses('a 50 ms job on three hosts whose clocks differ by a second runs once', async (fixture) => {
     const hosts = [-1000, 0, 1000].map((offsetMs) =>
-      scene.spawn('once', { name: 'tick', workMs: 50 }, { env: offsetClock(offsetMs).env }),
+      spawnChild(fixture, 'once', { name: 'tick', workMs: 50 }, { env: offsetClock(offsetMs).env }),
     );
     await Promise.all(hosts.map((host) => host.event('ready')));
     const dueAt = Date.now() + 1000;
-    for (const host of hosts) host.cue(dueAt);
+    for (const host of hosts) host.send(dueAt);
     await Promise.all(hosts.map((host) => host.finished()));
     expect(hosts.flatMap((host) => host.all('running'))).toHaveLength(1);
   });

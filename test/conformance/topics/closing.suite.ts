@@ -1,23 +1,27 @@
 import { expect } from 'vitest';
-import { connect, LockLostError, LocksClosedError } from '../../../src/index.js';
+import { LockLostError, LocksClosedError } from '../../../src/index.js';
+import { aborted, background, deferred, now, promptly } from '../../support/helpers.js';
 import { until } from '../../support/until.js';
-import { aborted, background, gate, now, promptly, type Suite } from '../suite.js';
+import type { Suite } from '../suite.js';
 
 export function closing({ check, withNetwork }: Suite) {
-  check('close rejects waiters, aborts holders before the next one enters, and releases everything', async (scene) => {
-    const [locks, other] = await scene.clients(2);
-    const [mine] = await Promise.all([locks.acquire('mine'), other.acquire('theirs')]);
-    const waiter = await scene.enqueue('theirs', () => locks.acquire('theirs'));
-    const next = await scene.enqueue('mine', () => other.withLock('mine', () => mine.signal.reason));
-    await promptly(locks.close());
-    await expect(waiter.entered).rejects.toThrow(LocksClosedError);
-    expect(await promptly(next.entered)).toBeInstanceOf(LockLostError);
-    await scene.untilClaims('theirs', 1);
-    await promptly(mine.release());
-  });
+  check(
+    'close rejects waiters, aborts holders before the next one enters, and releases everything',
+    async (fixture) => {
+      const [locks, other] = await fixture.clients(2);
+      const [mine] = await Promise.all([locks.acquire('mine'), other.acquire('theirs')]);
+      const waiter = await fixture.enqueue('theirs', () => locks.acquire('theirs'));
+      const next = await fixture.enqueue('mine', () => other.withLock('mine', () => mine.signal.reason));
+      await promptly(locks.close());
+      await expect(waiter.entered).rejects.toThrow(LocksClosedError);
+      expect(await promptly(next.entered)).toBeInstanceOf(LockLostError);
+      await fixture.untilClaims('theirs', 1);
+      await promptly(mine.release());
+    },
+  );
 
-  check('every call after close is refused', async (scene) => {
-    const locks = await scene.connect();
+  check('every call after close is refused', async (fixture) => {
+    const locks = await fixture.connect();
     await Promise.all([locks.close(), locks.close()]);
     const calls = [
       () => locks.acquire('job'),
@@ -33,61 +37,61 @@ export function closing({ check, withNetwork }: Suite) {
     for (const call of calls) await expect(promptly<unknown>(call()), String(call)).rejects.toThrow(LocksClosedError);
   });
 
-  check('drain lets a holder finish, and ends as soon as it has', async (scene) => {
-    const [locks, other] = await scene.clients(2);
-    const [entered, finish] = [gate(), gate<string>()];
-    const call = background(locks.withLock('job', () => entered.open() ?? finish));
+  check('drain lets a holder finish, and ends as soon as it has', async (fixture) => {
+    const [locks, other] = await fixture.clients(2);
+    const [entered, finish] = [deferred(), deferred<string>()];
+    const call = background(locks.withLock('job', () => entered.resolve() ?? finish));
     await entered;
     const closed = background(locks.close({ drain: '30s' }));
     await expect(locks.acquire('another')).rejects.toThrow(LocksClosedError);
     expect(await other.tryAcquire('job', { wait: 1000 })).toBeNull();
     expect(closed.settledAt).toBeUndefined();
-    finish.open('finished');
+    finish.resolve('finished');
     expect(await call).toBe('finished');
     await promptly(closed);
   });
 
-  check('drain lets an earlier read finish', async (scene) => {
-    const [locks, other] = await scene.clients(2);
+  check('drain lets an earlier read finish', async (fixture) => {
+    const [locks, other] = await fixture.clients(2);
     const { token } = await other.acquire('job');
     const [isRevoked] = await promptly(Promise.all([locks.revoke('job', { token }), locks.close({ drain: '30s' })]));
     expect(isRevoked).toBe(true);
   });
 
-  check('a holder that outlasts drain is aborted', async (scene) => {
-    const locks = await scene.connect();
-    const entered = gate();
-    const call = background(locks.withLock('job', ({ signal }) => entered.open() ?? aborted(signal)));
+  check('a holder that outlasts drain is aborted', async (fixture) => {
+    const locks = await fixture.connect();
+    const entered = deferred();
+    const call = background(locks.withLock('job', ({ signal }) => entered.resolve() ?? aborted(signal)));
     await entered;
     const start = now();
     await promptly(locks.close({ drain: 400 }));
     await expect(call).rejects.toThrow(LockLostError);
     expect(call.settledAt! - start).toBeGreaterThan(390);
-    await scene.untilClaims('job', 0);
+    await fixture.untilClaims('job', 0);
   });
 
-  check('calls still on their way to the store when it closes leave no claim', async (scene) => {
-    const locks = await scene.connect();
+  check('calls still on their way to the store when it closes leave no claim', async (fixture) => {
+    const locks = await fixture.connect();
     const calls = Promise.allSettled(['a', 'b', 'a'].map((name) => locks.acquire(name)));
     await new Promise(setImmediate);
     await locks.close();
     await promptly(calls);
-    await Promise.all([scene.untilClaims('a', 0), scene.untilClaims('b', 0)]);
+    await Promise.all([fixture.untilClaims('a', 0), fixture.untilClaims('b', 0)]);
   });
 
-  check('`await using` closes', async (scene) => {
+  check('`await using` closes', async (fixture) => {
     {
-      await using locks = await scene.connect();
+      await using locks = await fixture.connect();
       await locks.acquire('job');
     }
-    await scene.untilClaims('job', 0);
+    await fixture.untilClaims('job', 0);
   });
 
-  withNetwork('close ends every connection that it opened', async (scene) => {
-    const proxy = await scene.proxy();
-    const locks = scene.adopt(await connect(scene.url(proxy), { namespace: scene.namespace }));
+  withNetwork('close ends every connection that it opened', async (fixture) => {
+    const proxy = await fixture.proxy();
+    const locks = await fixture.connectTo(fixture.url(proxy), { namespace: fixture.namespace });
     await locks.acquire('job');
-    await scene.enqueue('job', () => locks.acquire('job'));
+    await fixture.enqueue('job', () => locks.acquire('job'));
     await locks.close();
     await until(() => proxy.openConnections === 0, { timeoutMs: 5000 });
   });

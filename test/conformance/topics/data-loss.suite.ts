@@ -1,7 +1,8 @@
 import { expect } from 'vitest';
 import { LockLostError } from '../../../src/index.js';
-import { expectWorking, stageQueues } from '../queues.js';
-import { aborted, background, expectRising, NOISE_MS, RECOVERY_MS, range, type Suite, within } from '../suite.js';
+import { aborted, background, range, within } from '../../support/helpers.js';
+import { expectWorking, setUpQueues } from '../queues.js';
+import { expectRising, NOISE_MS, RECOVERY_MS, type Suite } from '../suite.js';
 
 export function dataLoss({ withOwnStore }: Suite) {
   // A new client knows nothing of earlier holders. But it also sets the store up again, which running ones must do alone.
@@ -9,13 +10,13 @@ export function dataLoss({ withOwnStore }: Suite) {
     withOwnStore(
       'dataLoss',
       `holders are told, and a waiter and ${next} enter on claims that exist`,
-      async (scene, faults) => {
-        const { clients, queues, proxy, lease } = await stageQueues(scene);
+      async (fixture, faults) => {
+        const { clients, queues, proxy, lease } = await setUpQueues(fixture);
 
         proxy.silence();
-        await scene.store.restartEmpty!();
+        await fixture.store.restartEmpty!();
         const told = within(lease + NOISE_MS, Promise.all(queues.map(({ first }) => aborted(first.signal))));
-        const rival = background(next === 'a new client' ? scene.connect() : Promise.resolve(clients[0]!));
+        const rival = background(next === 'a new client' ? fixture.connect() : Promise.resolve(clients[0]!));
         for (const queue of queues) queue.join(rival);
         // A counter that has started again passes its old values, so a forgotten claim's number looks valid.
         const traffic = rival.then(async (locks) => {

@@ -1,9 +1,10 @@
 import { expect } from 'vitest';
 import { StoreUnavailableError } from '../../../src/index.js';
+import { background, promptly } from '../../support/helpers.js';
 import type { TcpProxy } from '../../support/proxy.js';
 import { until } from '../../support/until.js';
 import { observed } from '../observed.js';
-import { background, promptly, SHORT, type Suite } from '../suite.js';
+import { SHORT, type Suite } from '../suite.js';
 
 /** Short enough to wait out, and long enough for a busy machine to see a claim before it expires. */
 const MEDIUM = { lease: 4000 };
@@ -14,9 +15,9 @@ function untilRequested(proxy: TcpProxy, name: string) {
 }
 
 export function lateMessages({ withNetwork }: Suite) {
-  withNetwork('a renewal that arrives after another has come and gone revives nothing', async (scene) => {
-    const { locks, proxy, watch } = await observed(scene, SHORT);
-    const rival = await scene.connect();
+  withNetwork('a renewal that arrives after another has come and gone revives nothing', async (fixture) => {
+    const { locks, proxy, watch } = await observed(fixture, SHORT);
+    const rival = await fixture.connect();
     const lock = await locks.acquire('job');
     proxy.hold('requests');
     await watch('renew').begun();
@@ -25,17 +26,17 @@ export function lateMessages({ withNetwork }: Suite) {
     await rival.withLock('job', () => expect(lock.held).toBe(false));
     proxy.heal();
     await locks.withLock('back again', () => {});
-    await scene.untilClaims('job', 0);
+    await fixture.untilClaims('job', 0);
     expect(await rival.tryAcquire('job')).not.toBeNull();
     expect([lock.held, lock.signal.aborted]).toEqual([false, true]);
   });
 
   // A store without wake-ups has only the first way.
   for (const way of ['a reply', 'a wake-up']) {
-    withNetwork(`a grant that arrives after the lease, in ${way}, is no grant`, async (scene) => {
-      const rival = await scene.connect();
-      await scene.inspect('job');
-      const [locks, proxy] = await scene.proxied({ ...MEDIUM, label: 'late' });
+    withNetwork(`a grant that arrives after the lease, in ${way}, is no grant`, async (fixture) => {
+      const rival = await fixture.connect();
+      await fixture.inspect('job');
+      const [locks, proxy] = await fixture.proxied({ ...MEDIUM, label: 'late' });
       let entered;
       if (way === 'a reply') {
         proxy.hold();
@@ -44,16 +45,16 @@ export function lateMessages({ withNetwork }: Suite) {
         proxy.pass('requests');
       } else {
         const first = await rival.acquire('job');
-        ({ entered } = await scene.enqueue('job', () => locks.acquire('job')));
+        ({ entered } = await fixture.enqueue('job', () => locks.acquire('job')));
         proxy.hold('replies');
         await first.release();
       }
       await until(() => proxy.backlog('replies') > 0);
       proxy.hold();
-      expect((await scene.untilClaims('job', 1)).holders[0].label).toBe('late');
+      expect((await fixture.untilClaims('job', 1)).holders[0].label).toBe('late');
       const second = await rival.acquire('job');
       proxy.heal();
-      await scene.untilClaims('job', 1, 1);
+      await fixture.untilClaims('job', 1, 1);
       expect(entered.settledAt).toBeUndefined();
       await second.release();
       expect((await promptly<any>(entered)).token).toBeGreaterThan(second.token);
@@ -61,8 +62,8 @@ export function lateMessages({ withNetwork }: Suite) {
   }
 
   for (const route of ['before its undo', 'after its undo']) {
-    withNetwork(`a request that timed out, and reaches the store ${route}, leaves no claim`, async (scene) => {
-      const { locks, proxy, watch } = await observed(scene);
+    withNetwork(`a request that timed out, and reaches the store ${route}, leaves no claim`, async (fixture) => {
+      const { locks, proxy, watch } = await observed(fixture);
       const kept = await locks.acquire('kept');
       const undo = watch('remove', 'abandon');
       proxy.hold('requests');
@@ -73,26 +74,26 @@ export function lateMessages({ withNetwork }: Suite) {
       await undo.answered();
       await deliver?.();
 
-      await scene.untilClaims('job', 0);
-      await promptly((await scene.connect()).acquire('job'));
+      await fixture.untilClaims('job', 0);
+      await promptly((await fixture.connect()).acquire('job'));
       expect(kept.held).toBe(true);
     });
   }
 
-  withNetwork('a request that is sent again, and then arrives twice, makes one claim', async (scene) => {
-    const [locks, proxy] = await scene.proxied();
+  withNetwork('a request that is sent again, and then arrives twice, makes one claim', async (fixture) => {
+    const [locks, proxy] = await fixture.proxied();
     proxy.hold('requests');
     const call = background(locks.acquire('job'));
     await untilRequested(proxy, 'job');
     const deliver = proxy.strand();
     await (await call).release();
     await deliver();
-    await scene.untilClaims('job', 0);
-    await promptly((await scene.connect()).acquire('job'));
+    await fixture.untilClaims('job', 0);
+    await promptly((await fixture.connect()).acquire('job'));
   });
 
-  withNetwork('a release that arrives late does not free a later lock of the same client', async (scene) => {
-    const { locks, proxy, watch } = await observed(scene);
+  withNetwork('a release that arrives late does not free a later lock of the same client', async (fixture) => {
+    const { locks, proxy, watch } = await observed(fixture);
     const first = await locks.acquire('job');
     const removal = watch('remove');
     proxy.hold('requests');
@@ -102,25 +103,25 @@ export function lateMessages({ withNetwork }: Suite) {
     const deliver = proxy.strand();
     const second = await promptly(locks.acquire('job'));
     await deliver();
-    expect((await scene.untilClaims('job', 1)).holders[0].id).toBe(second.id);
-    expect(await (await scene.connect()).tryAcquire('job')).toBeNull();
+    expect((await fixture.untilClaims('job', 1)).holders[0].id).toBe(second.id);
+    expect(await (await fixture.connect()).tryAcquire('job')).toBeNull();
   });
 
-  withNetwork('an acquire whose reply is lost does not wait behind its own claim', async (scene) => {
-    const [locks, proxy] = await scene.proxied();
-    await scene.inspect('job');
+  withNetwork('an acquire whose reply is lost does not wait behind its own claim', async (fixture) => {
+    const [locks, proxy] = await fixture.proxied();
+    await fixture.inspect('job');
     proxy.hold('replies');
     const call = background(locks.acquire('job'));
-    await scene.untilClaims('job', 1);
+    await fixture.untilClaims('job', 1);
     await until(() => proxy.backlog() > 0);
     proxy.reset();
     proxy.heal();
     const lock = await promptly(call);
-    expect((await scene.untilClaims('job', 1)).holders[0]).toMatchObject({ id: lock.id, token: lock.token });
+    expect((await fixture.untilClaims('job', 1)).holders[0]).toMatchObject({ id: lock.id, token: lock.token });
   });
 
-  withNetwork('a renewal in flight during release causes no loss, and brings no claim back', async (scene) => {
-    const { locks, proxy, watch } = await observed(scene, MEDIUM);
+  withNetwork('a renewal in flight during release causes no loss, and brings no claim back', async (fixture) => {
+    const { locks, proxy, watch } = await observed(fixture, MEDIUM);
     const lock = await locks.acquire('job');
     const { signal } = lock;
     const removal = watch('remove');
@@ -133,17 +134,17 @@ export function lateMessages({ withNetwork }: Suite) {
     await until(() => renewal.state !== 'pending');
     // Whatever that renewal has set off is over by the end of the next.
     await watch('renew').answered();
-    expect(await scene.inspect('job')).toMatchObject({ holders: [], waiters: [] });
+    expect(await fixture.inspect('job')).toMatchObject({ holders: [], waiters: [] });
     expect(signal.aborted).toBe(false);
   });
 
-  withNetwork('a release that lands before the waiter has heard its refusal lets it in promptly', async (scene) => {
-    const holder = await scene.connect();
+  withNetwork('a release that lands before the waiter has heard its refusal lets it in promptly', async (fixture) => {
+    const holder = await fixture.connect();
     // Joining a queue can take several round trips, so the release is tried before the reply to each.
     for (let replies = 0; ; replies++) {
       const name = `job ${replies}`;
       const lock = await holder.acquire(name);
-      const { locks, proxy, watch } = await observed(scene);
+      const { locks, proxy, watch } = await observed(fixture);
       const add = watch('add');
       const untilReply = () => until(() => proxy.backlog() > 0 || add.isAnswered());
       proxy.hold('replies');

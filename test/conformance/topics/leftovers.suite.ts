@@ -1,7 +1,9 @@
 import { expect } from 'vitest';
+import type { Fixture } from '../../support/fixture.js';
+import { range } from '../../support/helpers.js';
 import { until } from '../../support/until.js';
-import type { Scene } from '../scene.js';
-import { range, SHORT, type Suite } from '../suite.js';
+import { spawnChild } from '../child.js';
+import { SHORT, type Suite } from '../suite.js';
 
 /** For records that come and go with a client or a call, whatever the number of names. */
 const FEW = 8;
@@ -9,49 +11,49 @@ const FEW = 8;
 const names = (count: number) => range(count).map((n) => `name ${n}`);
 
 /** Notes the store's size. The result waits until it is back there, while one client carries on with other work. */
-async function noteSize(scene: Scene) {
-  const locks = await scene.connect(SHORT);
+async function noteSize(fixture: Fixture) {
+  const locks = await fixture.connect(SHORT);
   const work = () => locks.withLock('other work', () => {});
   await work();
-  const before = await scene.size();
+  const before = await fixture.size();
   const shrunk = async () => {
     await work();
-    expect(await scene.size()).toBeLessThanOrEqual(before + FEW);
+    expect(await fixture.size()).toBeLessThanOrEqual(before + FEW);
     return true;
   };
   return {
-    expectGrown: async () => expect(await scene.size()).toBeGreaterThan(before + FEW),
+    expectGrown: async () => expect(await fixture.size()).toBeGreaterThan(before + FEW),
     untilShrunk: () => until(shrunk, { timeoutMs: 30_000, everyMs: 250, what: 'the store to shrink' }),
   };
 }
 
 export function leftovers({ check, withProcesses }: Suite) {
-  withProcesses("a killed client's claims are swept, though nobody asks for those names again", async (scene) => {
-    const size = await noteSize(scene);
-    const child = scene.spawn('hold', { name: names(60) }, { options: SHORT });
+  withProcesses("a killed client's claims are swept, though nobody asks for those names again", async (fixture) => {
+    const size = await noteSize(fixture);
+    const child = spawnChild(fixture, 'hold', { name: names(60) }, { options: SHORT });
     await child.event('held');
     await size.expectGrown();
     await child.kill();
     await size.untilShrunk();
   });
 
-  check('expired `once` marks are swept, and others stay', async (scene) => {
-    const size = await noteSize(scene);
-    const locks = await scene.connect();
+  check('expired `once` marks are swept, and others stay', async (fixture) => {
+    const size = await noteSize(fixture);
+    const locks = await fixture.connect();
     await locks.once('yearly', { keep: '365d' }, () => {});
     await Promise.all(names(40).map((name) => locks.once(name, { keep: '3s' }, () => {})));
     await size.expectGrown();
     await locks.close();
     await size.untilShrunk();
-    expect(await (await scene.connect()).once('yearly', { keep: '365d' }, () => {})).toEqual({
+    expect(await (await fixture.connect()).once('yearly', { keep: '365d' }, () => {})).toEqual({
       ran: false,
       reason: 'done',
     });
   });
 
-  check('released names leave nothing, and their tokens do not start again', async (scene) => {
-    const size = await noteSize(scene);
-    const locks = await scene.connect();
+  check('released names leave nothing, and their tokens do not start again', async (fixture) => {
+    const size = await noteSize(fixture);
+    const locks = await fixture.connect();
     const held = await Promise.all(names(150).map((name) => locks.acquire(name)));
     await size.expectGrown();
     await Promise.all(held.map((lock) => lock.release()));
@@ -60,9 +62,9 @@ export function leftovers({ check, withProcesses }: Suite) {
       expect((await locks.acquire(name)).token).toBeGreaterThan(token);
   });
 
-  check('calls that are refused, time out or are cancelled at any stage leave nothing', async (scene) => {
-    const size = await noteSize(scene);
-    const [holder, locks] = await scene.clients(2);
+  check('calls that are refused, time out or are cancelled at any stage leave nothing', async (fixture) => {
+    const size = await noteSize(fixture);
+    const [holder, locks] = await fixture.clients(2);
     const busy = await holder.acquire(names(20));
     const cancelledAfter = (ms: number) => ({ signal: AbortSignal.timeout(ms) });
     await Promise.allSettled(
@@ -78,10 +80,10 @@ export function leftovers({ check, withProcesses }: Suite) {
     await size.untilShrunk();
   });
 
-  check('clients that have closed leave nothing', async (scene) => {
-    const size = await noteSize(scene);
+  check('clients that have closed leave nothing', async (fixture) => {
+    const size = await noteSize(fixture);
     for (const name of names(FEW + 4)) {
-      const locks = await scene.connect();
+      const locks = await fixture.connect();
       await locks.acquire(name);
       await locks.close();
     }

@@ -1,38 +1,39 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
 import { LockUsageError } from '../../../src/index.js';
+import { background, promptly, range, within } from '../../support/helpers.js';
 import { until } from '../../support/until.js';
-import { background, expectRising, promptly, range, type Suite, within } from '../suite.js';
+import { expectRising, type Suite } from '../suite.js';
 
 const SHARED = { mode: 'shared' } as const;
 
 export function modes({ check }: Suite) {
-  check('readers hold together, and a writer waits for the last of them', async (scene) => {
-    const [one, two, writer] = await scene.clients(3);
+  check('readers hold together, and a writer waits for the last of them', async (fixture) => {
+    const [one, two, writer] = await fixture.clients(3);
     const readers = await promptly(Promise.all([one, one, two].map((locks) => locks.acquire('doc', SHARED))));
     expect(readers.map(({ mode }) => mode)).toEqual(['shared', 'shared', 'shared']);
-    const { entered } = await scene.enqueue('doc', () => writer.acquire('doc'));
+    const { entered } = await fixture.enqueue('doc', () => writer.acquire('doc'));
     await readers[2].release();
     await readers[0].release();
-    await scene.untilClaims('doc', 1, 1);
+    await fixture.untilClaims('doc', 1, 1);
     expect(entered.settledAt).toBeUndefined();
     await readers[1].release();
     expect((await promptly(entered)).token).toBeGreaterThan(Math.max(...readers.map(({ token }) => token)));
   });
 
-  check("a writer's release lets in all the readers behind it", async (scene) => {
-    const [writer, ...readers] = await scene.clients(3);
+  check("a writer's release lets in all the readers behind it", async (fixture) => {
+    const [writer, ...readers] = await fixture.clients(3);
     const lock = await writer.acquire('doc');
     expect(await readers[0].tryAcquire('doc', SHARED)).toBeNull();
     const entered = background(Promise.all([...readers, ...readers].map((locks) => locks.acquire('doc', SHARED))));
-    await scene.untilClaims('doc', 1, 4);
+    await fixture.untilClaims('doc', 1, 4);
     await lock.release();
     await promptly(entered);
-    await scene.untilClaims('doc', 4);
+    await fixture.untilClaims('doc', 4);
   });
 
-  check('readers that overlap without pause do not starve a writer', async (scene) => {
-    const [writer, ...readers] = await scene.clients(3);
+  check('readers that overlap without pause do not starve a writer', async (fixture) => {
+    const [writer, ...readers] = await fixture.clients(3);
     let [reads, reading, written] = [0, 0, false];
     const read = async () => {
       reads++;
@@ -51,22 +52,22 @@ export function modes({ check }: Suite) {
     await ended;
   });
 
-  check('a semaphore lets in as many as its limit, and the next when any of them leaves', async (scene) => {
-    const [locks, other] = await scene.clients(2);
+  check('a semaphore lets in as many as its limit, and the next when any of them leaves', async (fixture) => {
+    const [locks, other] = await fixture.clients(2);
     const holders = [];
     for (const client of [locks, other, locks]) holders.push(await promptly(client.acquire('pool', { limit: 3 })));
     expect(holders[0].mode).toBe('semaphore');
     expect(await other.tryAcquire('pool', { limit: 3 })).toBeNull();
-    const fourth = await scene.enqueue('pool', () => other.acquire('pool', { limit: 3 }));
-    const fifth = await scene.enqueue('pool', () => locks.acquire('pool', { limit: 3 }));
+    const fourth = await fixture.enqueue('pool', () => other.acquire('pool', { limit: 3 }));
+    const fifth = await fixture.enqueue('pool', () => locks.acquire('pool', { limit: 3 }));
     await holders[1].release();
     await promptly(Promise.race([fourth.entered, fifth.entered]));
-    await scene.untilClaims('pool', 3, 1);
+    await fixture.untilClaims('pool', 3, 1);
     await holders[2].release();
     await promptly(Promise.all([fourth.entered, fifth.entered]));
   });
 
-  check('a semaphore under contention never passes its limit', async (scene) => {
+  check('a semaphore under contention never passes its limit', async (fixture) => {
     let [inside, most] = [0, 0];
     const work = async () => {
       most = Math.max(most, ++inside);
@@ -74,37 +75,37 @@ export function modes({ check }: Suite) {
       await sleep(5);
       inside--;
     };
-    const clients = await scene.clients(3);
+    const clients = await fixture.clients(3);
     await Promise.all(clients.flatMap((locks) => range(8).map(() => locks.withLock('pool', { limit: 2 }, work))));
     expect(most).toBe(2);
   });
 
-  check("a limit that differs from a holder's or a waiter's is an error, and leaves no claim", async (scene) => {
-    const [locks, other] = await scene.clients(2);
+  check("a limit that differs from a holder's or a waiter's is an error, and leaves no claim", async (fixture) => {
+    const [locks, other] = await fixture.clients(2);
     const holder = await locks.acquire('pool', { limit: 2 });
     await expect(promptly(other.acquire('pool', { limit: 3 }))).rejects.toThrow(LockUsageError);
     await expect(other.tryAcquire('pool', { limit: 1 })).rejects.toThrow(LockUsageError);
-    await scene.untilClaims('pool', 1);
+    await fixture.untilClaims('pool', 1);
     await holder.release();
-    await scene.untilClaims('pool', 0);
+    await fixture.untilClaims('pool', 0);
     expect((await promptly(other.acquire('pool', { limit: 3 }))).held).toBe(true);
 
     await locks.acquire('queue');
-    await scene.enqueue('queue', () => locks.acquire('queue', { limit: 2 }));
+    await fixture.enqueue('queue', () => locks.acquire('queue', { limit: 2 }));
     await expect(promptly(other.acquire('queue', { limit: 3 }))).rejects.toThrow(LockUsageError);
-    await scene.untilClaims('queue', 1, 1);
+    await fixture.untilClaims('queue', 1, 1);
   });
 
-  check('claims of different modes wait for each other', async (scene) => {
-    const clients = await scene.clients(2);
+  check('claims of different modes wait for each other', async (fixture) => {
+    const clients = await fixture.clients(2);
     let lock = await clients[1].acquire('job');
     const tokens = [lock.token];
     for (const [turn, options] of [{ limit: 5 }, SHARED, { limit: 5 }, {}].entries()) {
-      const { entered } = await scene.enqueue('job', () => clients[turn % 2].acquire('job', options));
+      const { entered } = await fixture.enqueue('job', () => clients[turn % 2].acquire('job', options));
       expect(entered.settledAt).toBeUndefined();
       await lock.release();
       lock = await promptly(entered);
-      await scene.untilClaims('job', 1);
+      await fixture.untilClaims('job', 1);
     }
     expectRising([...tokens, lock.token]);
   });
@@ -113,15 +114,15 @@ export function modes({ check }: Suite) {
     [SHARED, 120],
     [{ limit: 70 }, 70],
   ] as const) {
-    check(`one release lets in ${admitted} of 120 waiters with ${JSON.stringify(options)}`, async (scene) => {
-      const [writer, ...others] = await scene.clients(3);
+    check(`one release lets in ${admitted} of 120 waiters with ${JSON.stringify(options)}`, async (fixture) => {
+      const [writer, ...others] = await fixture.clients(3);
       const lock = await writer.acquire('doc');
       const calls = range(120).map((n) => background(others[n % 2].acquire('doc', options)));
-      await scene.untilClaims('doc', 1, 120);
+      await fixture.untilClaims('doc', 1, 120);
       await lock.release();
       await until(() => calls.filter(({ settledAt }) => settledAt).length >= admitted, { timeoutMs: 10_000 });
       const entered = await Promise.all(calls.filter(({ settledAt }) => settledAt));
-      const { holders } = await scene.untilClaims('doc', admitted, 120 - admitted);
+      const { holders } = await fixture.untilClaims('doc', admitted, 120 - admitted);
       const grantOf = ({ id, token }) => `${id} ${token}`;
       expect(holders.map(grantOf).sort()).toEqual(entered.map(grantOf).sort());
     });

@@ -1,10 +1,11 @@
 import { expect } from 'vitest';
 import { LockLostError } from '../../../src/index.js';
-import { aborted, background, gate, NOISE_MS, now, promptly, range, SHORT, type Suite, within } from '../suite.js';
+import { aborted, background, deferred, now, promptly, range, within } from '../../support/helpers.js';
+import { NOISE_MS, SHORT, type Suite } from '../suite.js';
 
 export function operating({ check, withNetwork }: Suite) {
-  check("a client's reads follow its own earlier calls", async (scene) => {
-    const [locks, other] = await scene.clients(2);
+  check("a client's reads follow its own earlier calls", async (fixture) => {
+    const [locks, other] = await fixture.clients(2);
     const counts = async (name: string) => {
       const { holders, waiters } = await locks.inspect(name);
       return [holders.length, waiters.length];
@@ -24,11 +25,11 @@ export function operating({ check, withNetwork }: Suite) {
   });
 
   for (const cause of ['revoke', 'maxHold']) {
-    check(`a holder that ignores ${cause} is released a lease later`, async (scene) => {
-      const [locks, other] = await Promise.all([scene.connect(SHORT), scene.connect()]);
-      const entered = gate<any>();
+    check(`a holder that ignores ${cause} is released a lease later`, async (fixture) => {
+      const [locks, other] = await Promise.all([fixture.connect(SHORT), fixture.connect()]);
+      const entered = deferred<any>();
       const options = cause === 'maxHold' ? { maxHold: 200 } : {};
-      background(locks.withLock('job', options, (lock) => entered.open(lock) ?? gate()));
+      background(locks.withLock('job', options, (lock) => entered.resolve(lock) ?? deferred()));
       const stuck = await entered;
       const lostAt = aborted(stuck.signal).then(now);
       const bystander = await locks.acquire('another');
@@ -39,26 +40,26 @@ export function operating({ check, withNetwork }: Suite) {
     });
   }
 
-  check('a revoked holder is told by its next renewal, and the next one enters when it has ended', async (scene) => {
-    const [locks, other] = await Promise.all([scene.connect({ lease: 6000 }), scene.connect()]);
-    const [entered, finish] = [gate<any>(), gate()];
-    const call = background(locks.withLock('job', (lock) => entered.open(lock) ?? finish));
+  check('a revoked holder is told by its next renewal, and the next one enters when it has ended', async (fixture) => {
+    const [locks, other] = await Promise.all([fixture.connect({ lease: 6000 }), fixture.connect()]);
+    const [entered, finish] = [deferred<any>(), deferred()];
+    const call = background(locks.withLock('job', (lock) => entered.resolve(lock) ?? finish));
     const lock = await entered;
-    const next = await scene.enqueue('job', () => other.acquire('job'));
+    const next = await fixture.enqueue('job', () => other.acquire('job'));
     expect(await other.revoke('job', { token: lock.token })).toBe(true);
     await within(locks.lease / 4 + NOISE_MS, aborted(lock.signal));
     expect(lock.signal.reason).toBeInstanceOf(LockLostError);
     expect(lock.signal.reason.message).toMatch(/revoked/);
-    await scene.untilClaims('job', 1, 1);
+    await fixture.untilClaims('job', 1, 1);
     expect([lock.held, next.entered.settledAt]).toEqual([false, undefined]);
-    finish.open();
+    finish.resolve();
     await expect(call).rejects.toThrow(LockLostError);
     expect((await promptly(next.entered)).token).toBeGreaterThan(lock.token);
   });
 
-  withNetwork('a holder that was cut off when it was revoked is told by its next renewal', async (scene) => {
-    const [locks, proxy] = await scene.proxied({ lease: 8000 });
-    const operator = await scene.connect();
+  withNetwork('a holder that was cut off when it was revoked is told by its next renewal', async (fixture) => {
+    const [locks, proxy] = await fixture.proxied({ lease: 8000 });
+    const operator = await fixture.connect();
     const lock = await locks.acquire('pool', { limit: 2 });
     proxy.refuse();
     expect(await operator.revoke('pool', { token: lock.token })).toBe(true);
@@ -67,8 +68,8 @@ export function operating({ check, withNetwork }: Suite) {
     expect(lock.signal.reason.message).toMatch(/revoked/);
   });
 
-  check('revoke touches only the holder with that name and token', async (scene) => {
-    const [locks, operator] = await Promise.all([scene.connect({ lease: 4000 }), scene.connect()]);
+  check('revoke touches only the holder with that name and token', async (fixture) => {
+    const [locks, operator] = await Promise.all([fixture.connect({ lease: 4000 }), fixture.connect()]);
     const past = await locks.withLock('doc', ({ token }) => token);
     const kept = await locks.acquire('doc', { mode: 'shared' });
     const revoked = await locks.acquire('doc', { mode: 'shared' });
@@ -77,17 +78,17 @@ export function operating({ check, withNetwork }: Suite) {
     expect(await operator.revoke('doc', { token: revoked.token })).toBe(true);
     await promptly(aborted(revoked.signal));
     await revoked.release();
-    expect((await scene.untilClaims('doc', 1)).holders[0].id).toBe(kept.id);
+    expect((await fixture.untilClaims('doc', 1)).holders[0].id).toBe(kept.id);
     expect(kept.held).toBe(true);
   });
 
-  check('inspect shows holders, and waiters in order', async (scene) => {
-    const [holder, first, second] = await scene.clients(3);
+  check('inspect shows holders, and waiters in order', async (fixture) => {
+    const [holder, first, second] = await fixture.clients(3);
     expect(await holder.inspect('job')).toEqual({ name: 'job', holders: [], waiters: [] });
     const start = Date.now();
     const lock = await holder.acquire('job', { memo: 'nightly import' });
-    const { entered } = await scene.enqueue('job', () => first.acquire('job', { mode: 'shared', memo: 'report' }));
-    await scene.enqueue('job', () => second.acquire('job', { limit: 2 }));
+    const { entered } = await fixture.enqueue('job', () => first.acquire('job', { mode: 'shared', memo: 'report' }));
+    await fixture.enqueue('job', () => second.acquire('job', { limit: 2 }));
 
     const { holders, waiters } = await holder.inspect('job');
     const claim = { id: expect.any(String), since: expect.any(Date) };
@@ -104,24 +105,24 @@ export function operating({ check, withNetwork }: Suite) {
     }
     await lock.release();
     const { id, token } = await promptly(entered);
-    expect((await scene.untilClaims('job', 1, 1)).holders).toMatchObject([{ id, token }]);
+    expect((await fixture.untilClaims('job', 1, 1)).holders).toMatchObject([{ id, token }]);
   });
 
-  check('list shows each lock in use that has the prefix, and no other', async (scene) => {
-    const [locks, other] = await scene.clients(2);
+  check('list shows each lock in use that has the prefix, and no other', async (fixture) => {
+    const [locks, other] = await fixture.clients(2);
     const namesOf = async (query?) => (await other.list(query)).map(({ name }) => name).sort();
     expect(await namesOf()).toEqual([]);
     await locks.acquire(['order:1', 'order:2', 'order', 'Order:3', 'user:1']);
     await locks.once('order:once', { keep: '1h' }, () => {});
-    await scene.enqueue('order:2', () => other.acquire('order:2'));
-    await scene.untilClaims('order:once', 0);
+    await fixture.enqueue('order:2', () => other.acquire('order:2'));
+    await fixture.untilClaims('order:once', 0);
     expect(await namesOf()).toEqual(['Order:3', 'order', 'order:1', 'order:2', 'user:1']);
     expect(await namesOf({ prefix: 'order:' })).toEqual(['order:1', 'order:2']);
     expect(await other.list({ prefix: 'order:2' })).toEqual([await other.inspect('order:2')]);
   });
 
-  check('list shows each of 1,000 names, taken as one array, once', async (scene) => {
-    const locks = await scene.connect();
+  check('list shows each of 1,000 names, taken as one array, once', async (fixture) => {
+    const locks = await fixture.connect();
     const names = range(1000).map((n) => `item:${1000 + n}`);
     const lock = await locks.acquire(names);
     const listed = await locks.list({ prefix: 'item:' });
@@ -131,8 +132,8 @@ export function operating({ check, withNetwork }: Suite) {
     ).toEqual([]);
   });
 
-  check('diagnose describes a healthy store, and leaves no claim', async (scene) => {
-    const locks = await scene.connect();
+  check('diagnose describes a healthy store, and leaves no claim', async (fixture) => {
+    const locks = await fixture.connect();
     const { store, server, roundTripMs, clockAheadMs, findings } = await locks.diagnose();
     expect(store).toMatch(/^[a-z]+$/);
     expect(server).toMatch(/\w/);

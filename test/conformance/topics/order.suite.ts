@@ -1,6 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
-import { background, promptly, range, type Suite } from '../suite.js';
+import { background, promptly, range } from '../../support/helpers.js';
+import { spawnChild } from '../child.js';
+import type { Suite } from '../suite.js';
 
 export function order({ check, withProcesses, exactOrder }: Suite) {
   /** `turns` lists places in the queue, in order of entry. */
@@ -10,75 +12,75 @@ export function order({ check, withProcesses, exactOrder }: Suite) {
     expect(furthestOut, `the order was ${turns}`).toBeLessThanOrEqual(exactOrder ? 0 : 1);
   }
 
-  check('waiters of several clients enter in the order recorded', async (scene) => {
-    const clients = await scene.clients(3);
+  check('waiters of several clients enter in the order recorded', async (fixture) => {
+    const clients = await fixture.clients(3);
     const lock = await clients[0].acquire('job');
     const turns: number[] = [];
     const calls = [];
     for (const [place, client] of [1, 2, 2, 0, 1, 0, 2, 1].entries()) {
-      calls.push(await scene.enqueue('job', () => clients[client].withLock('job', () => turns.push(place))));
+      calls.push(await fixture.enqueue('job', () => clients[client].withLock('job', () => turns.push(place))));
     }
     await lock.release();
     await Promise.all(calls.map(({ entered }) => entered));
     expectInOrder(turns, 8);
   });
 
-  check('calls made together by one client enter in the order made', async (scene) => {
-    const locks = await scene.connect();
+  check('calls made together by one client enter in the order made', async (fixture) => {
+    const locks = await fixture.connect();
     const turns: number[] = [];
     await Promise.all(range(30).map((place) => locks.withLock('job', () => turns.push(place))));
     expectInOrder(turns, 30);
   });
 
-  withProcesses('processes enter in the order recorded', async (scene) => {
-    const lock = await (await scene.connect()).acquire('job');
-    const children = range(3).map((n) => scene.spawn('pass', { name: 'job' }, { options: { label: `${n}` } }));
-    const { waiters } = await scene.untilClaims('job', 1, 3);
+  withProcesses('processes enter in the order recorded', async (fixture) => {
+    const lock = await (await fixture.connect()).acquire('job');
+    const children = range(3).map((n) => spawnChild(fixture, 'pass', { name: 'job' }, { options: { label: `${n}` } }));
+    const { waiters } = await fixture.untilClaims('job', 1, 3);
     await lock.release();
     const entries = await Promise.all(waiters.map(({ label }) => children[Number(label)].event('held')));
     const turns = range(3).sort((a, b) => entries[a].at - entries[b].at);
     expectInOrder(turns, 3);
   });
 
-  check('tryAcquire overtakes nobody', async (scene) => {
-    const [holder, waiter, other] = await scene.clients(3);
+  check('tryAcquire overtakes nobody', async (fixture) => {
+    const [holder, waiter, other] = await fixture.clients(3);
     const lock = await holder.acquire('job', { mode: 'shared' });
-    const { entered } = await scene.enqueue('job', () => waiter.acquire('job'));
+    const { entered } = await fixture.enqueue('job', () => waiter.acquire('job'));
     expect(await other.tryAcquire('job', { mode: 'shared' })).toBeNull();
     const [, ...attempts] = await Promise.all([lock.release(), holder.tryAcquire('job'), other.tryAcquire('job')]);
     expect([...attempts, await holder.tryAcquire('job')]).toEqual([null, null, null]);
     await promptly(entered);
   });
 
-  check('a waiter that gives up lets nobody past the holder', async (scene) => {
-    const [holder, quitter, last] = await scene.clients(3);
+  check('a waiter that gives up lets nobody past the holder', async (fixture) => {
+    const [holder, quitter, last] = await fixture.clients(3);
     const lock = await holder.acquire('job');
     const quit = new AbortController();
-    await scene.enqueue('job', () => quitter.acquire('job', { signal: quit.signal }));
-    const { entered } = await scene.enqueue('job', () => last.acquire('job'));
+    await fixture.enqueue('job', () => quitter.acquire('job', { signal: quit.signal }));
+    const { entered } = await fixture.enqueue('job', () => last.acquire('job'));
     quit.abort();
-    await scene.untilClaims('job', 1, 1);
+    await fixture.untilClaims('job', 1, 1);
     expect(await last.tryAcquire('job')).toBeNull();
     expect(entered.settledAt).toBeUndefined();
     await lock.release();
     await promptly(entered);
   });
 
-  check('a reader behind a writer that gives up joins the other readers', async (scene) => {
-    const [first, writer, second] = await scene.clients(3);
+  check('a reader behind a writer that gives up joins the other readers', async (fixture) => {
+    const [first, writer, second] = await fixture.clients(3);
     await first.acquire('doc', { mode: 'shared' });
     const quit = new AbortController();
-    await scene.enqueue('doc', () => writer.acquire('doc', { signal: quit.signal }));
-    const { entered } = await scene.enqueue('doc', () => second.acquire('doc', { mode: 'shared' }));
+    await fixture.enqueue('doc', () => writer.acquire('doc', { signal: quit.signal }));
+    const { entered } = await fixture.enqueue('doc', () => second.acquire('doc', { mode: 'shared' }));
     quit.abort();
     await promptly(entered);
-    await scene.untilClaims('doc', 2);
+    await fixture.untilClaims('doc', 2);
   });
 
-  check('a release that races with a new waiter never leaves it waiting', async (scene) => {
-    const holder = await scene.connect();
+  check('a release that races with a new waiter never leaves it waiting', async (fixture) => {
+    const holder = await fixture.connect();
     for (const gapMs of range(6)) {
-      const [lock, waiter] = await Promise.all([holder.acquire('job'), scene.connect()]);
+      const [lock, waiter] = await Promise.all([holder.acquire('job'), fixture.connect()]);
       const entered = background(waiter.acquire('job'));
       await sleep(gapMs);
       await lock.release();

@@ -1,16 +1,17 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
 import { LockBusyError, LockLostError, StoreUnavailableError } from '../../../src/index.js';
+import { aborted, background, promptly, range, within } from '../../support/helpers.js';
 import { until } from '../../support/until.js';
-import { aborted, background, NOISE_MS, promptly, RECOVERY_MS, range, SHORT, type Suite, within } from '../suite.js';
+import { NOISE_MS, RECOVERY_MS, SHORT, type Suite } from '../suite.js';
 
 export function outages({ withNetwork }: Suite) {
   for (const fault of ['silence', 'refuse'] as const) {
     withNetwork(
       `after "${fault}" for longer than the lease, a wait goes on and the client locks again`,
-      async (scene) => {
-        const [locks, proxy] = await scene.proxied(SHORT);
-        const rival = await scene.connect();
+      async (fixture) => {
+        const [locks, proxy] = await fixture.proxied(SHORT);
+        const rival = await fixture.connect();
         const before = await locks.acquire('job');
         proxy[fault]();
         const waiting = background(locks.acquire('job'));
@@ -25,8 +26,8 @@ export function outages({ withNetwork }: Suite) {
     );
   }
 
-  withNetwork('while the store is silent no call hangs, and none says "busy"', async (scene) => {
-    const [locks, proxy] = await scene.proxied();
+  withNetwork('while the store is silent no call hangs, and none says "busy"', async (fixture) => {
+    const [locks, proxy] = await fixture.proxied();
     const lock = await locks.acquire('job');
     proxy.silence();
     const unavailable = (ms: number, call: Promise<unknown>) =>
@@ -46,13 +47,13 @@ export function outages({ withNetwork }: Suite) {
   });
 
   for (const direction of ['both', 'requests', 'replies'] as const) {
-    withNetwork(`silence (${direction}): the holder's signal aborts before anyone else enters`, async (scene) => {
-      const [locks, proxy] = await scene.proxied(SHORT);
-      const rival = await scene.connect();
+    withNetwork(`silence (${direction}): the holder's signal aborts before anyone else enters`, async (fixture) => {
+      const [locks, proxy] = await fixture.proxied(SHORT);
+      const rival = await fixture.connect();
       const lock = await locks.acquire('job');
       let told = false;
       lock.signal.addEventListener('abort', () => (told = true));
-      const { entered } = await scene.enqueue('job', () => rival.withLock('job', ({ token }) => ({ told, token })));
+      const { entered } = await fixture.enqueue('job', () => rival.withLock('job', ({ token }) => ({ told, token })));
       proxy.silence(direction);
 
       await within(locks.lease + NOISE_MS, aborted(lock.signal));
@@ -64,12 +65,12 @@ export function outages({ withNetwork }: Suite) {
     });
   }
 
-  withNetwork('a holder keeps its lock, and a waiter its place, when their connections are reset', async (scene) => {
-    const [locks, proxy] = await scene.proxied({ lease: 6000 });
-    const [waiter, last] = await Promise.all([scene.connect({}, proxy), scene.connect()]);
+  withNetwork('a holder keeps its lock, and a waiter its place, when their connections are reset', async (fixture) => {
+    const [locks, proxy] = await fixture.proxied({ lease: 6000 });
+    const [waiter, last] = await Promise.all([fixture.connect({}, proxy), fixture.connect()]);
     const lock = await locks.acquire('job');
-    const { entered } = await scene.enqueue('job', () => waiter.acquire('job'));
-    await scene.enqueue('job', () => last.acquire('job'));
+    const { entered } = await fixture.enqueue('job', () => waiter.acquire('job'));
+    await fixture.enqueue('job', () => last.acquire('job'));
     for (const _ of range(3)) {
       proxy.reset();
       await sleep(locks.lease / 3);
@@ -79,8 +80,8 @@ export function outages({ withNetwork }: Suite) {
     await promptly(entered);
   });
 
-  withNetwork('a holder keeps its lock when its connections go dead but new ones work', async (scene) => {
-    const [locks, proxy] = await scene.proxied({ lease: 8000 });
+  withNetwork('a holder keeps its lock when its connections go dead but new ones work', async (fixture) => {
+    const [locks, proxy] = await fixture.proxied({ lease: 8000 });
     const lock = await locks.acquire('job');
     proxy.silence();
     proxy.admitNew();
@@ -88,13 +89,13 @@ export function outages({ withNetwork }: Suite) {
     expect(lock.held).toBe(true);
   });
 
-  withNetwork('a waiter that was cut off when the lock came free enters soon after it is back', async (scene) => {
-    const [waiter, proxy] = await scene.proxied();
-    const lock = await (await scene.connect()).acquire('job');
-    const { entered } = await scene.enqueue('job', () => waiter.acquire('job'));
+  withNetwork('a waiter that was cut off when the lock came free enters soon after it is back', async (fixture) => {
+    const [waiter, proxy] = await fixture.proxied();
+    const lock = await (await fixture.connect()).acquire('job');
+    const { entered } = await fixture.enqueue('job', () => waiter.acquire('job'));
     proxy.refuse();
     await lock.release();
-    await until(async () => (await scene.inspect('job')).holders[0]?.id !== lock.id);
+    await until(async () => (await fixture.inspect('job')).holders[0]?.id !== lock.id);
     proxy.heal();
     await promptly(entered);
   });

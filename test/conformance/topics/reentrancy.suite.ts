@@ -1,15 +1,16 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
 import { LockLostError, LockUsageError } from '../../../src/index.js';
+import { aborted, background, deferred, within as inTime, promptly, range } from '../../support/helpers.js';
 import { until } from '../../support/until.js';
 import { DISPATCHERS } from '../dispatchers.js';
-import { aborted, background, gate, within as inTime, NOISE_MS, promptly, range, type Suite } from '../suite.js';
+import { NOISE_MS, type Suite } from '../suite.js';
 
 const errorWith = (code: string, message: RegExp) => ({ code, message: expect.stringMatching(message) });
 
 export function reentrancy({ check }: Suite) {
-  check('a nested call enters with the same token, and its release keeps the lock', async (scene) => {
-    const [locks, other] = await scene.clients(2);
+  check('a nested call enters with the same token, and its release keeps the lock', async (fixture) => {
+    const [locks, other] = await fixture.clients(2);
     await locks.withLock('job', async (outer) => {
       const nested = () =>
         locks.withLock('job', { within: outer }, (within) => locks.withLock('job', { within }, ({ token }) => token));
@@ -20,11 +21,11 @@ export function reentrancy({ check }: Suite) {
       expect(await other.tryAcquire('job')).toBeNull();
       expect(outer.held).toBe(true);
     });
-    await scene.untilClaims('job', 0);
+    await fixture.untilClaims('job', 0);
   });
 
-  check('`within` takes a lock from acquire, and one that does not apply makes an ordinary call', async (scene) => {
-    const [locks, other] = await scene.clients(2);
+  check('`within` takes a lock from acquire, and one that does not apply makes an ordinary call', async (fixture) => {
+    const [locks, other] = await fixture.clients(2);
     const [job, elsewhere, released] = await Promise.all(
       ['job', 'elsewhere', 'old'].map((name) => locks.acquire(name)),
     );
@@ -35,8 +36,8 @@ export function reentrancy({ check }: Suite) {
     await expect(other.acquire('job', { within: job })).rejects.toThrow(LockUsageError);
   });
 
-  check('only `reentrant: true` joins by context, and only a withLock that has set it', async (scene) => {
-    const [locks, other] = await scene.clients(2);
+  check('only `reentrant: true` joins by context, and only a withLock that has set it', async (fixture) => {
+    const [locks, other] = await fixture.clients(2);
     const join = (name: string, client = locks) => client.tryAcquire(name, { reentrant: true });
     await locks.acquire('a');
     expect(await join('a')).toBeNull();
@@ -51,10 +52,10 @@ export function reentrancy({ check }: Suite) {
   });
 
   for (const [route, makeDispatcher] of Object.entries(DISPATCHERS)) {
-    check(`a second caller that arrives through ${route} waits, and no update is lost`, async (scene) => {
-      const locks = await scene.connect();
+    check(`a second caller that arrives through ${route} waits, and no update is lost`, async (fixture) => {
+      const locks = await fixture.connect();
       const dispatcher = makeDispatcher();
-      const [arrived, finish] = [gate(), gate()];
+      const [arrived, finish] = [deferred(), deferred()];
       let balance = 0;
       const first = background(
         locks.withLock('account', async ({ token }) => {
@@ -67,31 +68,31 @@ export function reentrancy({ check }: Suite) {
       );
       const second = background(
         dispatcher.submit(() => {
-          arrived.open();
+          arrived.resolve();
           return locks.withLock('account', ({ token }) => ++balance && token);
         }),
       );
       await arrived;
-      await until(async () => second.settledAt || (await scene.inspect('account')).waiters.length === 1);
-      finish.open();
+      await until(async () => second.settledAt || (await fixture.inspect('account')).waiters.length === 1);
+      finish.resolve();
       const [firstToken, secondToken] = await Promise.all([first, second]);
       expect(balance).toBe(2);
       expect(secondToken).toBeGreaterThan(firstToken);
     });
   }
 
-  check('a call that waits for its own caller ends in an error that names `within`', async (scene) => {
-    const locks = await scene.connect({ lease: 4000 });
+  check('a call that waits for its own caller ends in an error that names `within`', async (fixture) => {
+    const locks = await fixture.connect({ lease: 4000 });
     await locks.withLock('job', async () => {
       const hint = /`within`.*`reentrant: false`/;
       await expect(locks.acquire('job', { wait: 50 })).rejects.toMatchObject(errorWith('LOCK_BUSY', hint));
       await expect(inTime(4000 + NOISE_MS, locks.acquire('job'))).rejects.toMatchObject(errorWith('LOCK_USAGE', hint));
-      await scene.untilClaims('job', 1);
+      await fixture.untilClaims('job', 1);
     });
   });
 
-  check('parallel nested calls take turns if exclusive, and overlap if shared', async (scene) => {
-    const locks = await scene.connect();
+  check('parallel nested calls take turns if exclusive, and overlap if shared', async (fixture) => {
+    const locks = await fixture.connect();
     let inside = 0;
     const write = async () => {
       expect(++inside).toBe(1);
@@ -112,25 +113,25 @@ export function reentrancy({ check }: Suite) {
     }
   });
 
-  check('the outer release waits for a nested holder', async (scene) => {
-    const [locks, other] = await scene.clients(2);
-    const [entered, finish] = [gate<any>(), gate()];
+  check('the outer release waits for a nested holder', async (fixture) => {
+    const [locks, other] = await fixture.clients(2);
+    const [entered, finish] = [deferred<any>(), deferred()];
     const outer = background(
       locks.withLock('job', async (within) => {
-        background(locks.withLock('job', { within }, (lock) => entered.open(lock) ?? finish));
+        background(locks.withLock('job', { within }, (lock) => entered.resolve(lock) ?? finish));
         await entered;
       }),
     );
     const nested = await entered;
     expect(await other.tryAcquire('job', { wait: 1000 })).toBeNull();
     expect([nested.held, outer.settledAt]).toEqual([true, undefined]);
-    finish.open();
+    finish.resolve();
     await promptly(outer);
-    await scene.untilClaims('job', 0);
+    await fixture.untilClaims('job', 0);
   });
 
-  check('after a loss a nested call throws, and the outer release waits for no nested holder', async (scene) => {
-    const locks = await scene.connect();
+  check('after a loss a nested call throws, and the outer release waits for no nested holder', async (fixture) => {
+    const locks = await fixture.connect();
     let late: unknown;
     const outer = locks.withLock('job', { maxHold: 500 }, async (within) => {
       const nested = await locks.acquire('job', { within });
@@ -139,23 +140,23 @@ export function reentrancy({ check }: Suite) {
     });
     await expect(promptly(outer)).rejects.toThrow(LockLostError);
     expect(late).toBeInstanceOf(LockLostError);
-    await scene.untilClaims('job', 0);
+    await fixture.untilClaims('job', 0);
   });
 
-  check('a task that outlives the callback queues like anyone else', async (scene) => {
-    const [locks, other] = await scene.clients(2);
-    const resume = gate();
+  check('a task that outlives the callback queues like anyone else', async (fixture) => {
+    const [locks, other] = await fixture.clients(2);
+    const resume = deferred();
     const { task } = await locks.withLock('job', (within) => ({
       task: resume.then(() => locks.acquire('job', { within })),
     }));
     const between = await other.acquire('job');
-    const { entered } = await scene.enqueue('job', () => resume.open() ?? task);
+    const { entered } = await fixture.enqueue('job', () => resume.resolve() ?? task);
     await between.release();
     expect((await promptly(entered)).token).toBeGreaterThan(between.token);
   });
 
-  check('an upgrade, or an array that the lock holds only part of, is refused at once', async (scene) => {
-    const locks = await scene.connect();
+  check('an upgrade, or an array that the lock holds only part of, is refused at once', async (fixture) => {
+    const locks = await fixture.connect();
     const upgrade = locks.withLock('doc', { mode: 'shared' }, (within) => locks.acquire('doc', { within }));
     await expect(promptly(upgrade)).rejects.toThrow(LockUsageError);
     await expect(promptly(locks.withLock('a', (within) => locks.acquire(['a', 'b'], { within })))).rejects.toThrow(

@@ -1,39 +1,44 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
-import { expectWorking, stageQueues } from '../queues.js';
-import { aborted, background, expectRising, now, RECOVERY_MS, type Suite, within } from '../suite.js';
+import { aborted, background, now, within } from '../../support/helpers.js';
+import { expectWorking, setUpQueues } from '../queues.js';
+import { expectRising, RECOVERY_MS, type Suite } from '../suite.js';
 
 const KEEP = { keep: '1h' };
 
 export function restarts({ withOwnStore }: Suite) {
-  withOwnStore('restart', 'a restart lets in no second holder, and tokens and marks survive', async (scene, faults) => {
-    const { clients, queues, proxy, lease } = await stageQueues(scene);
-    const [connected] = queues;
-    await clients[0]!.once('before', KEEP, () => {});
-    const released = await clients[0]!.withLock('released', ({ token }) => token);
+  withOwnStore(
+    'restart',
+    'a restart lets in no second holder, and tokens and marks survive',
+    async (fixture, faults) => {
+      const { clients, queues, proxy, lease } = await setUpQueues(fixture);
+      const [connected] = queues;
+      await clients[0]!.once('before', KEEP, () => {});
+      const released = await clients[0]!.withLock('released', ({ token }) => token);
 
-    proxy.silence();
-    const killedAt = now();
-    await scene.store.restart!();
-    const downMs = now() - killedAt;
-    const newcomer = background(scene.connect());
-    for (const queue of queues) queue.join(newcomer);
+      proxy.silence();
+      const killedAt = now();
+      await fixture.store.restart!();
+      const downMs = now() - killedAt;
+      const newcomer = background(fixture.connect());
+      for (const queue of queues) queue.join(newcomer);
 
-    // By then the holder has either renewed on the restarted server or been told.
-    await Promise.race([aborted(connected!.first.signal), sleep(lease)]);
-    // Only a short outage is promised to lose nothing, and a busy machine can make it long.
-    if (faults.restart!.keepsLocks && downMs < lease / 3) expect(connected!.first.held).toBe(true);
-    await connected!.releaseFirst();
+      // By then the holder has either renewed on the restarted server or been told.
+      await Promise.race([aborted(connected!.first.signal), sleep(lease)]);
+      // Only a short outage is promised to lose nothing, and a busy machine can make it long.
+      if (faults.restart!.keepsLocks && downMs < lease / 3) expect(connected!.first.held).toBe(true);
+      await connected!.releaseFirst();
 
-    for (const queue of queues) {
-      const grants = await within(lease + RECOVERY_MS, queue.grants());
-      expect(grants).toMatchObject(Array(2).fill({ besideFirst: false, besideLater: false, stored: true }));
-      expectRising([queue.first, ...grants].map(({ token }) => token));
-    }
-    proxy.heal();
-    const everyone = [...clients, await newcomer];
-    expect(await clients[1]!.withLock('released', ({ token }) => token)).toBeGreaterThan(released);
-    await expectWorking(everyone);
-    for (const locks of everyone) expect(await locks.once('before', KEEP, () => {})).toMatchObject({ ran: false });
-  });
+      for (const queue of queues) {
+        const grants = await within(lease + RECOVERY_MS, queue.grants());
+        expect(grants).toMatchObject(Array(2).fill({ besideFirst: false, besideLater: false, stored: true }));
+        expectRising([queue.first, ...grants].map(({ token }) => token));
+      }
+      proxy.heal();
+      const everyone = [...clients, await newcomer];
+      expect(await clients[1]!.withLock('released', ({ token }) => token)).toBeGreaterThan(released);
+      await expectWorking(everyone);
+      for (const locks of everyone) expect(await locks.once('before', KEEP, () => {})).toMatchObject({ ran: false });
+    },
+  );
 }

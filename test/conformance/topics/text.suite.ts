@@ -1,6 +1,7 @@
 import { expect } from 'vitest';
 import { LockUsageError } from '../../../src/index.js';
-import { promptly, type Suite } from '../suite.js';
+import { promptly } from '../../support/helpers.js';
+import type { Suite } from '../suite.js';
 
 const LOOKALIKES = ['Order-1', 'order-1', 'cafe', 'café', 'cafe\u0301', 'a', 'a ', ' a', '😀', '😁', '1', '01', '1.0'];
 const PATHS = ['a/b', 'a/', '/a', '/', 'a//b', '.', '..', '../a', 'a%2Fb', 'a:b', 'zookeeper', 'a/lock-0000000001'];
@@ -29,8 +30,8 @@ const NAMES = [...LOOKALIKES, ...PATHS, ...SYNTAX, ...PATTERNS, ...LONGEST];
 const ODD_TEXT = `\ufeff a\0'"\\%s{}$1?\r\n\t\x1b[2J:|,é😀 `;
 
 export function text({ check }: Suite) {
-  check('names that look alike or look like syntax are all different locks', async (scene) => {
-    const [locks, other] = await scene.clients(2);
+  check('names that look alike or look like syntax are all different locks', async (fixture) => {
+    const [locks, other] = await fixture.clients(2);
     const held = await promptly(Promise.all(NAMES.map((name) => locks.acquire(name))));
     expect(await Promise.all(NAMES.map((name) => other.tryAcquire(name)))).toEqual(NAMES.map(() => null));
     expect((await other.list()).map(({ name }) => name).sort()).toEqual(NAMES.toSorted());
@@ -41,8 +42,8 @@ export function text({ check }: Suite) {
     expect(await passedOn).toEqual(NAMES);
   });
 
-  check('they are different `once` marks too', async (scene) => {
-    const locks = await scene.connect();
+  check('they are different `once` marks too', async (fixture) => {
+    const locks = await fixture.connect();
     const ran = async (names: string[]) => {
       const results = await Promise.all(names.map((name) => locks.once(name, { keep: '1h' }, () => {})));
       return names.filter((_, index) => results[index].ran);
@@ -52,8 +53,8 @@ export function text({ check }: Suite) {
     expect(await ran(NAMES)).toEqual(odd);
   });
 
-  check('a prefix is text, not a pattern', async (scene) => {
-    const locks = await scene.connect();
+  check('a prefix is text, not a pattern', async (fixture) => {
+    const locks = await fixture.connect();
     await locks.acquire(NAMES);
     for (const prefix of ['a', 'a/', 'a\0', 'caf', '😀', '.', '\\', '{', LONGEST[0], ...PATTERNS]) {
       const listed = (await locks.list({ prefix })).map(({ name }) => name);
@@ -61,33 +62,36 @@ export function text({ check }: Suite) {
     }
   });
 
-  check('a name one byte over the limit is a usage error, even if its first 512 are busy', async (scene) => {
-    const locks = await scene.connect();
+  check('a name one byte over the limit is a usage error, even if its first 512 are busy', async (fixture) => {
+    const locks = await fixture.connect();
     await locks.acquire(LONGEST);
     for (const name of LONGEST) await expect(locks.tryAcquire(`${name}x`)).rejects.toThrow(LockUsageError);
   });
 
-  check('memos and labels come back as they were given', async (scene) => {
+  check('memos and labels come back as they were given', async (fixture) => {
     const label = `[${ODD_TEXT}]`;
-    const locks = await scene.connect({ label });
+    const locks = await fixture.connect({ label });
     for (const [index, memo] of [ODD_TEXT, '😀'.repeat(256), '\0'.repeat(1024), 'null'].entries()) {
       await locks.acquire(`${index}`, { memo });
-      expect((await scene.untilClaims(`${index}`, 1)).holders).toMatchObject([{ label, memo }]);
+      expect((await fixture.untilClaims(`${index}`, 1)).holders).toMatchObject([{ label, memo }]);
     }
   });
 
-  check('namespaces do not share locks, even if one starts with the other', async (scene) => {
-    const [outer, inner] = await Promise.all([scene.connect(), scene.connect({ namespace: `${scene.namespace}_b` })]);
+  check('namespaces do not share locks, even if one starts with the other', async (fixture) => {
+    const [outer, inner] = await Promise.all([
+      fixture.connect(),
+      fixture.connect({ namespace: `${fixture.namespace}_b` }),
+    ]);
     await outer.acquire(['job', '_b', '_b:job', '_b/job']);
     expect(await inner.tryAcquire('job')).not.toBeNull();
     expect(await inner.list()).toHaveLength(1);
     expect(await outer.list()).toHaveLength(4);
   });
 
-  check('an odd namespace is a place of its own, or else a usage error', async (scene) => {
+  check('an odd namespace is a place of its own, or else a usage error', async (fixture) => {
     for (const suffix of ['a', 'A', '-a.b', ':a', '{a}', '%*', `'"\`;`, ' é😀', '\0\n']) {
-      const namespace = scene.namespace + suffix;
-      const locks = await scene.connect({ namespace }).catch((error) => error);
+      const namespace = fixture.namespace + suffix;
+      const locks = await fixture.connect({ namespace }).catch((error) => error);
       if (locks instanceof LockUsageError && suffix !== 'a') continue;
       if (locks instanceof Error) throw locks;
       expect(await locks.tryAcquire('job'), JSON.stringify(namespace)).not.toBeNull();

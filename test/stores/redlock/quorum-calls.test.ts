@@ -1,8 +1,8 @@
 import { beforeEach, expect, test, vi } from 'vitest';
 import { quorumAndStragglers } from '../../../src/stores/redlock/quorum.js';
 import { defer } from '../../../src/util/promises.js';
-import { background } from '../../conformance/suite.js';
 import { pass, useVirtualTime } from '../../core/virtual-time.js';
+import { background } from '../../support/helpers.js';
 
 beforeEach(useVirtualTime);
 

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { test } from 'vitest';
 import { StoreUnavailableError } from '../../../src/index.js';
-import { background } from '../../conformance/suite.js';
 import { describeNeeding } from '../../needs.js';
+import { background } from '../../support/helpers.js';
 import { startProxy } from '../../support/proxy.js';
 import { until } from '../../support/until.js';
 import { untilQueued } from './conditions.js';

@@ -1,5 +1,5 @@
 import { expect } from 'vitest';
-import { background, range } from '../../conformance/suite.js';
+import { background, range } from '../../support/helpers.js';
 import { until } from '../../support/until.js';
 import { ask, type Check } from './stage.js';
 

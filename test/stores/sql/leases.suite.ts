@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
-import { range } from '../../conformance/suite.js';
+import { range } from '../../support/helpers.js';
 import { until } from '../../support/until.js';
 import { ask, type Check } from './stage.js';
 

@@ -6,7 +6,7 @@ import { schemaSql } from '../../../src/cli/schema-sql.js';
 import type { Queryable } from '../../../src/fences/sql.js';
 import { LockUsageError, StaleTokenError, StoreUnavailableError } from '../../../src/index.js';
 import type { Store } from '../../../src/store/contract.js';
-import { aborted, background, promptly, range } from '../../conformance/suite.js';
+import { aborted, background, promptly, range } from '../../support/helpers.js';
 import type { SqlServer } from '../../support/servers/sql.js';
 import { until } from '../../support/until.js';
 import { ask, type Check, failureOf, type Stage } from './stage.js';

@@ -3,7 +3,7 @@ import { dirname, join } from 'node:path';
 import { describe, expect } from 'vitest';
 import { parseStoreUrl } from '../../../src/clients/url.js';
 import { storeFromUrl } from '../../../src/stores/index.js';
-import { background } from '../../conformance/suite.js';
+import { background } from '../../support/helpers.js';
 import { tempFolder } from '../../support/reaper.js';
 import { until } from '../../support/until.js';
 import { ask, type Stage, staged } from '../sql/stage.js';

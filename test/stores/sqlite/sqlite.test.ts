@@ -3,7 +3,7 @@ import { join, relative } from 'node:path';
 import Database from 'libsql';
 import { afterAll, describe, expect, test } from 'vitest';
 import { LockUsageError, StoreUnavailableError } from '../../../src/index.js';
-import { range } from '../../conformance/suite.js';
+import { range } from '../../support/helpers.js';
 import { tempFolder } from '../../support/reaper.js';
 import { startSqlite } from '../../support/servers/sqlite.js';
 import { audits } from '../sql/audits.suite.js';

@@ -1,0 +1,205 @@
+import type { SpawnOptions } from 'node:child_process';
+import { randomBytes } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { afterAll, beforeAll, type TestContext, test } from 'vitest';
+import { parseStoreUrl } from '../../src/clients/url.js';
+import { type ConnectOptions, connect, type Locks, type Store } from '../../src/index.js';
+import type { ClaimRequest, StoreSettings } from '../../src/store/contract.js';
+import { storeFromUrl } from '../../src/stores/index.js';
+import { background, now, range, within } from './helpers.js';
+import { launch } from './launch.js';
+import { startProxy, TcpProxy } from './proxy.js';
+import type { TestStore } from './servers/server.js';
+
+/** The default lease in tests. It survives any stall and outlasts every wait, so no expiry can hide a leaked claim. */
+export const LONG = { lease: 40_000 };
+
+/** A store built on a client of the caller's own. */
+export interface OwnClient {
+  store: Store;
+  /** Closes the caller's client, even if its server does not respond. */
+  close(): unknown;
+}
+
+export interface FixtureOptions {
+  /** By default a new, random one. */
+  namespace?: string;
+  /** Clients get neither the long lease nor the parameters of the store's URL. */
+  productionDefaults?: boolean;
+  /** Connects this process through a client of the caller's own, in place of the URL. */
+  factory?(url: string): OwnClient | Promise<OwnClient>;
+  /** Fails the test if a client takes longer than this to close, unless the test used a proxy. */
+  maxCloseMs?: number;
+}
+
+/** One test's namespace, and its clients, proxies, processes and servers. They end with the test, last first. */
+export class Fixture {
+  readonly namespace: string;
+  /** What `connect` passes to each client. */
+  readonly clientOptions: ConnectOptions;
+  readonly #context: TestContext;
+  readonly #store: TestStore | string | undefined;
+  readonly #options: FixtureOptions;
+  readonly #proxies: TcpProxy[] = [];
+  #observer: Promise<Locks> | undefined;
+
+  /** `store` may be only a URL. A test that starts its own servers can leave it out, and use `connectTo`. */
+  constructor(context: TestContext, store?: TestStore | string, options: FixtureOptions = {}) {
+    this.#context = context;
+    this.#store = store;
+    this.#options = options;
+    this.namespace = options.namespace ?? `t${randomBytes(5).toString('hex')}`;
+    this.clientOptions = { namespace: this.namespace, ...(!options.productionDefaults && LONG) };
+  }
+
+  get store(): TestStore {
+    if (typeof this.#store !== 'object') throw new Error('This fixture was not given a TestStore.');
+    return this.#store;
+  }
+
+  url(proxy?: TcpProxy): string {
+    const url = typeof this.#store === 'string' ? this.#store : this.store.url(proxy?.route);
+    return this.#options.productionDefaults ? url.split('?')[0]! : url;
+  }
+
+  /** How many records the namespace has. */
+  size(): Promise<number> {
+    return this.store.size(this.namespace);
+  }
+
+  onEnd(cleanUp: () => unknown) {
+    this.#context.onTestFinished(async () => {
+      for (const proxy of this.#proxies) proxy.heal();
+      await cleanUp();
+    });
+  }
+
+  /** Waits for a server, or the like, to start, and stops it when the test ends. */
+  async own<T extends { stop(): unknown }>(starting: T | Promise<T>): Promise<T> {
+    const started = await starting;
+    this.onEnd(() => started.stop());
+    return started;
+  }
+
+  /** Starts a program, and kills it when the test ends. */
+  launch(command: string, args: readonly string[], options?: SpawnOptions) {
+    const started = launch(command, args, options);
+    this.onEnd(() => started.child.kill('SIGKILL'));
+    return started;
+  }
+
+  /** The first argument for fencepost's `connect`: the URL, or a store made by the factory. */
+  async source(proxy?: TcpProxy): Promise<string | Store> {
+    const own = await this.#options.factory?.(this.url(proxy));
+    if (!own) return this.url(proxy);
+    this.onEnd(() => own.close());
+    return own.store;
+  }
+
+  /** A client in this namespace. `via` is a proxy, or another URL or store to use. */
+  async connect(options: ConnectOptions = {}, via?: TcpProxy | string | Store): Promise<Locks> {
+    const source = via === undefined || via instanceof TcpProxy ? await this.source(via) : via;
+    return this.connectTo(source, { ...this.clientOptions, ...options });
+  }
+
+  /** A client with exactly these options, so without the fixture's namespace and lease. */
+  async connectTo(source: string | Store, options?: ConnectOptions): Promise<Locks> {
+    const locks = await connect(source, options);
+    const { maxCloseMs } = this.#options;
+    this.onEnd(() => (maxCloseMs && this.#proxies.length === 0 ? within(maxCloseMs, locks.close()) : locks.close()));
+    return locks;
+  }
+
+  /** Clients labelled `client 0`, `client 1` and so on. */
+  clients(count: number, options: ConnectOptions = {}, url?: string): Promise<Locks[]> {
+    return Promise.all(range(count).map((n) => this.connect({ label: `client ${n}`, ...options }, url)));
+  }
+
+  /** A proxy in front of these ports. It is healed before the clean-up, so that clients can close. */
+  async proxy(ports: number | readonly number[] = this.store.ports): Promise<TcpProxy> {
+    const proxy = await this.own(startProxy(ports));
+    this.#proxies.push(proxy);
+    return proxy;
+  }
+
+  /** A client behind a proxy of its own. It has locked once, so its connections are open. */
+  async proxied(options: ConnectOptions = {}): Promise<[Locks, TcpProxy]> {
+    const proxy = await this.proxy();
+    const locks = await this.connect(options, proxy);
+    await locks.withLock('warm-up', () => {});
+    return [locks, proxy];
+  }
+
+  /** A store's connection without the core. It has no lease, like that of a command that only reads. */
+  async bareConnection(source: string | Store = this.url(), settings: Partial<StoreSettings> = {}) {
+    const store = typeof source === 'string' ? await storeFromUrl(parseStoreUrl(source)) : source;
+    const defaults = { namespace: this.namespace, label: 'bare', leaseMs: LONG.lease, graceMs: undefined };
+    const connection = await store.connect({ ...defaults, ...settings }, new AbortController().signal);
+    this.onEnd(() => connection.close());
+    return connection;
+  }
+
+  /** A lease without the core, so nothing renews it and its calls can come in any order. */
+  async bareLease(leaseMs = LONG.lease, url = this.url()) {
+    const connection = await this.bareConnection(url, { leaseMs });
+    const id = randomLeaseId();
+    const granted: number[] = [];
+    const lease = await connection.open(id, { granted: (seq) => granted.push(seq), lost() {}, found() {}, ended() {} });
+    return { id, lease, connection, granted };
+  }
+
+  /** The name's queue, as a client that takes no part sees it. */
+  async inspect(name: string) {
+    this.#observer ??= this.connect({ label: 'observer' });
+    return (await this.#observer).inspect(name);
+  }
+
+  untilClaims(name: string, holders: number, waiters = 0) {
+    return untilClaims(this, name, holders, waiters);
+  }
+
+  /** Makes a call that has to wait, and returns once the store has queued it. */
+  async enqueue<T>(name: string, call: () => Promise<T>) {
+    const { holders, waiters } = await this.inspect(name);
+    const entered = background(call());
+    await this.untilClaims(name, holders.length, waiters.length + 1);
+    return { entered };
+  }
+}
+
+/** Waits until this client sees so many claims on the name. */
+export async function untilClaims(locks: Pick<Locks, 'inspect'>, name: string, holders: number, waiters = 0) {
+  // Not `until`, which would hide a failed `inspect`.
+  const deadline = now() + 20_000;
+  for (;;) {
+    const state = await locks.inspect(name);
+    if (state.holders.length === holders && state.waiters.length === waiters) return state;
+    if (now() > deadline) throw new Error(`Not ${holders} holders and ${waiters} waiters: ${JSON.stringify(state)}`);
+    await sleep(40);
+  }
+}
+
+export const randomLeaseId = () => randomBytes(12).toString('hex');
+
+/** A claim to add through a bare lease. By default it is exclusive, and may queue. */
+export function claimRequest<T extends ClaimRequest>(seq: number, name: string, rest: Partial<T> = {}) {
+  return { seq, name, mode: 'exclusive', limit: 0, memo: '', mayQueue: true, ...rest } as T;
+}
+
+/** Adds a test that gets a fixture. */
+export type Check = (title: string, body: (fixture: Fixture) => Promise<unknown>) => void;
+
+/** Makes a `Check` for this store. Its tests run concurrently, unless `add` is the plain `test`. */
+export function checksOn(store: () => TestStore | string, add: typeof test.concurrent = test.concurrent): Check {
+  return (title, body) => add(title, async (context) => void (await body(new Fixture(context, store()))));
+}
+
+/** Starts one store for all the tests of the enclosing `describe`. */
+export function sharedStore<T extends TestStore>(start: () => Promise<T>): () => T {
+  let store: T;
+  beforeAll(async () => {
+    store = await start();
+  });
+  afterAll(() => store?.stop());
+  return () => store;
+}
