@@ -3,10 +3,11 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { connect, type LockOptions } from '../../../src/index.js';
 import type { Store } from '../../../src/store/contract.js';
 import type { Queues } from '../../../src/stores/coordination/queues.js';
+import { Fixture, untilClaims } from '../../support/fixture.js';
+import { background, range } from '../../support/helpers.js';
 import { seeded } from '../../support/scale.js';
 import type { TestEnsemble } from '../../support/servers/ensemble.js';
 import { until } from '../../support/until.js';
-import { client, clients, freshNamespace, reader, track, untilClaims } from './stage.js';
 
 export interface ServerView {
   /** The server's own counts of watches that are set, and of those that have fired. */
@@ -23,24 +24,26 @@ export interface ServerView {
 export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
   const untilWatches = (count: number) => until(async () => (await server.watches()).set === count);
 
-  test('with 100 waiting clients, one release wakes one of them', async () => {
+  test('with 100 waiting clients, one release wakes one of them', async (context) => {
+    const fixture = new Fixture(context, store());
     await untilWatches(0);
-    const all = await clients(101, store().url(), { namespace: freshNamespace() });
+    const all = await fixture.clients(101);
     const held = await all[0]!.acquire('x');
-    const waiters = all.slice(1).map((locks) => track(locks.acquire('x')));
+    const waiters = all.slice(1).map((locks) => background(locks.acquire('x')));
     await untilWatches(100);
     const before = await server.watches();
 
     await held.release();
-    await Promise.race(waiters.map(({ promise }) => promise));
+    await Promise.race(waiters);
     await untilWatches(99);
     expect((await server.watches()).fired - before.fired).toBe(1);
     expect(waiters.filter(({ value }) => value)).toHaveLength(1);
   });
 
-  test('a wait that is cancelled leaves no watch, and a refused tryAcquire wakes nobody', async () => {
+  test('a wait that is cancelled leaves no watch, and a refused tryAcquire wakes nobody', async (context) => {
+    const fixture = new Fixture(context, store());
     await untilWatches(0);
-    const [holder, waiter, other] = await clients(3, store().url(), { namespace: freshNamespace() });
+    const [holder, waiter, other] = await fixture.clients(3);
     await holder!.acquire('x', { mode: 'shared' });
     const { fired } = await server.watches();
     const refusals = Array.from({ length: 200 }, async () => waiter!.tryAcquire('x'));
@@ -48,7 +51,7 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
     expect(new Set(await Promise.all(refusals))).toEqual(new Set([null]));
 
     const cancel = new AbortController();
-    track(waiter!.acquire('x', { signal: cancel.signal }));
+    background(waiter!.acquire('x', { signal: cancel.signal }));
     await untilWatches(1);
     cancel.abort();
     await untilWatches(0);
@@ -57,8 +60,9 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
 
   test.for([{}, { limit: 3 }])(
     'a long queue of many clients drains in order without being reread: %j',
-    async (kind) => {
-      const all = await clients(20, store().url(), { namespace: freshNamespace() });
+    async (kind, context) => {
+      const fixture = new Fixture(context, store());
+      const all = await fixture.clients(20);
       const holders = await Promise.all(Array.from({ length: kind.limit ?? 1 }, () => all[0]!.acquire('x', kind)));
       const tokens: number[] = [];
       const calls: Promise<unknown>[] = [];
@@ -76,8 +80,9 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
     },
   );
 
-  test('after any mix of asks and departures, those that the store shows as holders are the ones told so', async () => {
-    const all = await clients(5, store().url(), { namespace: freshNamespace() });
+  test('after any mix of asks and departures, those that the store shows as holders are the ones told so', async (context) => {
+    const fixture = new Fixture(context, store());
+    const all = await fixture.clients(5);
     const kinds = fc.constantFrom<LockOptions>({}, { mode: 'shared' }, { limit: 3 }, { limit: 3 });
     const ask = fc.record({ who: fc.nat(4), kind: kinds, copies: fc.constantFrom(1, 1, 1, 2, 30) });
     const leave = fc.record({ leaves: fc.oneof(fc.nat(2), fc.nat(200)), copies: fc.constantFrom(1, 1, 2, 5) });
@@ -85,11 +90,11 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
     let run = 0;
     const property = fc.asyncProperty(bursts, async (steps) => {
       const name = `run ${++run}`;
-      const calls: (ReturnType<typeof track<any>> & { cancel: AbortController })[] = [];
+      const calls: (ReturnType<typeof background<any>> & { cancel: AbortController })[] = [];
       const end = (count: number, at = 0) => {
         for (const call of calls.splice(at, count)) {
           call.cancel.abort();
-          call.promise.then((lock) => lock.release()).catch(() => {});
+          call.then((lock) => lock.release()).catch(() => {});
         }
       };
       for (const burst of steps) {
@@ -98,7 +103,9 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
           for (let copy = 0; 'who' in step && copy < step.copies; copy++) {
             const cancel = new AbortController();
             calls.push(
-              Object.assign(track(all[step.who]!.acquire(name, { ...step.kind, signal: cancel.signal })), { cancel }),
+              Object.assign(background(all[step.who]!.acquire(name, { ...step.kind, signal: cancel.signal })), {
+                cancel,
+              }),
             );
           }
         }
@@ -117,10 +124,13 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
     await fc.assert(property, { ...seeded(8), endOnFailure: true });
   });
 
-  test('a nested root is created, and roots inside each other do not share locks', async () => {
-    const root = `/${freshNamespace()}/shop`;
+  test('a nested root is created, and roots inside each other do not share locks', async (context) => {
+    const fixture = new Fixture(context, store());
+    const root = `/${fixture.namespace}/shop`;
     const [outer, inner, same] = await Promise.all(
-      [root, `${root}/locks`, `${root}//locks/?namespace=other`].map((path) => client(store().url() + path)),
+      [root, `${root}/locks`, `${root}//locks/?namespace=other`].map((path) =>
+        fixture.connect({}, store().url() + path),
+      ),
     );
     await inner!.acquire('orders');
     expect(await same!.tryAcquire('orders')).toBeNull();
@@ -128,8 +138,9 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
     expect((await outer!.list()).map(({ name }) => name)).toEqual(['locks', 'locks/orders', 'orders']);
   });
 
-  test("names that look like paths, escapes or the store's own records are separate locks", async () => {
-    const locks = await client(store().url(), { namespace: freshNamespace() });
+  test("names that look like paths, escapes or the store's own records are separate locks", async (context) => {
+    const fixture = new Fixture(context, store());
+    const locks = await fixture.connect();
     const names = ['%', '%2F', '%fencepost', '%fencepost/format', '.', '..', '/', '%2E', 'a', 'a/', 'a/b', 'zookeeper'];
     names.push('\0', '\u0085', '\ue000', '\uffff', '🔒'.repeat(128));
     expect(await locks.tryAcquire(names)).not.toBeNull();
@@ -137,27 +148,30 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
     for (const name of names) expect(await locks.tryAcquire(name)).toBeNull();
   });
 
-  test('the largest names, memos and labels fit in a batch, and in a listing', async () => {
-    const locks = await client(store().url(), { namespace: freshNamespace(), label: '\0'.repeat(256) });
-    const names = Array.from({ length: 700 }, (_, n) => String(n).padStart(512, '%'));
+  test('the largest names, memos and labels fit in a batch, and in a listing', async (context) => {
+    const fixture = new Fixture(context, store());
+    const locks = await fixture.connect({ label: '\0'.repeat(256) });
+    const names = range(700).map((n) => String(n).padStart(512, '%'));
     const lock = await locks.acquire(names, { memo: '\0'.repeat(1024) });
     expect(await locks.list()).toHaveLength(700);
     await lock.release();
     expect(await locks.list()).toEqual([]);
   });
 
-  test('a holder whose claim is deleted by hand is told', async () => {
-    const namespace = freshNamespace();
-    const lock = await (await client(store().url(), { namespace, lease: '4s' })).acquire('x');
+  test('a holder whose claim is deleted by hand is told', async (context) => {
+    const fixture = new Fixture(context, store());
+    const { namespace } = fixture;
+    const lock = await (await fixture.connect({ lease: '4s' })).acquire('x');
     await server.deleteClaim(`/${namespace}/x`);
     await until(() => lock.signal.aborted);
     expect(lock.signal.reason.message).toMatch(/no longer has its claim/);
   });
 
-  test('a holder of many locks hears at the next renewal of any one that is deleted', async () => {
-    const namespace = freshNamespace();
-    const locks = await client(store().url(), { namespace, lease: '4s' });
-    const all = await Promise.all(Array.from({ length: 3000 }, (_, n) => locks.acquire(`${n}`)));
+  test('a holder of many locks hears at the next renewal of any one that is deleted', async (context) => {
+    const fixture = new Fixture(context, store());
+    const { namespace } = fixture;
+    const locks = await fixture.connect({ lease: '4s' });
+    const all = await Promise.all(range(3000).map((n) => locks.acquire(`${n}`)));
     await server.deleteClaim(`/${namespace}/1500`);
     await until(() => all[1500]!.signal.aborted, { timeoutMs: 10_000 });
     expect(all.filter(({ held }) => !held)).toHaveLength(1);
@@ -165,28 +179,30 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
 
   test.for(['another client', 'its own client'])(
     'a waiter behind %s does not enter on a claim that was deleted',
-    async (whose) => {
-      const namespace = freshNamespace();
-      const [first, waiter, last] = await clients(3, store().url(), { namespace, lease: '2m' });
+    async (whose, context) => {
+      const fixture = new Fixture(context, store());
+      const { namespace } = fixture;
+      const [first, waiter, last] = await fixture.clients(3, { lease: '2m' });
       const held = await (whose === 'another client' ? first : waiter)!.acquire('x');
-      const deleted = track(waiter!.acquire('x'));
+      const deleted = background(waiter!.acquire('x'));
       await untilClaims(last!, 'x', 1, 1);
       await server.deleteClaim(`/${namespace}/x`, 1);
-      const next = track(last!.acquire('x'));
+      const next = background(last!.acquire('x'));
       await untilClaims(last!, 'x', 1, 1);
 
       await held.release();
-      const lock = await next.promise;
+      const lock = await next;
       await until(async () => deleted.value || (await last!.inspect('x')).waiters.length === 1);
       expect(deleted.value).toBeUndefined();
       await lock.release();
-      expect((await deleted.promise).token).toBeGreaterThan(lock.token);
+      expect((await deleted).token).toBeGreaterThan(lock.token);
     },
   );
 
-  test('reading creates nothing, needs no lease, and refuses a format that it does not know', async () => {
-    const namespace = freshNamespace();
-    const connection = await reader(server.factory({ hosts: `127.0.0.1:${store().ports[0]}` }), namespace);
+  test('reading creates nothing, needs no lease, and refuses a format that it does not know', async (context) => {
+    const fixture = new Fixture(context, store());
+    const { namespace } = fixture;
+    const connection = await fixture.bareConnection(server.factory({ hosts: `127.0.0.1:${store().ports[0]}` }));
     const list = async () => {
       const claims = [];
       for await (const page of connection.list('')) claims.push(...page);
@@ -197,7 +213,7 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
     const unused = await connection.isUsed();
     expect(await store().size(namespace)).toBe(0);
 
-    const { token } = await (await client(store().url(), { namespace })).acquire('x');
+    const { token } = await (await fixture.connect()).acquire('x');
     expect(await list()).toMatchObject([{ token }]);
     const used = await connection.isUsed();
     await server.setFormat(`/${namespace}`, '2');
@@ -205,9 +221,10 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
     expect([unused, used]).toEqual([false, true]);
   });
 
-  test('a format that it does not know is refused', async () => {
-    const namespace = freshNamespace();
-    await client(store().url(), { namespace });
+  test('a format that it does not know is refused', async (context) => {
+    const fixture = new Fixture(context, store());
+    const { namespace } = fixture;
+    await fixture.connect();
     await server.setFormat(`/${namespace}`, '2');
     await expect(connect(store().url(), { namespace })).rejects.toMatchObject({
       code: 'LOCK_USAGE',

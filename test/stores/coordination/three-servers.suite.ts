@@ -1,11 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterEach, expect, test } from 'vitest';
-import { parseStoreUrl } from '../../../src/clients/url.js';
 import { connect, type Lock } from '../../../src/index.js';
-import { storeFromUrl } from '../../../src/stores/index.js';
+import { claimRequest, Fixture, untilClaims } from '../../support/fixture.js';
+import { background, range } from '../../support/helpers.js';
 import { ensembleUrl, type TestEnsemble } from '../../support/servers/ensemble.js';
 import { until } from '../../support/until.js';
-import { client, clients, freshNamespace, track, untilClaims } from './stage.js';
 
 /** What an ensemble of either kind must survive. */
 export function threeServerTests(scheme: string, store: () => TestEnsemble) {
@@ -28,10 +27,11 @@ export function threeServerTests(scheme: string, store: () => TestEnsemble) {
     for (const index of store().ports.keys()) await until(() => writesThrough(index), { timeoutMs: 40_000 });
   });
 
-  test('killing the leader under load gives no overlap and no falling token, and a holder keeps its lock', async () => {
-    const [keeper, ...workers] = await clients(5, store().url(), { namespace: freshNamespace(), lease: '12s' });
+  test('killing the leader under load gives no overlap and no falling token, and a holder keeps its lock', async (context) => {
+    const fixture = new Fixture(context, store());
+    const [keeper, ...workers] = await fixture.clients(5, { lease: '12s' });
     const kept = await keeper!.acquire('kept');
-    const waiter = track(workers[0]!.acquire('kept'));
+    const waiter = background(workers[0]!.acquire('kept'));
     await untilClaims(keeper!, 'kept', 1, 1);
 
     const grants: Lock[] = [];
@@ -58,31 +58,32 @@ export function threeServerTests(scheme: string, store: () => TestEnsemble) {
     expect([kept.held, waiter.value]).toEqual([true, undefined]);
     expect((await keeper!.diagnose()).findings.filter(({ level }) => level === 'fault')).toHaveLength(1);
     await kept.release();
-    expect((await waiter.promise).token).toBeGreaterThan(kept.token);
+    expect((await waiter).token).toBeGreaterThan(kept.token);
   });
 
-  test.for(['leader', 'follower'])('a holder on a cut-off %s is told before the next one enters', async (role) => {
-    const cutOff = (await store().leader()) + (role === 'leader' ? 0 : 1);
-    const namespace = freshNamespace();
-    const holder = await client(urlOf(cutOff), { namespace, lease: '3s' });
-    const next = await client(urlOf(cutOff + 1, cutOff + 2), { namespace });
-    const lock = await holder.acquire('x');
-    const { signal } = lock;
-    const entered = next.withLock('x', ({ token }) => ({ wasTold: signal.aborted, rose: token > lock.token }));
-    await untilClaims(next, 'x', 1, 1);
-    expect(lock.held).toBe(true);
-    const heal = store().isolate(cutOff % 3);
-    expect(await entered.finally(heal)).toEqual({ wasTold: true, rose: true });
-  });
+  test.for(['leader', 'follower'])(
+    'a holder on a cut-off %s is told before the next one enters',
+    async (role, context) => {
+      const fixture = new Fixture(context, store());
+      const cutOff = (await store().leader()) + (role === 'leader' ? 0 : 1);
+      const holder = await fixture.connect({ lease: '3s' }, urlOf(cutOff));
+      const next = await fixture.connect({}, urlOf(cutOff + 1, cutOff + 2));
+      const lock = await holder.acquire('x');
+      const { signal } = lock;
+      const entered = next.withLock('x', ({ token }) => ({ wasTold: signal.aborted, rose: token > lock.token }));
+      await untilClaims(next, 'x', 1, 1);
+      expect(lock.held).toBe(true);
+      const heal = store().isolate(cutOff % 3);
+      expect(await entered.finally(heal)).toEqual({ wasTold: true, rose: true });
+    },
+  );
 
-  test('a lease lasts its whole length after a renewal through a follower that is then cut off', async () => {
+  test('a lease lasts its whole length after a renewal through a follower that is then cut off', async (context) => {
+    const fixture = new Fixture(context, store());
     const follower = ((await store().leader()) + 1) % 3;
-    const settings = { namespace: freshNamespace(), label: 'test', leaseMs: 3000, graceMs: undefined };
-    const next = await client(urlOf(follower + 2), { namespace: settings.namespace });
-    const direct = await storeFromUrl(parseStoreUrl(urlOf(follower)));
-    const connection = await direct.connect(settings, new AbortController().signal);
-    const lease = await connection.open('0'.repeat(24), { granted() {}, lost() {}, found() {}, ended() {} });
-    await lease.add([{ seq: 1, name: 'x', mode: 'exclusive', limit: 0, memo: '', mayQueue: true }]);
+    const next = await fixture.connect({}, urlOf(follower + 2));
+    const { connection, lease } = await fixture.bareLease(3000, urlOf(follower));
+    await lease.add([claimRequest(1, 'x')]);
     const entered = next.withLock('x', () => performance.now());
     // Long enough to tell a lease that runs from the renewal from one that runs from the add.
     await sleep(800);
@@ -94,27 +95,26 @@ export function threeServerTests(scheme: string, store: () => TestEnsemble) {
     expect((await entered.finally(heal)) - sent).toBeGreaterThan(lease.leaseMs);
   });
 
-  test('clients get past a frozen server, whether they meet it on connecting or are already on it', async () => {
+  test('clients get past a frozen server, whether they meet it on connecting or are already on it', async (context) => {
+    const fixture = new Fixture(context, store());
     const frozen = (await store().leader()) + 1;
-    const options = { namespace: freshNamespace(), lease: '6s' };
+    const options = { lease: '6s' };
     // Each picks a host at random, so some of twelve all but surely pick the frozen one.
     const url = urlOf(frozen, frozen + 1);
-    const held = await Promise.all((await clients(12, url, options)).map((locks, n) => locks.acquire(`${n}`)));
+    const held = await Promise.all((await fixture.clients(12, options, url)).map((locks, n) => locks.acquire(`${n}`)));
     store().servers[frozen % 3]!.freeze();
     const leaseEnd = sleep(6000);
-    for (const locks of await clients(12, url, options)) expect(await locks.tryAcquire('0')).toBeNull();
+    for (const locks of await fixture.clients(12, options, url)) expect(await locks.tryAcquire('0')).toBeNull();
     await leaseEnd;
     expect(held.filter((lock) => !lock.held)).toEqual([]);
   });
 
-  test('a leader that stalls for longer than a lease, and wakes up deposed, takes no lock away', async () => {
+  test('a leader that stalls for longer than a lease, and wakes up deposed, takes no lock away', async (context) => {
+    const fixture = new Fixture(context, store());
     const leader = await store().leader();
-    const [holder, other] = await clients(2, urlOf(leader + 1, leader + 2), {
-      namespace: freshNamespace(),
-      lease: '8s',
-    });
-    const lock = await holder!.acquire(Array.from({ length: 200 }, (_, n) => `${n}`));
-    const waiter = track(other!.acquire('7'));
+    const [holder, other] = await fixture.clients(2, { lease: '8s' }, urlOf(leader + 1, leader + 2));
+    const lock = await holder!.acquire(range(200).map((n) => `${n}`));
+    const waiter = background(other!.acquire('7'));
     await untilClaims(other!, '7', 1, 1);
     store().servers[leader]!.freeze();
     await sleep(8500);
@@ -123,24 +123,25 @@ export function threeServerTests(scheme: string, store: () => TestEnsemble) {
     expect(await other!.list()).toHaveLength(200);
     expect([lock.held, waiter.value]).toEqual([true, undefined]);
     await lock.release();
-    await waiter.promise;
+    await waiter;
   });
 
-  test('with the quorum gone nothing is granted, and work resumes when it returns', async () => {
-    const [holder, other] = await clients(2, store().url(), { namespace: freshNamespace(), lease: '3s' });
+  test('with the quorum gone nothing is granted, and work resumes when it returns', async (context) => {
+    const fixture = new Fixture(context, store());
+    const [holder, other] = await fixture.clients(2, { lease: '3s' });
     const lock = await holder!.acquire('x');
-    const waiter = track(other!.acquire('x'));
+    const waiter = background(other!.acquire('x'));
     await untilClaims(other!, 'x', 1, 1);
     const leader = await store().leader();
     const followers = store().servers.filter((_, index) => index !== leader);
     await Promise.all(followers.map((server) => server.kill()));
 
-    const free = track(other!.acquire('free'));
+    const free = background(other!.acquire('free'));
     await expect(holder!.acquire('also free', { wait: '3s' })).rejects.toMatchObject({ code: 'STORE_UNAVAILABLE' });
     expect([lock.held, waiter.value, free.value]).toEqual([false, undefined, undefined]);
 
     await Promise.all(followers.map((server) => server.start()));
-    expect((await waiter.promise).token).toBeGreaterThan(lock.token);
-    await free.promise;
+    expect((await waiter).token).toBeGreaterThan(lock.token);
+    await free;
   });
 }

@@ -7,14 +7,15 @@ import { connect } from '../../../src/index.js';
 import type { Store } from '../../../src/store/contract.js';
 import type { EnsembleOptions as StoreOptions } from '../../../src/stores/coordination/options.js';
 import { makeCertificates } from '../../support/certificates.js';
+import { Fixture } from '../../support/fixture.js';
 import type { EnsembleOptions, TestEnsemble } from '../../support/servers/ensemble.js';
-import { client, own, reader } from './stage.js';
 
 export function tlsTest(
   start: (options: EnsembleOptions) => Promise<TestEnsemble>,
   factory: (options: StoreOptions) => Store,
 ) {
-  test('the host name is sent for SNI, as a proxy that routes by it needs', async () => {
+  test('the host name is sent for SNI, as a proxy that routes by it needs', async (context) => {
+    const fixture = new Fixture(context);
     const names: string[] = [];
     const listener = createServer({
       SNICallback(name, done) {
@@ -25,20 +26,21 @@ export function tlsTest(
     await once(listener.listen(0, 'localhost'), 'listening');
     onTestFinished(() => void listener.close());
     const hosts = `localhost:${(listener.address() as AddressInfo).port}`;
-    await expect((await reader(factory({ hosts, tls: true }), 'any')).read('x', 1)).rejects.toThrow();
+    await expect((await fixture.bareConnection(factory({ hosts, tls: true }))).read('x', 1)).rejects.toThrow();
     expect(new Set(names)).toEqual(new Set(['localhost']));
   });
 
-  test('TLS works by URL and by factory, and an untrusted server or a client with no certificate does not', async () => {
+  test('TLS works by URL and by factory, and an untrusted server or a client with no certificate does not', async (context) => {
+    const fixture = new Fixture(context, undefined, { namespace: 'fencepost' });
     const certificates = makeCertificates();
-    const store = await own(start({ certificates }));
+    const store = await fixture.own(start({ certificates }));
     const paths = { ca: certificates.ca, ...certificates.client };
     const urlWith = (params: Record<string, string>) => `${store.url()}?${new URLSearchParams(params)}`;
     const tls = Object.fromEntries(Object.entries(paths).map(([name, path]) => [name, readFileSync(path, 'utf8')]));
 
-    const byUrl = await client(urlWith(paths));
+    const byUrl = await fixture.connect({}, urlWith(paths));
     await byUrl.acquire('x');
-    const byFactory = await client(factory({ hosts: `127.0.0.1:${store.ports[0]}`, tls }));
+    const byFactory = await fixture.connect({}, factory({ hosts: `127.0.0.1:${store.ports[0]}`, tls }));
     expect(await byFactory.tryAcquire('x')).toBeNull();
     expect((await byUrl.diagnose()).server).toMatch(/ 3\.\d/);
 

@@ -4,17 +4,19 @@ import { GrpcConnection, GrpcError } from '../../../src/clients/etcd/grpc.js';
 import { etcdStore } from '../../../src/entries/etcd.js';
 import { connect } from '../../../src/index.js';
 import { describeNeeding } from '../../needs.js';
+import { Fixture, untilClaims } from '../../support/fixture.js';
+import { background } from '../../support/helpers.js';
 import { base64, startEtcd } from '../../support/servers/etcd.js';
-import { client, clients, own, reader, track, untilClaims } from '../coordination/stage.js';
 import { tlsTest } from '../coordination/tls.suite.js';
 
 describeNeeding('access to etcd', ['etcd', 'openssl'], () => {
   tlsTest(startEtcd, etcdStore);
 
-  test('a role with only the root can do everything, also after its token has been forgotten', async () => {
-    const store = await own(startEtcd({ flags: ['--bcrypt-cost=4'] }));
+  test('a role with only the root can do everything, also after its token has been forgotten', async (context) => {
+    const fixture = new Fixture(context, undefined, { namespace: 'fencepost' });
+    const store = await fixture.own(startEtcd({ flags: ['--bcrypt-cost=4'] }));
     const urlAs = (login: string, root = '/locks') => store.url().replace('//', `//${login}`) + root;
-    const early = await client(urlAs('app:hunter2@'));
+    const early = await fixture.connect({}, urlAs('app:hunter2@'));
     for (const name of ['root', 'app', 'viewer']) {
       await store.post('auth/user/add', { name, password: 'hunter2', options: {} });
       await store.post('auth/role/add', { name });
@@ -25,18 +27,20 @@ describeNeeding('access to etcd', ['etcd', 'openssl'], () => {
     await store.post('auth/role/grant', { name: 'viewer', perm: { ...perm, permType: 'READ' } });
     await store.post('auth/enable');
 
-    const [holder, waiter] = await clients(2, urlAs('app:hunter2@'));
+    const [holder, waiter] = await fixture.clients(2, {}, urlAs('app:hunter2@'));
     const lock = await holder!.acquire('x');
-    const next = track(waiter!.acquire('x'));
+    const next = background(waiter!.acquire('x'));
     await untilClaims(early, 'x', 1, 1);
     const login = { username: 'viewer', password: 'hunter2' };
-    const viewer = await reader(etcdStore({ hosts: `127.0.0.1:${store.ports[0]}`, ...login }), 'locks');
+    const viewer = await fixture.bareConnection(etcdStore({ hosts: `127.0.0.1:${store.ports[0]}`, ...login }), {
+      namespace: 'locks',
+    });
     expect(await viewer.read('x', Infinity)).toHaveLength(2);
     expect(await viewer.isUsed()).toBe(true);
     await store.servers[0]!.restart();
     expect(await early.revoke('x', { token: lock.token })).toBe(true);
     await lock.release();
-    await next.promise;
+    await next;
     expect(await holder!.once('job', { keep: '1h' }, () => 1)).toEqual({ ran: true, value: 1 });
     expect(await holder!.list()).toHaveLength(1);
     expect((await holder!.diagnose()).server).toMatch(/^etcd 3/);
@@ -51,8 +55,9 @@ describeNeeding('access to etcd', ['etcd', 'openssl'], () => {
     }
   });
 
-  test('diagnose does not call a member dead for keeping its status to root, as etcd 3.6 does', async () => {
-    const locks = await client((await own(startEtcd())).url());
+  test('diagnose does not call a member dead for keeping its status to root, as etcd 3.6 does', async (context) => {
+    const fixture = new Fixture(context, undefined, { namespace: 'fencepost' });
+    const locks = await fixture.connect({}, (await fixture.own(startEtcd())).url());
     const { call } = GrpcConnection.prototype;
     const spy = vi.spyOn(GrpcConnection.prototype, 'call').mockImplementation(async function (
       this: GrpcConnection,
@@ -66,9 +71,10 @@ describeNeeding('access to etcd', ['etcd', 'openssl'], () => {
     expect(await locks.diagnose()).toMatchObject({ server: 'etcd', findings: [] });
   });
 
-  test('diagnose finds hosts of different clusters, and a member that is out of space', async () => {
-    const [one, other] = await Promise.all([own(startEtcd()), own(startEtcd())]);
-    const locks = await client(`${one.url()},127.0.0.1:${other.ports[0]}`);
+  test('diagnose finds hosts of different clusters, and a member that is out of space', async (context) => {
+    const fixture = new Fixture(context, undefined, { namespace: 'fencepost' });
+    const [one, other] = await Promise.all([fixture.own(startEtcd()), fixture.own(startEtcd())]);
+    const locks = await fixture.connect({}, `${one.url()},127.0.0.1:${other.ports[0]}`);
     const idle = (await one.size('fencepost')) === 0 ? one : other;
     await idle.post('maintenance/alarm', { action: 'ACTIVATE', alarm: 'NOSPACE', memberID: '1' });
     const faults = (await locks.diagnose()).findings.filter(({ level }) => level === 'fault');

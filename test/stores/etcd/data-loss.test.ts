@@ -1,15 +1,15 @@
 import { join } from 'node:path';
 import { etcdStore } from '../../../src/entries/etcd.js';
 import { describeNeeding } from '../../needs.js';
+import { sharedStore } from '../../support/fixture.js';
 import { succeed } from '../../support/launch.js';
 import { programPath } from '../../support/programs.js';
 import { tempFolder } from '../../support/reaper.js';
 import { startEtcd } from '../../support/servers/etcd.js';
 import { dataLossTests } from '../coordination/data-loss.suite.js';
-import { share } from '../coordination/stage.js';
 
 describeNeeding('etcd loses data', ['etcd', 'etcdctl'], () => {
-  const store = share(() => startEtcd());
+  const store = sharedStore(() => startEtcd());
   const snapshot = (...args: string[]) =>
     succeed(programPath('etcdctl'), [`--endpoints=127.0.0.1:${store().ports[0]}`, 'snapshot', ...args]);
 

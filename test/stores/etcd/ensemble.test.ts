@@ -4,13 +4,13 @@ import { get, keepAlive, txn } from '../../../src/clients/etcd/requests.js';
 import { Watches } from '../../../src/clients/etcd/watches.js';
 import { ensembleFromOptions } from '../../../src/stores/coordination/options.js';
 import { describeNeeding } from '../../needs.js';
+import { sharedStore } from '../../support/fixture.js';
 import { startEtcd } from '../../support/servers/etcd.js';
 import { until } from '../../support/until.js';
-import { share } from '../coordination/stage.js';
 import { threeServerTests } from '../coordination/three-servers.suite.js';
 
 describeNeeding('three etcd members', ['etcd'], () => {
-  const store = share(() => startEtcd({ nodes: 3 }));
+  const store = sharedStore(() => startEtcd({ nodes: 3 }));
   threeServerTests('etcd', store);
 
   // Each refusal closes the connection under other calls, which is when Node's HTTP/2 can abort the process.

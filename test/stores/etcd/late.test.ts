@@ -1,14 +1,13 @@
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { EtcdClient } from '../../../src/clients/etcd/client.js';
 import type { Request } from '../../../src/clients/etcd/requests.js';
-import type { ClaimRequest } from '../../../src/store/contract.js';
 import { Layout, newEtcdLeaseId } from '../../../src/stores/coordination/etcd/layout.js';
 import { EtcdLease } from '../../../src/stores/coordination/etcd/lease.js';
 import { ensembleFromOptions } from '../../../src/stores/coordination/options.js';
 import { describeNeeding } from '../../needs.js';
+import { claimRequest, Fixture, sharedStore } from '../../support/fixture.js';
 import { base64, startEtcd } from '../../support/servers/etcd.js';
 import { until } from '../../support/until.js';
-import { client, freshNamespace, share } from '../coordination/stage.js';
 
 /** Lets a test choose when each call reaches the server, and when its reply comes back. */
 class SteeredClient extends EtcdClient {
@@ -26,29 +25,30 @@ class SteeredClient extends EtcdClient {
 }
 
 describeNeeding('etcd calls that arrive late', ['etcd'], () => {
-  const store = share(() => startEtcd());
-  const request: ClaimRequest = { seq: 1, name: 'x', mode: 'exclusive', limit: 0, memo: '', mayQueue: true };
+  const store = sharedStore(() => startEtcd());
+  const request = claimRequest(1, 'x');
 
-  async function openLease(namespace: string) {
+  async function openLease(fixture: Fixture) {
     const steered = new SteeredClient(ensembleFromOptions({ hosts: `127.0.0.1:${store().ports[0]}` }, 0), 30_000);
-    onTestFinished(() => steered.close());
-    const layout = new Layout(`/${namespace}`);
-    const context = { client: steered, layout, label: 'test', id: '0'.repeat(24), etcdLeaseId: newEtcdLeaseId() };
-    const lease = new EtcdLease(context, { granted() {}, lost() {}, found() {}, ended() {} });
+    fixture.onEnd(() => steered.close());
+    const layout = new Layout(`/${fixture.namespace}`);
+    const leaseContext = { client: steered, layout, label: 'test', id: '0'.repeat(24), etcdLeaseId: newEtcdLeaseId() };
+    const lease = new EtcdLease(leaseContext, { granted() {}, lost() {}, found() {}, ended() {} });
     await lease.open(30_000);
-    return { steered, context, lease };
+    return { steered, leaseContext, lease };
   }
 
-  test('a move after an election, given up and done again, cannot put a claim on a lease that nobody renews', async () => {
-    const namespace = freshNamespace();
-    const { steered, context, lease } = await openLease(namespace);
+  test('a move after an election, given up and done again, cannot put a claim on a lease that nobody renews', async (context) => {
+    const fixture = new Fixture(context, store());
+    const { namespace } = fixture;
+    const { steered, leaseContext, lease } = await openLease(fixture);
     await lease.add([request]);
     await store().servers[0]!.restart();
 
-    const granted = context.etcdLeaseId;
+    const granted = leaseContext.etcdLeaseId;
     let deliver: (() => Promise<unknown>) | undefined;
     steered.steer = ({ body }, send) => {
-      if (deliver || context.etcdLeaseId === granted || !body.includes('/x/')) return send();
+      if (deliver || leaseContext.etcdLeaseId === granted || !body.includes('/x/')) return send();
       deliver = send;
       return Promise.reject(new Error('no answer'));
     };
@@ -56,13 +56,13 @@ describeNeeding('etcd calls that arrive late', ['etcd'], () => {
     await deliver!();
 
     const range = { key: base64(`/${namespace}/x/`), range_end: base64(`/${namespace}/x0`) };
-    expect((await store().post('kv/range', range)).kvs).toMatchObject([{ lease: String(context.etcdLeaseId) }]);
+    expect((await store().post('kv/range', range)).kvs).toMatchObject([{ lease: String(leaseContext.etcdLeaseId) }]);
   });
 
-  test('an add that is answered after its lease was closed starts no watch', async () => {
-    const namespace = freshNamespace();
-    await (await client(store().url(), { namespace })).acquire('x');
-    const { steered, lease } = await openLease(namespace);
+  test('an add that is answered after its lease was closed starts no watch', async (context) => {
+    const fixture = new Fixture(context, store());
+    await (await fixture.connect()).acquire('x');
+    const { steered, lease } = await openLease(fixture);
     steered.steer = async (_, send) => {
       const reply = await send();
       if (reply?.results?.[0]?.found.length === 2) await lease.close();

@@ -1,10 +1,11 @@
 import { expect, test } from 'vitest';
 import { describeNeeding } from '../../needs.js';
 import { makeCertificates } from '../../support/certificates.js';
+import { Fixture, untilClaims } from '../../support/fixture.js';
+import { background, range } from '../../support/helpers.js';
 import { launch, MAIN } from '../../support/launch.js';
 import { base64, startEtcd, type TestEtcd } from '../../support/servers/etcd.js';
 import { until } from '../../support/until.js';
-import { client, clients, own, track, untilClaims } from '../coordination/stage.js';
 
 const QUOTA = 3_000_000;
 /** etcd compares the quota with what it has committed, so frequent commits keep the overshoot small. */
@@ -13,15 +14,16 @@ const flags = [`--quota-backend-bytes=${QUOTA}`, '--backend-batch-limit=100'];
 const status = (store: TestEtcd) => store.post('maintenance/status');
 
 describeNeeding("etcd's quota", ['etcd', 'openssl'], () => {
-  test('locking stops at the quota, releases go on, and locking resumes once there is space', async () => {
-    const store = await own(startEtcd({ flags }));
-    const [locks, other] = await clients(2, store.url());
+  test('locking stops at the quota, releases go on, and locking resumes once there is space', async (context) => {
+    const fixture = new Fixture(context, undefined, { namespace: 'fencepost' });
+    const store = await fixture.own(startEtcd({ flags }));
+    const [locks, other] = await fixture.clients(2, {}, store.url());
     const held = await locks!.acquire('x');
     // In a queue this long, each release tries to write a handoff hint.
-    const turns = Array.from({ length: 100 }, (_, n) => track((n < 10 ? other : locks)!.withLock('x', () => {})));
+    const turns = range(100).map((n) => background((n < 10 ? other : locks)!.withLock('x', () => {})));
     await untilClaims(locks!, 'x', 1, 100);
 
-    const names = Array.from({ length: 50 }, (_, n) => `${n}`);
+    const names = range(50).map((n) => `${n}`);
     const fill = async () => {
       for (let round = 0; round < 200; round++) {
         await locks!.withLock(names, { memo: 'm'.repeat(1000), wait: '1s' }, () => {});
@@ -32,7 +34,7 @@ describeNeeding("etcd's quota", ['etcd', 'openssl'], () => {
     expect(Number(full.dbSize)).toBeLessThan(QUOTA * 1.2);
 
     await held.release();
-    await Promise.all(turns.map(({ promise }) => promise));
+    await Promise.all(turns);
     await until(async () => (await locks!.list()).length === 0);
     const { revision } = (await status(store)).header;
     await expect(other!.acquire('y', { wait: '300ms' })).rejects.toThrow(/space exceeded/);
@@ -46,10 +48,12 @@ describeNeeding("etcd's quota", ['etcd', 'openssl'], () => {
     expect(await other!.tryAcquire('y')).not.toBeNull();
   });
 
-  test('diagnose warns when the database nears the quota, over TLS too', async () => {
+  test('diagnose warns when the database nears the quota, over TLS too', async (context) => {
+    const fixture = new Fixture(context, undefined, { namespace: 'fencepost' });
     const certificates = makeCertificates();
-    const store = await own(startEtcd({ flags, certificates }));
-    const locks = await client(
+    const store = await fixture.own(startEtcd({ flags, certificates }));
+    const locks = await fixture.connect(
+      {},
       `${store.url()}?${new URLSearchParams({ ca: certificates.ca, ...certificates.client })}`,
     );
     const aboutQuota = async () => (await locks.diagnose()).findings.filter(({ problem }) => /quota/.test(problem));

@@ -2,16 +2,16 @@ import { expect, onTestFinished, test } from 'vitest';
 import { etcdStore } from '../../../src/entries/etcd.js';
 import { EtcdQueues } from '../../../src/stores/coordination/etcd/queues.js';
 import { describeNeeding } from '../../needs.js';
+import { Fixture, sharedStore, untilClaims } from '../../support/fixture.js';
+import { background, range } from '../../support/helpers.js';
 import { launch } from '../../support/launch.js';
 import { programPath } from '../../support/programs.js';
-import { startProxy } from '../../support/proxy.js';
 import { base64, startEtcd } from '../../support/servers/etcd.js';
 import { until } from '../../support/until.js';
 import { oneServerTests } from '../coordination/one-server.suite.js';
-import { client, clients, freshNamespace, own, share, track, untilClaims } from '../coordination/stage.js';
 
 describeNeeding('one etcd member', ['etcd', 'etcdctl'], () => {
-  const store = share(() => startEtcd());
+  const store = sharedStore(() => startEtcd());
   const folder = (path: string) => ({ key: base64(`${path}/`), range_end: base64(`${path}0`) });
 
   oneServerTests(store, {
@@ -29,16 +29,17 @@ describeNeeding('one etcd member', ['etcd', 'etcdctl'], () => {
       store().post('kv/put', { key: base64(`${root}/%fencepost/format`), value: base64(format) }),
   });
 
-  test('it shares a queue with etcdctl lock', async () => {
-    const namespace = freshNamespace();
-    const locks = await client(store().url(), { namespace });
+  test('it shares a queue with etcdctl lock', async (context) => {
+    const fixture = new Fixture(context, store());
+    const { namespace } = fixture;
+    const locks = await fixture.connect();
     await locks.once('order:42', { keep: '1h' }, () => {});
     const first = await locks.acquire('order:42');
     const args = [`--endpoints=127.0.0.1:${store().ports[0]}`, 'lock', `/${namespace}/order:42`];
     const etcdctl = launch(programPath('etcdctl'), args);
     onTestFinished(() => void etcdctl.child.kill());
     await untilClaims(locks, 'order:42', 1, 1);
-    const second = track(locks.acquire('order:42', { mode: 'shared' }));
+    const second = background(locks.acquire('order:42', { mode: 'shared' }));
     await untilClaims(locks, 'order:42', 1, 2);
     expect(await locks.revoke('order:42', { token: first.token })).toBe(true);
     expect(etcdctl.output.stdout).toBe('');
@@ -52,16 +53,16 @@ describeNeeding('one etcd member', ['etcd', 'etcdctl'], () => {
     expect(second.value).toBeUndefined();
 
     etcdctl.child.kill('SIGINT');
-    expect((await second.promise).token).toBeGreaterThan(holders[0].token);
+    expect((await second).token).toBeGreaterThan(holders[0].token);
   });
 
-  test('a waiter whose watch starts after a compaction goes on waiting, then enters', async () => {
-    const namespace = freshNamespace();
-    const proxy = await own(startProxy(store().ports));
-    const holder = await client(store().url(), { namespace });
-    const waiter = await client(store().url(proxy.route), { namespace });
+  test('a waiter whose watch starts after a compaction goes on waiting, then enters', async (context) => {
+    const fixture = new Fixture(context, store());
+    const proxy = await fixture.proxy();
+    const holder = await fixture.connect();
+    const waiter = await fixture.connect({}, proxy);
     const [kept, freed] = await Promise.all([holder.acquire('kept'), holder.acquire('freed')]);
-    const [behindKept, behindFreed] = ['kept', 'freed'].map((name) => track(waiter.acquire(name)));
+    const [behindKept, behindFreed] = ['kept', 'freed'].map((name) => background(waiter.acquire(name)));
     await until(async () => (await store().metric('etcd_debugging_mvcc_watcher_total')) === 2);
 
     proxy.refuse();
@@ -69,15 +70,16 @@ describeNeeding('one etcd member', ['etcd', 'etcdctl'], () => {
     const { header } = await store().post('kv/put', { key: base64('later') });
     await store().post('kv/compaction', { revision: header.revision, physical: true });
     proxy.heal();
-    await behindFreed!.promise;
+    await behindFreed!;
     expect(behindKept!.value).toBeUndefined();
     await kept.release();
-    await behindKept!.promise;
+    await behindKept!;
   });
 
-  test('a client uses its keys again, and those behind it tell the new claim from the old', async () => {
-    const namespace = freshNamespace();
-    const [first, second] = await clients(2, store().url(), { namespace });
+  test('a client uses its keys again, and those behind it tell the new claim from the old', async (context) => {
+    const fixture = new Fixture(context, store());
+    const { namespace } = fixture;
+    const [first, second] = await fixture.clients(2);
     const keys = new Set<string>();
     const takeTurns = async (locks: typeof first) => {
       for (let turn = 0; turn < 50; turn++) {
@@ -90,36 +92,40 @@ describeNeeding('one etcd member', ['etcd', 'etcdctl'], () => {
     expect(keys.size).toBe(2);
   });
 
-  test('a waiter whose lease was revoked by hand queues again on a new one', async () => {
-    const namespace = freshNamespace();
-    const [holder, waiter] = await clients(2, store().url(), { namespace, lease: '10m' });
+  test('a waiter whose lease was revoked by hand queues again on a new one', async (context) => {
+    const fixture = new Fixture(context, store());
+    const { namespace } = fixture;
+    const [holder, waiter] = await fixture.clients(2, { lease: '10m' });
     const held = await holder!.acquire('x');
-    const next = track(waiter!.acquire('x'));
+    const next = background(waiter!.acquire('x'));
     await untilClaims(holder!, 'x', 1, 1);
     const { kvs } = await store().post('kv/range', folder(`/${namespace}/x`));
     await store().post('lease/revoke', {
       ID: kvs.find((pair: any) => Number(pair.create_revision) > held.token).lease,
     });
     await held.release();
-    const { id } = await next.promise;
+    const { id } = await next;
     expect((await holder!.inspect('x')).holders).toMatchObject([{ id }]);
   });
 
-  test('a lease is rounded up to whole seconds', async () => {
-    expect((await client(store().url(), { namespace: freshNamespace(), lease: '2.1s' })).lease).toBe(3000);
+  test('a lease is rounded up to whole seconds', async (context) => {
+    const fixture = new Fixture(context, store());
+    expect((await fixture.connect({ lease: '2.1s' })).lease).toBe(3000);
   });
 
-  test('a listing of several pages has each claim once', async () => {
-    const locks = await client(store().url(), { namespace: freshNamespace() });
-    const names = Array.from({ length: 1000 }, (_, n) => `é${n}`);
+  test('a listing of several pages has each claim once', async (context) => {
+    const fixture = new Fixture(context, store());
+    const locks = await fixture.connect();
+    const names = range(1000).map((n) => `é${n}`);
     for (let reader = 0; reader < 3; reader++) await locks.acquire(names, { mode: 'shared' });
     const listing = await locks.list({ prefix: 'é' });
     expect(listing.map(({ holders }) => holders.length)).toEqual(names.map(() => 3));
   });
 
-  test('an election, which starts leases afresh, neither prolongs a mark nor ends it early', async () => {
-    const namespace = freshNamespace();
-    const locks = await client(store().url(), { namespace });
+  test('an election, which starts leases afresh, neither prolongs a mark nor ends it early', async (context) => {
+    const fixture = new Fixture(context, store());
+    const { namespace } = fixture;
+    const locks = await fixture.connect();
     const run = async (name: string, keep: string) => (await locks.once(name, { keep }, () => {})).ran;
     await run('kept', '1h');
     const withOneMark = await store().size(namespace);
@@ -135,7 +141,7 @@ describeNeeding('one etcd member', ['etcd', 'etcdctl'], () => {
 
     await store().servers[0]!.restart();
     expect([await run('over', '1ms'), await run('kept', '1h')]).toEqual([true, false]);
-    await (await client(store().url(), { namespace })).close();
+    await (await fixture.connect()).close();
     await until(async () => (await store().size(namespace)) === withOneMark);
   });
 });

@@ -6,16 +6,17 @@ import { StoreUnavailableError } from '../../../src/index.js';
 import { describeNeeding } from '../../needs.js';
 import { type Certificates, makeCertificates } from '../../support/certificates.js';
 import { type OffsetClock, offsetClock } from '../../support/clock.js';
+import { checksOn, claimRequest } from '../../support/fixture.js';
 import { range } from '../../support/helpers.js';
 import { startMariadb } from '../../support/servers/mysql.js';
 import type { SqlServer } from '../../support/servers/sql.js';
 import { audits } from '../sql/audits.suite.js';
 import { serverFaults } from '../sql/faults.suite.js';
 import { fences } from '../sql/fences.suite.js';
+import { startScript, tablesFor } from '../sql/helpers.js';
 import { leases } from '../sql/leases.suite.js';
 import { renewals } from '../sql/renewals.suite.js';
 import { type Dialect, servers } from '../sql/servers.suite.js';
-import { ask, staged } from '../sql/stage.js';
 
 const dialect: Dialect = {
   name: 'mysql',
@@ -27,7 +28,7 @@ const dialect: Dialect = {
   },
   createUser: (name) => `CREATE USER ${name} IDENTIFIED BY 'open-sesame';
     GRANT SELECT, INSERT, UPDATE, DELETE ON locks.* TO ${name}`,
-  lockBuckets: ({ tables }) => `SELECT * FROM ${tables.named('buckets')} FOR UPDATE`,
+  lockBuckets: (fixture) => `SELECT * FROM ${tablesFor(fixture).named('buckets')} FOR UPDATE`,
   waitingFor: (text) => `SELECT 1 FROM information_schema.innodb_trx
     WHERE trx_state = 'LOCK WAIT' AND trx_query LIKE '%${text}%'`,
 };
@@ -42,8 +43,8 @@ describeNeeding('MySQL', ['mysqld', 'openssl', 'gcc'], () => {
     server = await startMariadb({ tls, env: clock.env });
   });
   afterAll(() => server?.stop());
-  const check = staged(() => server.url());
-  const alone = staged(() => server.url(), test);
+  const check = checksOn(() => server.url());
+  const alone = checksOn(() => server.url(), test);
 
   describe('fences', () => fences(check));
   describe('audits', () => audits(check));
@@ -52,32 +53,38 @@ describeNeeding('MySQL', ['mysqld', 'openssl', 'gcc'], () => {
   // One at a time, since the list of waiting transactions is refreshed only when nobody has read it for 0.1 s.
   describe('server', () => servers(alone, () => server, dialect));
 
-  alone('TLS checks the server, and can show a client certificate', async (stage) => {
+  alone('TLS checks the server, and can show a client certificate', async (fixture) => {
     await server.query(`CREATE USER secure REQUIRE X509; GRANT ALL ON locks.* TO secure`);
     const url = server.url().replace('root@', 'secure@');
     const identity = `cert=${tls.client.cert}&key=${tls.client.key}`;
-    expect(await (await stage.connect({}, `${url}?ca=${tls.ca}&${identity}`)).tryAcquire('job')).not.toBeNull();
-    await stage.connect({}, `${server.url()}?ssl-mode=required`);
-    await stage.connect({}, `${server.url()}?ssl={"rejectUnauthorized":false}`);
+    expect(await (await fixture.connect({}, `${url}?ca=${tls.ca}&${identity}`)).tryAcquire('job')).not.toBeNull();
+    await fixture.connect({}, `${server.url()}?ssl-mode=required`);
+    await fixture.connect({}, `${server.url()}?ssl={"rejectUnauthorized":false}`);
     for (const wrong of [url, `${url}?ca=${makeCertificates().ca}&${identity}`, `${server.url()}?ssl=true`]) {
-      await expect(stage.connect({}, wrong)).rejects.toThrow(StoreUnavailableError);
+      await expect(fixture.connect({}, wrong)).rejects.toThrow(StoreUnavailableError);
     }
     const args = ['run', '--store', `${url}?ca=${tls.ca}&${identity}`, 'job', 'true'];
-    expect((await stage.node('dist/bin/fencepost.cjs', args).result).status).toBe(0);
+    expect((await startScript(fixture, 'dist/bin/fencepost.cjs', args).result).status).toBe(0);
   });
 
-  alone("the outcome depends on neither the server's defaults nor the pool's flags and casts", async (stage) => {
+  alone("the outcome depends on neither the server's defaults nor the pool's flags and casts", async (fixture) => {
     const hostile = { autocommit: 0, sql_mode: "'ANSI,NO_BACKSLASH_ESCAPES'", sql_select_limit: 1, completion_type: 1 };
     const set = (value: (name: string, hostile: unknown) => unknown) =>
       server.query(`SET ${Object.entries(hostile).map(([name, bad]) => `GLOBAL ${name} = ${value(name, bad)}`)}`);
     await set((_, bad) => bad);
     await server.query('SET GLOBAL TRANSACTION ISOLATION LEVEL SERIALIZABLE');
-    stage.later(() => set((name) => (name === 'autocommit' ? 1 : 'DEFAULT')));
-    stage.later(() => server.query('SET GLOBAL TRANSACTION ISOLATION LEVEL REPEATABLE READ'));
+    fixture.onEnd(() => set((name) => (name === 'autocommit' ? 1 : 'DEFAULT')));
+    fixture.onEnd(() => server.query('SET GLOBAL TRANSACTION ISOLATION LEVEL REPEATABLE READ'));
     const clients = [];
     for (const flags of [['FOUND_ROWS'], ['-FOUND_ROWS']]) {
-      const pool = mysql.createPool({ uri: stage.url, flags, charset: 'latin1', nestTables: true, typeCast: () => 0 });
-      clients.push(await stage.connect({}, mysqlStore(pool)));
+      const pool = mysql.createPool({
+        uri: fixture.url(),
+        flags,
+        charset: 'latin1',
+        nestTables: true,
+        typeCast: () => 0,
+      });
+      clients.push(await fixture.connect({}, mysqlStore(pool)));
     }
     for (const [holder, rival] of [clients, clients.toReversed()]) {
       const lock = await holder!.acquire(['é\\', '😀']);
@@ -87,20 +94,20 @@ describeNeeding('MySQL', ['mysqld', 'openssl', 'gcc'], () => {
     }
   });
 
-  alone('the rows read for a hand-off do not grow with the queue', async (stage) => {
-    const { lease } = await stage.bareLease();
+  alone('the rows read for a hand-off do not grow with the queue', async (fixture) => {
+    const { lease } = await fixture.bareLease();
     const reads = async () => {
       const rows = await server.query("SHOW GLOBAL STATUS LIKE 'Handler_read%'");
       return rows.reduce((sum, row) => sum + Number(row.Value), 0);
     };
     const modes = ['exclusive', 'shared', 'semaphore'] as const;
-    const claim = (seq: number) => ask(seq, 'job', { mode: modes[seq % 3], limit: seq % 3 === 2 ? 2 : 0 });
+    const claim = (seq: number) => claimRequest(seq, 'job', { mode: modes[seq % 3], limit: seq % 3 === 2 ? 2 : 0 });
     for (const batch of range(24)) await lease.add(range(128).map((index) => claim(batch * 128 + index + 1)));
-    const other = (await stage.bareLease()).lease;
+    const other = (await fixture.bareLease()).lease;
     const before = await reads();
-    await other.add([ask(1, 'job'), ask(2, 'free')]);
-    await other.add([ask(3, 'free too')]);
-    await other.add([ask(4, 'job', { mayQueue: false }), ask(5, 'free', { mayQueue: false })]);
+    await other.add([claimRequest(1, 'job'), claimRequest(2, 'free')]);
+    await other.add([claimRequest(3, 'free too')]);
+    await other.add([claimRequest(4, 'job', { mayQueue: false }), claimRequest(5, 'free', { mayQueue: false })]);
     await lease.remove([claim(1), claim(2)]);
     expect(await lease.check([claim(3)])).toMatchObject([{ state: 'held' }]);
     const after = await reads();
@@ -108,10 +115,10 @@ describeNeeding('MySQL', ['mysqld', 'openssl', 'gcc'], () => {
     expect(after - before - forCounting).toBeLessThan(200);
   });
 
-  alone('doctor reports a log that is not flushed', async (stage) => {
+  alone('doctor reports a log that is not flushed', async (fixture) => {
     await server.query('SET GLOBAL innodb_flush_log_at_trx_commit = 0');
-    stage.later(() => server.query('SET GLOBAL innodb_flush_log_at_trx_commit = 1'));
-    const { findings } = await (await stage.connect()).diagnose();
+    fixture.onEnd(() => server.query('SET GLOBAL innodb_flush_log_at_trx_commit = 1'));
+    const { findings } = await (await fixture.connect()).diagnose();
     expect(findings).toContainEqual(expect.objectContaining({ level: 'fault', mend: expect.stringContaining('to 1') }));
   });
 

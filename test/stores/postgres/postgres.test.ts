@@ -6,6 +6,7 @@ import { StoreUnavailableError } from '../../../src/index.js';
 import { describeNeeding } from '../../needs.js';
 import { type Certificates, makeCertificates } from '../../support/certificates.js';
 import { type OffsetClock, offsetClock } from '../../support/clock.js';
+import { checksOn, claimRequest } from '../../support/fixture.js';
 import { range } from '../../support/helpers.js';
 import { startPgbouncer, startPostgres } from '../../support/servers/postgres.js';
 import type { SqlServer } from '../../support/servers/sql.js';
@@ -13,10 +14,10 @@ import { until } from '../../support/until.js';
 import { audits } from '../sql/audits.suite.js';
 import { serverFaults } from '../sql/faults.suite.js';
 import { fences } from '../sql/fences.suite.js';
+import { sqlSession, tablesFor } from '../sql/helpers.js';
 import { leases } from '../sql/leases.suite.js';
 import { renewals } from '../sql/renewals.suite.js';
 import { coexistence, type Dialect, servers } from '../sql/servers.suite.js';
-import { ask, staged } from '../sql/stage.js';
 
 const dialect: Dialect = {
   name: 'postgres',
@@ -28,8 +29,8 @@ const dialect: Dialect = {
   },
   createUser: (name) => `CREATE USER ${name} PASSWORD 'open-sesame';
     ALTER DEFAULT PRIVILEGES GRANT SELECT, INSERT, UPDATE, DELETE ON TABLES TO ${name}`,
-  lockBuckets: ({ tables }) =>
-    `SELECT pg_advisory_xact_lock('${tables.claims}'::regclass::oid::int, n) FROM generate_series(0, 31) n`,
+  lockBuckets: (fixture) =>
+    `SELECT pg_advisory_xact_lock('${tablesFor(fixture).claims}'::regclass::oid::int, n) FROM generate_series(0, 31) n`,
   waitingFor: (text) => `SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%${text}%'`,
 };
 
@@ -45,8 +46,8 @@ describeNeeding('PostgreSQL', ['postgres', 'initdb', 'openssl', 'gcc'], () => {
     server = await startPostgres({ tls, env: clock.env, args });
   });
   afterAll(() => server?.stop());
-  const check = staged(() => server.url());
-  const alone = staged(() => server.url(), test);
+  const check = checksOn(() => server.url());
+  const alone = checksOn(() => server.url(), test);
 
   describe('fences', () => fences(check));
   describe('audits', () => audits(check));
@@ -54,39 +55,39 @@ describeNeeding('PostgreSQL', ['postgres', 'initdb', 'openssl', 'gcc'], () => {
   describe('leases', () => leases(check, (namespace) => server.size(namespace)));
   describe('server', () => servers(check, () => server, dialect));
 
-  check("TLS checks the server, and a pool's settings and hidden password are used", async (stage) => {
+  check("TLS checks the server, and a pool's settings and hidden password are used", async (fixture) => {
     const port = server.port;
-    await stage.connect({}, `${server.url()}?sslmode=verify-full&sslrootcert=${tls.ca}&application_name=one`);
-    await stage.connect({}, `${server.url()}?ca=${tls.ca}&application_name=two`);
+    await fixture.connect({}, `${server.url()}?sslmode=verify-full&sslrootcert=${tls.ca}&application_name=one`);
+    await fixture.connect({}, `${server.url()}?ca=${tls.ca}&application_name=two`);
     await server.query("CREATE USER secure SUPERUSER PASSWORD 'open-sesame'");
     const account = { user: 'secure', password: 'open-sesame', database: 'postgres', application_name: 'three' };
     const pool = new pg.Pool({ ...account, host: '127.0.0.1', port, ssl: { rejectUnauthorized: false } });
-    await stage.connect({}, postgresStore(pool));
+    await fixture.connect({}, postgresStore(pool));
     const secured = await server.query(`SELECT DISTINCT application_name AS name, ssl
       FROM pg_stat_activity JOIN pg_stat_ssl USING (pid) WHERE application_name <> '' ORDER BY 1`);
     expect(secured).toEqual(['one', 'three', 'two'].map((name) => ({ name, ssl: true })));
     for (const wrong of ['sslmode=verify-full', `ca=${makeCertificates().ca}`]) {
-      await expect(stage.connect({}, `${server.url()}?${wrong}`)).rejects.toThrow(StoreUnavailableError);
+      await expect(fixture.connect({}, `${server.url()}?${wrong}`)).rejects.toThrow(StoreUnavailableError);
     }
   });
 
-  check('a release wakes the leases that now hold, with no poll', async (stage) => {
-    const [holder, ...readers] = [await stage.bareLease(), await stage.bareLease(), await stage.bareLease()];
-    await holder.lease.add([ask(1, 'job')]);
+  check('a release wakes the leases that now hold, with no poll', async (fixture) => {
+    const [holder, ...readers] = [await fixture.bareLease(), await fixture.bareLease(), await fixture.bareLease()];
+    await holder.lease.add([claimRequest(1, 'job')]);
     for (const { id, lease } of readers) {
-      await lease.add([ask(1, 'job', { mode: 'shared' })]);
+      await lease.add([claimRequest(1, 'job', { mode: 'shared' })]);
       const listening = `SELECT 1 FROM pg_stat_activity WHERE query LIKE 'UNLISTEN%${id}%' AND state = 'idle'`;
       await until(async () => (await server.query(listening)).length > 0);
     }
-    await holder.lease.remove([ask(1, 'job')]);
+    await holder.lease.remove([claimRequest(1, 'job')]);
     await until(() => readers.every(({ granted }) => granted.length === 1));
   });
 
   alone(
     'the rows read for a hand-off do not grow with the queue, though it was planned on an empty table',
-    async (stage) => {
-      const [{ id, lease }, session] = [await stage.bareLease(), await stage.session()];
-      const { claims, named } = stage.tables;
+    async (fixture) => {
+      const [{ id, lease }, session] = [await fixture.bareLease(), await sqlSession(fixture)];
+      const { claims, named } = tablesFor(fixture);
       const handOff = async (seq: number) => {
         await session.query(
           `SELECT ${named('append')}('${id}', '{0}', true, '{${9000 + seq}}', '{ff}', '{0}', '{0}', '{""}')`,
@@ -96,10 +97,11 @@ describeNeeding('PostgreSQL', ['postgres', 'initdb', 'openssl', 'gcc'], () => {
       };
       await session.query(`VACUUM ANALYZE ${claims}`);
       for (const seq of range(8)) await handOff(seq + 5000);
-      for (const batch of range(24)) await lease.add(range(128).map((index) => ask(batch * 128 + index + 1, 'job')));
+      for (const batch of range(24))
+        await lease.add(range(128).map((index) => claimRequest(batch * 128 + index + 1, 'job')));
       const reads = async () => {
         const [{ count }] = await session.query(`SELECT sum(pg_stat_get_xact_tuples_returned(oid)) AS count
-        FROM pg_class WHERE relname LIKE '${stage.namespace}%'`);
+        FROM pg_class WHERE relname LIKE '${fixture.namespace}%'`);
         return Number(count);
       };
       await session.transaction(async () => {
@@ -110,8 +112,8 @@ describeNeeding('PostgreSQL', ['postgres', 'initdb', 'openssl', 'gcc'], () => {
     },
   );
 
-  alone('a crash keeps a grant, and a release that it loses is made good at the next renewal', async (stage) => {
-    const locks = await stage.connect({ lease: '12s' });
+  alone('a crash keeps a grant, and a release that it loses is made good at the next renewal', async (fixture) => {
+    const locks = await fixture.connect({ lease: '12s' });
     const [kept, released] = [await locks.acquire('kept'), await locks.acquire('released')];
     await released.release();
     await server.process.restart();
@@ -133,29 +135,29 @@ describeNeeding('PgBouncer', ['postgres', 'initdb', 'pgbouncer'], () => {
     server = await startPgbouncer({ args: ['-c', 'autovacuum=off'] });
   });
   afterAll(() => server?.stop());
-  const check = staged(() => server.url());
+  const check = checksOn(() => server.url());
 
-  check('a hand-off leaves no LISTEN on the backends that others share', async (stage) => {
-    const [holder, waiter] = [await stage.connect(), await stage.connect()];
+  check('a hand-off leaves no LISTEN on the backends that others share', async (fixture) => {
+    const [holder, waiter] = [await fixture.connect(), await fixture.connect()];
     const lock = await holder.acquire('job');
     const waiting = waiter.acquire('job');
     await until(async () => (await holder.inspect('job')).waiters.length === 1);
     await lock.release();
     await waiting;
-    const session = await stage.session();
+    const session = await sqlSession(fixture);
     for (const _ of range(25)) expect(await session.query('SELECT pg_listening_channels()')).toEqual([]);
   });
 
   describe('coexistence', () => coexistence(check, () => server, dialect));
 
-  check('doctor reports that autovacuum is off', async (stage) => {
-    expect((await (await stage.connect()).diagnose()).findings).toMatchObject([{ mend: 'Turn autovacuum on.' }]);
+  check('doctor reports that autovacuum is off', async (fixture) => {
+    expect((await (await fixture.connect()).diagnose()).findings).toMatchObject([{ mend: 'Turn autovacuum on.' }]);
   });
 
   // Last, since nobody can log in afterwards.
-  staged(() => server.url(), test)('credentials that the pooler refuses are reported as such', async (stage) => {
-    const admin = await stage.session(stage.url.replace(/postgres$/, 'pgbouncer'));
+  checksOn(() => server.url(), test)('credentials that the pooler refuses are reported as such', async (fixture) => {
+    const admin = await sqlSession(fixture, fixture.url().replace(/postgres$/, 'pgbouncer'));
     await admin.query("SET auth_type = 'scram-sha-256'");
-    await expect(stage.connect({}, stage.url.replace('@', ':wrong@'))).rejects.toThrow('refused the credentials');
+    await expect(fixture.connect({}, fixture.url().replace('@', ':wrong@'))).rejects.toThrow('refused the credentials');
   });
 });

@@ -1,14 +1,19 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
+import { type Check, claimRequest } from '../../support/fixture.js';
 import { range } from '../../support/helpers.js';
 import type { SqlServer } from '../../support/servers/sql.js';
 import { until } from '../../support/until.js';
-import { ask, type Check } from './stage.js';
+import { tablesFor } from './helpers.js';
 
 /** These disturb the whole server, so they run one at a time. */
 export function serverFaults(check: Check, server: () => SqlServer, setClock: (aheadMs: number) => void) {
-  check('a kill and restart under load gives no overlap and no falling token, and clients recover', async (stage) => {
-    const clients = [await stage.connect({ lease: '2s' }), await stage.connect({ lease: '3s' }), await stage.connect()];
+  check('a kill and restart under load gives no overlap and no falling token, and clients recover', async (fixture) => {
+    const clients = [
+      await fixture.connect({ lease: '2s' }),
+      await fixture.connect({ lease: '3s' }),
+      await fixture.connect(),
+    ];
     const names = new Map(['a', 'b'].map((name) => [name, { token: 0, holder: undefined as any }]));
     const faults: string[] = [];
     const grants = clients.map(() => 0);
@@ -44,11 +49,11 @@ export function serverFaults(check: Check, server: () => SqlServer, setClock: (a
     await until(async () => (await clients[2]!.list()).length === 0);
   });
 
-  check('tokens and heartbeats go on rising after the tables are rebuilt and the server crashes', async (stage) => {
-    const { claims, leases } = stage.tables;
-    const [locks, { id, lease }] = [await stage.connect(), await stage.bareLease()];
+  check('tokens and heartbeats go on rising after the tables are rebuilt and the server crashes', async (fixture) => {
+    const { claims, leases } = tablesFor(fixture);
+    const [locks, { id, lease }] = [await fixture.connect(), await fixture.bareLease()];
     const before = await locks.withLock('job', ({ token }) => token);
-    await server().query(stage.url.startsWith('mysql') ? `OPTIMIZE TABLE ${claims}` : `VACUUM FULL ${claims}`);
+    await server().query(fixture.url().startsWith('mysql') ? `OPTIMIZE TABLE ${claims}` : `VACUUM FULL ${claims}`);
     for (const _ of range(5)) await lease.renew([]);
     const [{ beat }] = await server().query(`SELECT MAX(beat) AS beat FROM ${leases}`);
     await server().process.restart();
@@ -60,11 +65,11 @@ export function serverFaults(check: Check, server: () => SqlServer, setClock: (a
   for (const aheadMs of [3_600_000, -3_600_000]) {
     check(
       `the server's clock jumps by ${aheadMs} ms: a live holder keeps its lock, a dead one does not`,
-      async (stage) => {
-        const [holder, rival] = [await stage.connect({ lease: '3s' }), await stage.connect()];
+      async (fixture) => {
+        const [holder, rival] = [await fixture.connect({ lease: '3s' }), await fixture.connect()];
         const lock = await holder.acquire('live');
-        await (await stage.bareLease(1000)).lease.add([ask(1, 'dead')]);
-        stage.later(() => setClock(0));
+        await (await fixture.bareLease(1000)).lease.add([claimRequest(1, 'dead')]);
+        fixture.onEnd(() => setClock(0));
         setClock(aheadMs);
         expect(await rival.tryAcquire('live')).toBeNull();
         await rival.acquire('dead', { wait: '10s' });

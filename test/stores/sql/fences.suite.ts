@@ -1,16 +1,18 @@
 import { expect } from 'vitest';
-import { type Check, failureOf, type Stage } from './stage.js';
+import type { Check, Fixture } from '../../support/fixture.js';
+import { failureOf } from '../../support/helpers.js';
+import { sqlSession, startScript } from './helpers.js';
 
 /** What every SQL fence does. */
 export function fences(check: Check) {
-  async function freezeAndOvertake(stage: Stage, guard: 'fence' | 'none') {
-    const table = `account_${stage.namespace}`;
-    const session = await stage.session();
+  async function freezeAndOvertake(fixture: Fixture, guard: 'fence' | 'none') {
+    const table = `account_${fixture.namespace}`;
+    const session = await sqlSession(fixture);
     await session.createFenceTable();
     await session.query(`CREATE TABLE ${table} (balance int)`);
     await session.query(`INSERT INTO ${table} VALUES (0)`);
-    const locks = await stage.connect({ namespace: 'fencepost' });
-    const first = stage.node('test/stores/sql/frozen-holder.mjs', [stage.url, table, guard]);
+    const locks = await fixture.connect({ namespace: 'fencepost' });
+    const first = startScript(fixture, 'test/stores/sql/frozen-holder.mjs', [fixture.url(), table, guard]);
     await first.prints(/read/);
     await locks.withLock(table, (lock) =>
       session.transaction(async () => {
@@ -23,19 +25,19 @@ export function fences(check: Check) {
     return [stdout.split('\n')[1], (await session.query(`SELECT balance FROM ${table}`))[0].balance];
   }
 
-  check('a holder that is frozen past its lease gets StaleTokenError, and the data is intact', async (stage) => {
-    expect(await freezeAndOvertake(stage, 'fence')).toEqual(['StaleTokenError', 100]);
+  check('a holder that is frozen past its lease gets StaleTokenError, and the data is intact', async (fixture) => {
+    expect(await freezeAndOvertake(fixture, 'fence')).toEqual(['StaleTokenError', 100]);
   });
 
-  check("without the fence, the same holder wipes out its successor's update", async (stage) => {
-    expect(await freezeAndOvertake(stage, 'none')).toEqual(['written', 1]);
+  check("without the fence, the same holder wipes out its successor's update", async (fixture) => {
+    expect(await freezeAndOvertake(fixture, 'none')).toEqual(['written', 1]);
   });
 
   check(
     'a fence passes an equal or greater token, name by name, and forgets one that was rolled back',
-    async (stage) => {
-      const session = await stage.session();
-      const options = { table: stage.namespace };
+    async (fixture) => {
+      const session = await sqlSession(fixture);
+      const options = { table: fixture.namespace };
       await session.createFenceTable(options);
       await session.createFenceTable(options);
       const pass = (lock: object) => session.transaction(() => session.fence(lock, options));
@@ -60,9 +62,9 @@ export function fences(check: Check) {
     },
   );
 
-  check('a fence refuses to run outside a transaction, without its table, or for a shared lock', async (stage) => {
-    const session = await stage.session();
-    const options = { table: stage.namespace };
+  check('a fence refuses to run outside a transaction, without its table, or for a shared lock', async (fixture) => {
+    const session = await sqlSession(fixture);
+    const options = { table: fixture.namespace };
     const lock = { name: 'job', token: 1 };
     const refusal = async (call: Promise<unknown>) => {
       const error = await failureOf(call);
@@ -73,7 +75,7 @@ export function fences(check: Check) {
     await session.createFenceTable(options);
     expect(await refusal(session.fence(lock, options))).toContain('outside a transaction');
     expect(await refusal(session.fence(lock, { table: 'a; DROP TABLE b' }))).toContain('letters');
-    const reader = await (await stage.connect()).acquire('job', { mode: 'shared' });
+    const reader = await (await fixture.connect()).acquire('job', { mode: 'shared' });
     expect(await refusal(session.fence(reader, options))).toContain('exclusive');
   });
 }

@@ -6,10 +6,11 @@ import { schemaSql } from '../../../src/cli/schema-sql.js';
 import type { Queryable } from '../../../src/fences/sql.js';
 import { LockUsageError, StaleTokenError, StoreUnavailableError } from '../../../src/index.js';
 import type { Store } from '../../../src/store/contract.js';
-import { aborted, background, promptly, range } from '../../support/helpers.js';
+import { type Check, claimRequest, type Fixture } from '../../support/fixture.js';
+import { aborted, background, failureOf, promptly, range } from '../../support/helpers.js';
 import type { SqlServer } from '../../support/servers/sql.js';
 import { until } from '../../support/until.js';
-import { ask, type Check, failureOf, type Stage } from './stage.js';
+import { sqlSession, startScript, tablesFor } from './helpers.js';
 
 export interface Dialect {
   name: 'mysql' | 'postgres';
@@ -19,7 +20,7 @@ export interface Dialect {
   /** Makes an account with the password `open-sesame`, which may use every table and make none. */
   createUser(name: string): string;
   /** Takes, in an open transaction, the lock that every add needs. */
-  lockBuckets(stage: Stage): string;
+  lockBuckets(fixture: Fixture): string;
   /** Has a row if a statement that mentions this text is waiting for a lock. */
   waitingFor(text: string): string;
 }
@@ -30,15 +31,15 @@ const untilWaitingOn = (server: () => SqlServer, dialect: Dialect) => (text: str
 /** How the store lives beside the caller's own work and other clients. It must hold behind a pooler too. */
 export function coexistence(check: Check, server: () => SqlServer, dialect: Dialect) {
   const untilWaiting = untilWaitingOn(server, dialect);
-  const poolOf = (stage: Stage) => {
-    const pool = dialect.pool(stage.url);
-    stage.later(() => pool.end());
+  const poolOf = (fixture: Fixture) => {
+    const pool = dialect.pool(fixture.url());
+    fixture.onEnd(() => pool.end());
     return pool;
   };
 
-  check("the caller's only connection is busy for longer than a lease, and the lock is kept", async (stage) => {
-    const pool = poolOf(stage);
-    const locks = await stage.connect({ lease: '3s' }, pool.store);
+  check("the caller's only connection is busy for longer than a lease, and the lock is kept", async (fixture) => {
+    const pool = poolOf(fixture);
+    const locks = await fixture.connect({ lease: '3s' }, pool.store);
     await locks.withLock('job', async (lock) => {
       const work = background(pool.query(`SELECT ${dialect.name === 'mysql' ? 'SLEEP' : 'pg_sleep'}(4)`));
       await locks.withLock('other', () => expect(work.settledAt).toBeUndefined());
@@ -47,39 +48,41 @@ export function coexistence(check: Check, server: () => SqlServer, dialect: Dial
     });
   });
 
-  check("a lock and the caller's transaction do not affect each other", async (stage) => {
-    const pool = poolOf(stage);
-    const [locks, rival] = [await stage.connect({}, pool.store), await stage.connect()];
-    await pool.query(`CREATE TABLE ${stage.namespace} (n int)`);
+  check("a lock and the caller's transaction do not affect each other", async (fixture) => {
+    const pool = poolOf(fixture);
+    const [locks, rival] = [await fixture.connect({}, pool.store), await fixture.connect()];
+    await pool.query(`CREATE TABLE ${fixture.namespace} (n int)`);
     await pool.query('BEGIN');
-    await pool.query(`INSERT INTO ${stage.namespace} VALUES (1)`);
+    await pool.query(`INSERT INTO ${fixture.namespace} VALUES (1)`);
     const lock = await locks.acquire('job');
     await pool.query('ROLLBACK');
     expect(await rival.tryAcquire('job')).toBeNull();
-    expect(await server().query(`SELECT * FROM ${stage.namespace}`)).toEqual([]);
+    expect(await server().query(`SELECT * FROM ${fixture.namespace}`)).toEqual([]);
     await lock.release();
     expect(await rival.tryAcquire('job')).not.toBeNull();
   });
 
-  check('ten processes start at once where there are no tables', async (stage) => {
-    const args = ['run', '--store', `${stage.url}?namespace=${stage.namespace}`, 'job', 'true'];
-    const results = await Promise.all(range(10).map(() => stage.node('dist/bin/fencepost.cjs', args).result));
+  check('ten processes start at once where there are no tables', async (fixture) => {
+    const args = ['run', '--store', `${fixture.url()}?namespace=${fixture.namespace}`, 'job', 'true'];
+    const results = await Promise.all(range(10).map(() => startScript(fixture, 'dist/bin/fencepost.cjs', args).result));
     expect(results.map(({ status, stderr }) => [status, stderr])).toEqual(range(10).map(() => [0, '']));
   });
 
-  check("a statement that is a deadlock's victim is run again", async (stage) => {
-    const [{ id, lease, connection }, session] = [await stage.bareLease(), await stage.session()];
-    const asks = [ask(1, 'a'), ask(2, 'b')];
+  check("a statement that is a deadlock's victim is run again", async (fixture) => {
+    const [{ id, lease, connection }, session] = [await fixture.bareLease(), await sqlSession(fixture)];
+    const asks = [claimRequest(1, 'a'), claimRequest(2, 'b')];
     await lease.add(asks);
     const lockClaim = (seq: number) =>
-      session.query(`SELECT 1 FROM ${stage.tables.claims} WHERE lease = '${id}' AND seq = ${seq} FOR UPDATE`);
+      session.query(`SELECT 1 FROM ${tablesFor(fixture).claims} WHERE lease = '${id}' AND seq = ${seq} FOR UPDATE`);
     await session.query('BEGIN');
     // InnoDB picks the lighter transaction as the victim, and PostgreSQL the one that looks first.
-    await session.query(`INSERT INTO ${stage.tables.marks} VALUES ${range(50).map((n) => `('${n}', ${2 ** 50})`)}`);
+    await session.query(
+      `INSERT INTO ${tablesFor(fixture).marks} VALUES ${range(50).map((n) => `('${n}', ${2 ** 50})`)}`,
+    );
     if (dialect.name === 'postgres') await session.query("SET LOCAL deadlock_timeout = '1min'");
     await lockClaim(2);
     const removing = lease.remove(asks);
-    await untilWaiting(stage.namespace);
+    await untilWaiting(fixture.namespace);
     await lockClaim(1);
     await session.query('ROLLBACK');
     await removing;
@@ -97,21 +100,21 @@ export function servers(check: Check, server: () => SqlServer, dialect: Dialect)
     `${server().url()}${params}`.replace(/\/\/\w+@/, `//${user}:${password}@`);
   check(
     'an account with data rights alone is told what is missing, and works once the schema is there',
-    async (stage) => {
-      const url = as(stage.namespace, 'open-sesame');
-      await server().query(dialect.createUser(stage.namespace));
-      const error = await failureOf(stage.connect({}, url));
+    async (fixture) => {
+      const url = as(fixture.namespace, 'open-sesame');
+      await server().query(dialect.createUser(fixture.namespace));
+      const error = await failureOf(fixture.connect({}, url));
       expect(error).toBeInstanceOf(LockUsageError);
       expect(error.message).toContain(`fencepost schema ${dialect.name}`);
 
-      await (await stage.session()).createFenceTable();
-      for (const _ of range(2)) await server().query(schemaSql(dialect.name, stage.namespace));
-      const session = await stage.session(url);
-      await expect(session.createFenceTable({ table: stage.namespace })).rejects.toThrow(/denied/);
-      await (await stage.session()).createFenceTable({ table: stage.namespace });
-      await session.createFenceTable({ table: stage.namespace });
-      await session.transaction(() => session.fence({ name: 'job', token: 1 }, { table: stage.namespace }));
-      const locks = await stage.connect({ lease: '4s' }, url);
+      await (await sqlSession(fixture)).createFenceTable();
+      for (const _ of range(2)) await server().query(schemaSql(dialect.name, fixture.namespace));
+      const session = await sqlSession(fixture, url);
+      await expect(session.createFenceTable({ table: fixture.namespace })).rejects.toThrow(/denied/);
+      await (await sqlSession(fixture)).createFenceTable({ table: fixture.namespace });
+      await session.createFenceTable({ table: fixture.namespace });
+      await session.transaction(() => session.fence({ name: 'job', token: 1 }, { table: fixture.namespace }));
+      const locks = await fixture.connect({ lease: '4s' }, url);
       expect(await locks.once('job', { keep: '1h' }, () => 1)).toEqual({ ran: true, value: 1 });
       const lock = await locks.acquire(['job', 'other']);
       await locks.revoke('job', { token: lock.tokens.get('job')! });
@@ -119,33 +122,35 @@ export function servers(check: Check, server: () => SqlServer, dialect: Dialect)
       expect(lock.signal.reason.message).toContain('revoked');
       expect((await locks.diagnose()).server).toMatch(/^(MariaDB|MySQL|PostgreSQL) \d+\.\d+/);
 
-      const refusal = await failureOf(stage.connect({}, as(stage.namespace, 'shut-sesame')));
+      const refusal = await failureOf(fixture.connect({}, as(fixture.namespace, 'shut-sesame')));
       expect(refusal).toBeInstanceOf(StoreUnavailableError);
       expect(refusal.message).toContain('refused the credentials');
-      await expect(stage.connect({}, as(stage.namespace, ''))).rejects.toThrow('refused the credentials');
-      await server().query(`ALTER USER ${stage.namespace} ${dialect.name === 'mysql' ? 'ACCOUNT LOCK' : 'NOLOGIN'}`);
-      await expect(stage.connect({}, url)).rejects.toThrow('refused the credentials');
+      await expect(fixture.connect({}, as(fixture.namespace, ''))).rejects.toThrow('refused the credentials');
+      await server().query(`ALTER USER ${fixture.namespace} ${dialect.name === 'mysql' ? 'ACCOUNT LOCK' : 'NOLOGIN'}`);
+      await expect(fixture.connect({}, url)).rejects.toThrow('refused the credentials');
       expect(inspect(refusal, { depth: 20, showHidden: true })).not.toContain('sesame');
     },
   );
 
-  check('a format that is unknown is refused, also where its tables have other names', async (stage) => {
-    await stage.connect();
-    await server().query(`UPDATE ${stage.tables.format} SET version = 2; DROP TABLE ${stage.tables.gates}`);
-    await expect(stage.connect()).rejects.toThrow(/has format 2/);
+  check('a format that is unknown is refused, also where its tables have other names', async (fixture) => {
+    await fixture.connect();
+    await server().query(`UPDATE ${tablesFor(fixture).format} SET version = 2; DROP TABLE ${tablesFor(fixture).gates}`);
+    await expect(fixture.connect()).rejects.toThrow(/has format 2/);
   });
 
-  const tablesIn = ({ tables: { format, claims, leases, gates, marks, named } }: Stage) =>
-    [format, claims, leases, gates, marks].concat(dialect.name === 'mysql' ? named('buckets') : []);
-  const accountWith = async (stage: Stage, rights: string) => {
-    const password = `${dialect.name === 'mysql' ? 'IDENTIFIED BY' : 'PASSWORD'} 'open-sesame'`;
-    const grants = tablesIn(stage).map((table) => `GRANT ${rights} ON ${table} TO ${stage.namespace}`);
-    await server().query([`CREATE USER ${stage.namespace} ${password}`, ...grants].join(';'));
-    return as(stage.namespace, 'open-sesame');
+  const tablesIn = (fixture: Fixture) => {
+    const { format, claims, leases, gates, marks, named } = tablesFor(fixture);
+    return [format, claims, leases, gates, marks].concat(dialect.name === 'mysql' ? named('buckets') : []);
   };
-  const accountOf = async (stage: Stage) => {
-    await (await stage.connect()).close();
-    return accountWith(stage, 'SELECT, INSERT, UPDATE, DELETE');
+  const accountWith = async (fixture: Fixture, rights: string) => {
+    const password = `${dialect.name === 'mysql' ? 'IDENTIFIED BY' : 'PASSWORD'} 'open-sesame'`;
+    const grants = tablesIn(fixture).map((table) => `GRANT ${rights} ON ${table} TO ${fixture.namespace}`);
+    await server().query([`CREATE USER ${fixture.namespace} ${password}`, ...grants].join(';'));
+    return as(fixture.namespace, 'open-sesame');
+  };
+  const accountOf = async (fixture: Fixture) => {
+    await (await fixture.connect()).close();
+    return accountWith(fixture, 'SELECT, INSERT, UPDATE, DELETE');
   };
   const expectExclusion = async (locks, rival) => {
     await using lock = await promptly<any>(locks.acquire('job'));
@@ -153,63 +158,63 @@ export function servers(check: Check, server: () => SqlServer, dialect: Dialect)
   };
 
   for (const verb of ['DELETE FROM', 'TRUNCATE', 'DROP TABLE']) {
-    check(`after ${verb} of every table, running and new clients work`, async (stage) => {
-      const url = verb === 'DROP TABLE' ? stage.url : await accountOf(stage);
-      const locks = await stage.connect({}, url);
+    check(`after ${verb} of every table, running and new clients work`, async (fixture) => {
+      const url = verb === 'DROP TABLE' ? fixture.url() : await accountOf(fixture);
+      const locks = await fixture.connect({}, url);
       const before = await locks.acquire('job');
-      for (const table of tablesIn(stage)) await server().query(`${verb} ${table}`);
+      for (const table of tablesIn(fixture)) await server().query(`${verb} ${table}`);
       expect(await locks.list()).toEqual([]);
       await promptly(locks.withLock('other', () => {}));
       expect(before.held).toBe(false);
-      await expectExclusion(locks, await stage.connect({}, url));
+      await expectExclusion(locks, await fixture.connect({}, url));
     });
   }
 
-  check('a client from before a TRUNCATE does not take a new lease for one that it saw die', async (stage) => {
-    const [holder, stale] = [await stage.bareLease(), await stage.bareLease()];
-    const tryLock = (seq: number) => stale.lease.add([ask(seq, 'job', { mayQueue: false })]);
-    await holder.lease.add([ask(1, 'job')]);
+  check('a client from before a TRUNCATE does not take a new lease for one that it saw die', async (fixture) => {
+    const [holder, stale] = [await fixture.bareLease(), await fixture.bareLease()];
+    const tryLock = (seq: number) => stale.lease.add([claimRequest(seq, 'job', { mayQueue: false })]);
+    await holder.lease.add([claimRequest(1, 'job')]);
     await tryLock(1);
     const seenAt = performance.now();
     await until(() => performance.now() - seenAt > 2000);
     const restart = dialect.name === 'postgres' ? 'RESTART IDENTITY' : '';
-    for (const table of tablesIn(stage)) await server().query(`TRUNCATE ${table} ${restart}`);
+    for (const table of tablesIn(fixture)) await server().query(`TRUNCATE ${table} ${restart}`);
 
-    const fresh = await stage.bareLease(2000);
-    await fresh.lease.add([ask(1, 'job')]);
+    const fresh = await fixture.bareLease(2000);
+    await fresh.lease.add([claimRequest(1, 'job')]);
     await tryLock(2);
     expect(await fresh.lease.renew([])).toBe(true);
   });
 
-  check('a new client works on tables with no rows, as a schema-only dump leaves them', async (stage) => {
-    const url = await accountOf(stage);
-    for (const table of tablesIn(stage)) await server().query(`TRUNCATE ${table}`);
-    await expectExclusion(await stage.connect({}, url), await stage.connect());
+  check('a new client works on tables with no rows, as a schema-only dump leaves them', async (fixture) => {
+    const url = await accountOf(fixture);
+    for (const table of tablesIn(fixture)) await server().query(`TRUNCATE ${table}`);
+    await expectExclusion(await fixture.connect({}, url), await fixture.connect());
   });
 
-  check('a running client recovers when any one table is emptied or dropped', async (stage) => {
-    const locks = await stage.connect({ lease: '8s' });
-    for (const table of tablesIn(stage)) {
+  check('a running client recovers when any one table is emptied or dropped', async (fixture) => {
+    const locks = await fixture.connect({ lease: '8s' });
+    for (const table of tablesIn(fixture)) {
       for (const verb of ['DELETE FROM', 'DROP TABLE']) {
         await using witness = await locks.acquire('witness');
         await server().query(`${verb} ${table}`);
         // Only a renewal finds out that the lease's own row has gone.
-        if (table === stage.tables.leases) await aborted(witness.signal);
-        const rival = await stage.connect();
+        if (table === tablesFor(fixture).leases) await aborted(witness.signal);
+        const rival = await fixture.connect();
         await expectExclusion(locks, rival);
         await rival.close();
       }
     }
   });
 
-  check('ls creates nothing, says that a namespace is unused, and needs only SELECT', async (stage) => {
+  check('ls creates nothing, says that a namespace is unused, and needs only SELECT', async (fixture) => {
     const ls = (url: string) =>
-      stage.node('dist/bin/fencepost.cjs', ['ls', '--store', url, '--namespace', stage.namespace]).result;
-    expect(await ls(stage.url)).toMatchObject({ status: 0, stderr: expect.stringContaining('unused') });
-    await expect(server().query(`SELECT 1 FROM ${stage.tables.format}`)).rejects.toThrow(/exist/);
+      startScript(fixture, 'dist/bin/fencepost.cjs', ['ls', '--store', url, '--namespace', fixture.namespace]).result;
+    expect(await ls(fixture.url())).toMatchObject({ status: 0, stderr: expect.stringContaining('unused') });
+    await expect(server().query(`SELECT 1 FROM ${tablesFor(fixture).format}`)).rejects.toThrow(/exist/);
 
-    await (await stage.connect()).acquire('job');
-    expect(await ls(await accountWith(stage, 'SELECT'))).toMatchObject({
+    await (await fixture.connect()).acquire('job');
+    expect(await ls(await accountWith(fixture, 'SELECT'))).toMatchObject({
       status: 0,
       stdout: expect.stringContaining('job'),
       stderr: '',
@@ -217,14 +222,18 @@ export function servers(check: Check, server: () => SqlServer, dialect: Dialect)
   });
 
   for (const names of [['job'], ['job', 'other']]) {
-    check(`an add of ${names.length} looks at the queue and draws its token only after its wait`, async (stage) => {
-      const [{ lease }, rival, session] = [await stage.bareLease(), await stage.bareLease(), await stage.session()];
+    check(`an add of ${names.length} looks at the queue and draws its token only after its wait`, async (fixture) => {
+      const [{ lease }, rival, session] = [
+        await fixture.bareLease(),
+        await fixture.bareLease(),
+        await sqlSession(fixture),
+      ];
       await session.query('BEGIN');
-      await session.query(dialect.lockBuckets(stage));
-      const adding = lease.add(names.map((name, index) => ask(index + 1, name)));
-      await untilWaiting(stage.namespace);
+      await session.query(dialect.lockBuckets(fixture));
+      const adding = lease.add(names.map((name, index) => claimRequest(index + 1, name)));
+      await untilWaiting(fixture.namespace);
       expect(await lease.renew([])).toBe(true);
-      await session.query(`INSERT INTO ${stage.tables.claims} (lease, seq, name, mode, slots, memo, since)
+      await session.query(`INSERT INTO ${tablesFor(fixture).claims} (lease, seq, name, mode, slots, memo, since)
         VALUES ('${rival.id}', 1, 'job', 0, 0, '', 0)`);
       await session.query('COMMIT');
       expect((await adding)[0]!.state).toBe('queued');
@@ -232,43 +241,46 @@ export function servers(check: Check, server: () => SqlServer, dialect: Dialect)
     });
   }
 
-  check('a renewal does not wait for an add that has passed the gate, and an abandon does', async (stage) => {
-    const [{ id, lease, connection }, session] = [await stage.bareLease(), await stage.session()];
-    // The add stops at this row's key.
-    await session.query('BEGIN');
-    await session.query(`INSERT INTO ${stage.tables.claims} (lease, seq, name, mode, slots, memo, since)
+  check(
+    'a renewal does not wait for an add that has passed the late-add guard, and an abandon does',
+    async (fixture) => {
+      const [{ id, lease, connection }, session] = [await fixture.bareLease(), await sqlSession(fixture)];
+      // The add stops at this row's key.
+      await session.query('BEGIN');
+      await session.query(`INSERT INTO ${tablesFor(fixture).claims} (lease, seq, name, mode, slots, memo, since)
       VALUES ('${id}', 1, 'zzz', 0, 0, '', 0)`);
-    const adding = background(lease.add([ask(1, 'job')]));
-    await untilWaiting(stage.namespace);
-    const abandoning = background(lease.abandon([ask(1, 'job')]));
-    await untilWaiting(`${stage.namespace}_gates_ SET`);
-    expect(await lease.renew([])).toBe(true);
-    await session.query('ROLLBACK');
-    await Promise.all([adding, abandoning]);
-    expect(await connection.read('job', Infinity)).toEqual([]);
-  });
+      const adding = background(lease.add([claimRequest(1, 'job')]));
+      await untilWaiting(fixture.namespace);
+      const abandoning = background(lease.abandon([claimRequest(1, 'job')]));
+      await untilWaiting(`${fixture.namespace}_gates_ SET`);
+      expect(await lease.renew([])).toBe(true);
+      await session.query('ROLLBACK');
+      await Promise.all([adding, abandoning]);
+      expect(await connection.read('job', Infinity)).toEqual([]);
+    },
+  );
 
-  check("a fence holds off a newer holder's transaction, which then sees the older one's write", async (stage) => {
-    const [older, newer] = [await stage.session(), await stage.session()];
-    const options = { table: stage.namespace };
+  check("a fence holds off a newer holder's transaction, which then sees the older one's write", async (fixture) => {
+    const [older, newer] = [await sqlSession(fixture), await sqlSession(fixture)];
+    const options = { table: fixture.namespace };
     await Promise.all([older.createFenceTable(options), newer.createFenceTable(options)]);
-    await older.query(`CREATE TABLE data_${stage.namespace} AS SELECT 1 AS n`);
+    await older.query(`CREATE TABLE data_${fixture.namespace} AS SELECT 1 AS n`);
     await older.query('BEGIN');
     await older.fence({ name: 'job', token: 1 }, options);
     const reading = newer.transaction(async () => {
       await newer.fence({ name: 'job', token: 2 }, options);
-      return newer.query(`SELECT n FROM data_${stage.namespace}`);
+      return newer.query(`SELECT n FROM data_${fixture.namespace}`);
     });
-    await untilWaiting(stage.namespace);
-    await older.query(`UPDATE data_${stage.namespace} SET n = 2`);
+    await untilWaiting(fixture.namespace);
+    await older.query(`UPDATE data_${fixture.namespace} SET n = 2`);
     await older.query('COMMIT');
     expect(await reading).toEqual([{ n: 2 }]);
   });
 
   for (const level of ['READ UNCOMMITTED', 'READ COMMITTED', 'REPEATABLE READ', 'SERIALIZABLE']) {
-    check(`at ${level}, a fence that waits for a newer holder's does not pass`, async (stage) => {
-      const [older, newer] = [await stage.session(), await stage.session()];
-      const options = { table: stage.namespace };
+    check(`at ${level}, a fence that waits for a newer holder's does not pass`, async (fixture) => {
+      const [older, newer] = [await sqlSession(fixture), await sqlSession(fixture)];
+      const options = { table: fixture.namespace };
       const setLevel = `SET TRANSACTION ISOLATION LEVEL ${level}`;
       await newer.createFenceTable(options);
       await older.transaction(() => older.fence({ name: 'job', token: 1 }, options));
@@ -276,19 +288,19 @@ export function servers(check: Check, server: () => SqlServer, dialect: Dialect)
       await newer.fence({ name: 'job', token: 2 }, options);
       for (const text of dialect.name === 'mysql' ? [setLevel, 'BEGIN'] : ['BEGIN', setLevel]) await older.query(text);
       const refusal = failureOf(older.fence({ name: 'job', token: 1 }, options));
-      await untilWaiting(stage.namespace);
+      await untilWaiting(fixture.namespace);
       await newer.query('COMMIT');
       const mustRetry = dialect.name === 'postgres' && !level.startsWith('READ');
       expect((await refusal).code).toBe(mustRetry ? '40001' : 'STALE_TOKEN');
     });
   }
 
-  check('a fence works in the transactions of Knex and Kysely', async (stage) => {
-    const options = { table: stage.namespace };
-    await (await stage.session()).createFenceTable(options);
-    const knex = Knex({ client: dialect.name === 'mysql' ? 'mysql2' : 'pg', connection: stage.url });
-    const kysely = new Kysely({ dialect: dialect.pool(stage.url).kysely });
-    stage.later(() => Promise.all([knex.destroy(), kysely.destroy()]));
+  check('a fence works in the transactions of Knex and Kysely', async (fixture) => {
+    const options = { table: fixture.namespace };
+    await (await sqlSession(fixture)).createFenceTable(options);
+    const knex = Knex({ client: dialect.name === 'mysql' ? 'mysql2' : 'pg', connection: fixture.url() });
+    const kysely = new Kysely({ dialect: dialect.pool(fixture.url()).kysely });
+    fixture.onEnd(() => Promise.all([knex.destroy(), kysely.destroy()]));
     const fence = (query: Queryable['query'], token: number) =>
       dialect.fence({ query }, { name: 'job', token }, options);
     const inKnex = (token: number) => knex.transaction((trx) => fence((text) => trx.raw(text), token));
@@ -301,10 +313,10 @@ export function servers(check: Check, server: () => SqlServer, dialect: Dialect)
     await expect(fence(() => 'no rows', 4)).rejects.toThrow(LockUsageError);
   });
 
-  check('the example for a query builder runs', async (stage) => {
-    await (await stage.session()).createFenceTable();
+  check('the example for a query builder runs', async (fixture) => {
+    await (await sqlSession(fixture)).createFenceTable();
     const example = `examples/fencing/${dialect.name === 'mysql' ? 'kysely' : 'knex'}.ts`;
-    expect(await stage.node(example, [], { DATABASE_URL: stage.url }).result).toMatchObject({
+    expect(await startScript(fixture, example, [], { DATABASE_URL: fixture.url() }).result).toMatchObject({
       status: 0,
       stdout: "The former holder was refused.\n[ 'from the holder' ]\n",
     });

@@ -3,62 +3,62 @@ import { join, relative } from 'node:path';
 import Database from 'libsql';
 import { afterAll, describe, expect, test } from 'vitest';
 import { LockUsageError, StoreUnavailableError } from '../../../src/index.js';
+import { checksOn } from '../../support/fixture.js';
 import { range } from '../../support/helpers.js';
 import { tempFolder } from '../../support/reaper.js';
 import { startSqlite } from '../../support/servers/sqlite.js';
 import { audits } from '../sql/audits.suite.js';
 import { fences } from '../sql/fences.suite.js';
+import { pathOf, startScript, tablesFor } from '../sql/helpers.js';
 import { leases } from '../sql/leases.suite.js';
 import { renewals } from '../sql/renewals.suite.js';
-import { type Stage, staged } from '../sql/stage.js';
 
 const store = startSqlite();
 afterAll(() => store.stop());
 /** Each test has files of its own. */
-const check = staged(() => `sqlite:${join(tempFolder('sqlite'), 'locks.db')}`);
-const pathOf = ({ url }: Stage) => url.slice('sqlite:'.length);
+const check = checksOn(() => `sqlite:${join(tempFolder('sqlite'), 'locks.db')}`);
 
 describe('fences', () => fences(check));
 describe('audits', () => audits(check));
-describe('renewals', () => renewals(staged(store.url, test)));
-describe('leases', () => leases(staged(store.url, test), store.size));
+describe('renewals', () => renewals(checksOn(store.url, test)));
+describe('leases', () => leases(checksOn(store.url, test), store.size));
 
-check('every spelling of a path leads to the same locks, and missing folders are made', async (stage) => {
+check('every spelling of a path leads to the same locks, and missing folders are made', async (fixture) => {
   const path = join(tempFolder(), 'new folder', 'locks.db');
-  await (await stage.connect({}, `sqlite:${path}`)).acquire('job');
-  symlinkSync(path, pathOf(stage));
-  for (const url of [stage.url, `sqlite://${encodeURI(path)}`, `SQLite:${relative('.', path)}`]) {
-    expect(await (await stage.connect({}, url)).tryAcquire('job')).toBeNull();
+  await (await fixture.connect({}, `sqlite:${path}`)).acquire('job');
+  symlinkSync(path, pathOf(fixture));
+  for (const url of [fixture.url(), `sqlite://${encodeURI(path)}`, `SQLite:${relative('.', path)}`]) {
+    expect(await (await fixture.connect({}, url)).tryAcquire('job')).toBeNull();
   }
 });
 
-check('a file that is no database is refused and left alone, and so is an unknown format', async (stage) => {
+check('a file that is no database is refused and left alone, and so is an unknown format', async (fixture) => {
   const other = join(tempFolder(), 'notes.txt');
   writeFileSync(other, 'These are notes. '.repeat(100));
-  await expect(stage.connect({}, `sqlite:${other}`)).rejects.toThrow(LockUsageError);
+  await expect(fixture.connect({}, `sqlite:${other}`)).rejects.toThrow(LockUsageError);
   expect(readFileSync(other, 'utf8')).toBe('These are notes. '.repeat(100));
   expect(existsSync(`${other}-queue`)).toBe(false);
 
-  await (await stage.connect()).close();
-  new Database(pathOf(stage)).exec(`UPDATE ${stage.tables.format} SET version = 2`);
-  await expect(stage.connect()).rejects.toThrow(/has format 2/);
+  await (await fixture.connect()).close();
+  new Database(pathOf(fixture)).exec(`UPDATE ${tablesFor(fixture).format} SET version = 2`);
+  await expect(fixture.connect()).rejects.toThrow(/has format 2/);
 });
 
-check('a file with a second name is refused, since each name would have its own locks', async (stage) => {
-  await stage.connect();
+check('a file with a second name is refused, since each name would have its own locks', async (fixture) => {
+  await fixture.connect();
   const alias = join(tempFolder(), 'alias.db');
-  linkSync(pathOf(stage), alias);
-  await expect(stage.connect({}, `sqlite:${alias}`)).rejects.toThrow(/hard link/);
+  linkSync(pathOf(fixture), alias);
+  await expect(fixture.connect({}, `sqlite:${alias}`)).rejects.toThrow(/hard link/);
 });
 
-check("an application's database in WAL mode is refused and left alone, open or not", async (stage) => {
-  const application = new Database(pathOf(stage));
+check("an application's database in WAL mode is refused and left alone, open or not", async (fixture) => {
+  const application = new Database(pathOf(fixture));
   application.exec('PRAGMA journal_mode = WAL; CREATE TABLE orders (id)');
-  await expect(stage.connect()).rejects.toThrow(/WAL mode/);
+  await expect(fixture.connect()).rejects.toThrow(/WAL mode/);
   application.close();
-  expect(existsSync(`${pathOf(stage)}-wal`)).toBe(false);
-  await expect(stage.connect()).rejects.toThrow(/WAL mode/);
-  expect(new Database(pathOf(stage)).prepare('SELECT name FROM sqlite_schema').pluck().all()).toEqual(['orders']);
+  expect(existsSync(`${pathOf(fixture)}-wal`)).toBe(false);
+  await expect(fixture.connect()).rejects.toThrow(/WAL mode/);
+  expect(new Database(pathOf(fixture)).prepare('SELECT name FROM sqlite_schema').pluck().all()).toEqual(['orders']);
 });
 
 const POWER_CUTS: Record<string, (queue: string, earlier: string) => void> = {
@@ -68,9 +68,9 @@ const POWER_CUTS: Record<string, (queue: string, earlier: string) => void> = {
   'tears its pages': (queue) => writeFileSync(queue, readFileSync(queue).fill(7, 4096, 12_288)),
 };
 for (const [damage, inflict] of Object.entries(POWER_CUTS)) {
-  check(`tokens rise and marks stay after a power cut that ${damage}`, async (stage) => {
-    const queue = `${pathOf(stage)}-queue`;
-    const before = await stage.connect();
+  check(`tokens rise and marks stay after a power cut that ${damage}`, async (fixture) => {
+    const queue = `${pathOf(fixture)}-queue`;
+    const before = await fixture.connect();
     copyFileSync(queue, `${queue}.earlier`);
     await before.once('invoice', { keep: '1h' }, () => {});
     // More than one rise of the ceiling.
@@ -80,15 +80,15 @@ for (const [damage, inflict] of Object.entries(POWER_CUTS)) {
     await before.close();
     inflict(queue, `${queue}.earlier`);
 
-    const after = await stage.connect();
+    const after = await fixture.connect();
     expect((await after.acquire('job999')).token).toBeGreaterThan(highest);
     expect(await after.once('invoice', { keep: '1h' }, () => {})).toEqual({ ran: false, reason: 'done' });
   });
 }
 
-check('while something keeps the file locked the store is unavailable, and the event loop runs', async (stage) => {
-  const locks = await stage.connect();
-  const stuck = new Database(`${pathOf(stage)}-queue`);
+check('while something keeps the file locked the store is unavailable, and the event loop runs', async (fixture) => {
+  const locks = await fixture.connect();
+  const stuck = new Database(`${pathOf(fixture)}-queue`);
   stuck.exec('BEGIN EXCLUSIVE');
   await expect(locks.acquire('job', { wait: 200 })).rejects.toThrow(StoreUnavailableError);
   const waiting = locks.acquire('job');
@@ -96,9 +96,11 @@ check('while something keeps the file locked the store is unavailable, and the e
   expect((await waiting).held).toBe(true);
 });
 
-check('the examples of a token over HTTP and of check-and-set run', async (stage) => {
+check('the examples of a token over HTTP and of check-and-set run', async (fixture) => {
   const run = async (example: string) => {
-    const { status, stdout } = await stage.node(`examples/fencing/${example}`, [], { FENCEPOST_URL: stage.url }).result;
+    const { status, stdout } = await startScript(fixture, `examples/fencing/${example}`, [], {
+      FENCEPOST_URL: fixture.url(),
+    }).result;
     return [status, ...stdout.trim().split('\n')];
   };
   expect(await run('http.ts')).toEqual([

@@ -1,14 +1,14 @@
 import { cpSync, rmSync } from 'node:fs';
 import { zookeeperStore } from '../../../src/entries/zookeeper.js';
 import { describeNeeding } from '../../needs.js';
+import { sharedStore } from '../../support/fixture.js';
 import { tempFolder } from '../../support/reaper.js';
 import { startZookeeper, ZOOKEEPER_NEEDS } from '../../support/servers/zookeeper.js';
 import { dataLossTests } from '../coordination/data-loss.suite.js';
-import { share } from '../coordination/stage.js';
 
 describeNeeding('ZooKeeper loses data', ZOOKEEPER_NEEDS, () => {
   let data: string;
-  const store = share(() => startZookeeper({ seed: (folder) => (data = folder) }));
+  const store = sharedStore(() => startZookeeper({ seed: (folder) => (data = folder) }));
 
   dataLossTests(store, {
     factory: zookeeperStore,

@@ -8,10 +8,10 @@ import { create, getChildren, getData, multi, multiRead } from '../../../src/cli
 import { ZookeeperSession } from '../../../src/clients/zookeeper/session.js';
 import { ensembleFromOptions } from '../../../src/stores/coordination/options.js';
 import { describeNeeding } from '../../needs.js';
+import { sharedStore } from '../../support/fixture.js';
 import { LOOPBACK } from '../../support/ports.js';
 import { seeded } from '../../support/scale.js';
 import { startZookeeper, ZOOKEEPER_NEEDS } from '../../support/servers/zookeeper.js';
-import { share } from '../coordination/stage.js';
 
 const awkwardInt = fc.oneof(fc.integer({ min: -2, max: 22 }), fc.integer());
 
@@ -61,7 +61,7 @@ test('a length that is only claimed takes no memory, and one beyond the bound is
 });
 
 describeNeeding("a real server's replies, damaged on the way", ZOOKEEPER_NEEDS, () => {
-  const store = share(() => startZookeeper());
+  const store = sharedStore(() => startZookeeper());
 
   /** A session whose next reply passes through `damage`, once that is set. */
   async function sessionBehindRelay() {

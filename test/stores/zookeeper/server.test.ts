@@ -13,16 +13,17 @@ import { connect } from '../../../src/index.js';
 import { ensembleFromOptions } from '../../../src/stores/coordination/options.js';
 import { ZookeeperQueues } from '../../../src/stores/coordination/zookeeper/queues.js';
 import { describeNeeding } from '../../needs.js';
+import { Fixture, sharedStore, untilClaims } from '../../support/fixture.js';
+import { background, range } from '../../support/helpers.js';
 import { launch, succeed } from '../../support/launch.js';
 import { startZookeeper, ZOOKEEPER_NEEDS } from '../../support/servers/zookeeper.js';
 import { until } from '../../support/until.js';
 import { oneServerTests } from '../coordination/one-server.suite.js';
-import { client, clients, freshNamespace, share, track, untilClaims } from '../coordination/stage.js';
 import { java } from './java.js';
 
 describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/share/java/curator-recipes.jar'], () => {
   const seed = (folder: string) => succeed(...java('WornLock.java', folder));
-  const store = share(() => startZookeeper({ seed, reapsContainers: false }));
+  const store = sharedStore(() => startZookeeper({ seed, reapsContainers: false }));
   const host = () => `127.0.0.1:${store().ports[0]}`;
   const counter = async (name: string) => Number(RegExp(`zk_${name}\t(.*)`).exec(await store().command('mntr'))![1]);
   const byHand = async <T>(request: Request<T>) => {
@@ -41,9 +42,10 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
     setFormat: (root, format) => byHand(setData(`${root}/%fencepost`, format)),
   });
 
-  test("it shares a queue with Curator's InterProcessMutex", async () => {
-    const namespace = freshNamespace();
-    const locks = await client(store().url(), { namespace });
+  test("it shares a queue with Curator's InterProcessMutex", async (context) => {
+    const fixture = new Fixture(context, store());
+    const { namespace } = fixture;
+    const locks = await fixture.connect();
     const curator = launch(...java('CuratorLock.java', host(), `/${namespace}/order:42`));
     onTestFinished(() => void curator.child.stdin!.end());
     const tell = (command: string) => curator.child.stdin!.write(`${command}\n`);
@@ -52,7 +54,7 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
     const first = await locks.acquire('order:42');
     tell('acquire');
     await untilClaims(locks, 'order:42', 1, 1);
-    const second = track(locks.acquire('order:42', { mode: 'shared' }));
+    const second = background(locks.acquire('order:42', { mode: 'shared' }));
     await untilClaims(locks, 'order:42', 1, 2);
     expect(await locks.revoke('order:42', { token: first.token })).toBe(true);
     expect(curator.output.stdout).toBe('');
@@ -65,7 +67,7 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
     expect(second.value).toBeUndefined();
 
     tell('release');
-    await (await second.promise).release();
+    await (await second).release();
     // Curator's acquire fails if the lock's node is removed under it.
     expect(await locks.list()).toEqual([]);
     expect(await byHand(getChildren(`/${namespace}`))).toContain('order:42');
@@ -74,13 +76,14 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
     expect(await locks.tryAcquire('order:42')).toBeNull();
   });
 
-  test('the order holds when sequence numbers run out, repeat and go negative', async () => {
-    const all = await clients(3, `${store().url()}/worn`);
+  test('the order holds when sequence numbers run out, repeat and go negative', async (context) => {
+    const fixture = new Fixture(context, store());
+    const all = await fixture.clients(3, {}, `${store().url()}/worn`);
     const held = await all[0]!.acquire('x');
     const entered: number[] = [];
     const calls: Promise<unknown>[] = [];
     for (const locks of [...all, ...all].reverse()) {
-      for (const turn of Array.from({ length: 8 }, (_, n) => calls.length + n)) {
+      for (const turn of range(8).map((n) => calls.length + n)) {
         calls.push(locks.withLock('x', () => entered.push(turn)));
       }
       await untilClaims(locks, 'x', 1, calls.length);
@@ -92,61 +95,65 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
     expect(entered).toEqual([...calls.keys()]);
   });
 
-  test("a claim does not pass holders that have its own client's old sequence numbers", async () => {
-    const namespace = freshNamespace();
+  test("a claim does not pass holders that have its own client's old sequence numbers", async (context) => {
+    const fixture = new Fixture(context, store());
+    const { namespace } = fixture;
     const path = `/${namespace}/x`;
-    const [locks, other] = await clients(2, store().url(), { namespace, lease: '2m' });
+    const [locks, other] = await fixture.clients(2, { lease: '2m' });
     // A client does not watch a claim of its own that has had to wait, so it will not notice the deletion.
     const [first, second] = [locks!.acquire('x'), locks!.acquire('x')];
     await (await first).release();
     const held = await second;
     const cancel = new AbortController();
-    track(locks!.acquire('x', { signal: cancel.signal }));
+    background(locks!.acquire('x', { signal: cancel.signal }));
     await untilClaims(other!, 'x', 1, 1);
     for (const key of await byHand(getChildren(path))) await byHand(remove(`${path}/${key}`));
     await byHand(remove(path));
 
     const readers = await Promise.all([0, 1, 2].map(() => other!.acquire('x', { mode: 'shared' })));
-    const last = track(locks!.acquire('x'));
+    const last = background(locks!.acquire('x'));
     await untilClaims(locks!, 'x', 3, 1);
     cancel.abort();
     await held.release();
     await until(async () => last.value || (await counter('watch_count')) > 0);
     expect(last.value).toBeUndefined();
     for (const lock of readers) await lock.release();
-    await last.promise;
+    await last;
   });
 
-  test('a root that a recursive delete has half emptied is made whole', async () => {
-    const namespace = freshNamespace();
-    await (await client(store().url(), { namespace })).close();
+  test('a root that a recursive delete has half emptied is made whole', async (context) => {
+    const fixture = new Fixture(context, store());
+    const { namespace } = fixture;
+    await (await fixture.connect()).close();
     for (const folder of ['marks', 'due']) await byHand(remove(`/${namespace}/%fencepost/${folder}`));
-    const locks = await client(store().url(), { namespace });
+    const locks = await fixture.connect();
     expect(await locks.once('job', { keep: '1h' }, () => {})).toMatchObject({ ran: true });
   });
 
-  test('no parent node stays after a release or a close, and tokens do not restart with the parent', async () => {
-    const namespace = freshNamespace();
-    const [locks, leaving] = await clients(2, store().url(), { namespace });
-    const round = () =>
-      Promise.all(Array.from({ length: 300 }, (_, n) => locks!.withLock(`${n % 250}`, ({ token }) => token)));
+  test('no parent node stays after a release or a close, and tokens do not restart with the parent', async (context) => {
+    const fixture = new Fixture(context, store());
+    const { namespace } = fixture;
+    const [locks, leaving] = await fixture.clients(2);
+    const round = () => Promise.all(range(300).map((n) => locks!.withLock(`${n % 250}`, ({ token }) => token)));
     expect(Math.max(...(await round()))).toBeLessThan(Math.min(...(await round())));
     await leaving!.acquire(['a', 'b']);
     await leaving!.close();
     await until(async () => (await byHand(getChildren(`/${namespace}`))).length === 1);
   });
 
-  test("another program's node can serve as a lock, and keeps its data", async () => {
-    const namespace = freshNamespace();
-    const all = await clients(2, store().url(), { namespace });
+  test("another program's node can serve as a lock, and keeps its data", async (context) => {
+    const fixture = new Fixture(context, store());
+    const { namespace } = fixture;
+    const all = await fixture.clients(2);
     await byHand(create(`/${namespace}/config`, 'persistent', 'world', 'precious'));
-    await Promise.all(Array.from({ length: 200 }, (_, n) => all[n % 2]!.withLock('config', () => {})));
+    await Promise.all(range(200).map((n) => all[n % 2]!.withLock('config', () => {})));
     await Promise.all(all.map((locks) => locks.close()));
     expect(await byHand(getData(`/${namespace}/config`))).toMatchObject({ data: 'precious', children: 0 });
   });
 
-  test('expired marks are swept by a client that does nothing but connect', async () => {
-    const namespace = freshNamespace();
+  test('expired marks are swept by a client that does nothing but connect', async (context) => {
+    const fixture = new Fixture(context, store());
+    const { namespace } = fixture;
     const visit = async (work?: (locks: Awaited<ReturnType<typeof connect>>) => unknown) => {
       const locks = await connect(store().url(), { namespace });
       await work?.(locks);
@@ -159,9 +166,10 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
     await until(async () => (await visit()) === withOneMark);
   });
 
-  test("with a login, nodes are their creator's alone, and a wrong password is refused at once", async () => {
+  test("with a login, nodes are their creator's alone, and a wrong password is refused at once", async (context) => {
+    const fixture = new Fixture(context, store());
     const urlAs = (login: string) => `zookeeper://${login}${host()}/private`;
-    const [mine, alike] = await clients(2, urlAs('me:hunter2%3A@'));
+    const [mine, alike] = await fixture.clients(2, {}, urlAs('me:hunter2%3A@'));
     await mine!.acquire('x');
     expect(await alike!.tryAcquire('x')).toBeNull();
     for (const login of ['', 'me:hunter2@']) {
@@ -170,21 +178,23 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
     await expect(byHand(getChildren('/private/x'))).rejects.toThrow(/refused access/);
   });
 
-  test('a lease that the server shortens is reported as granted', async () => {
-    const locks = await client(store().url(), { namespace: freshNamespace(), lease: '1h' });
+  test('a lease that the server shortens is reported as granted', async (context) => {
+    const fixture = new Fixture(context, store());
+    const locks = await fixture.connect({ lease: '1h' });
     expect(locks.lease).toBe(120_000);
     expect((await locks.diagnose()).findings.map(({ problem }) => problem).join()).toMatch(/one server.*120000 ms/);
   });
 
-  test('the server can restart after the expiry of more claims than fit in one transaction', async () => {
-    const namespace = freshNamespace();
+  test('the server can restart after the expiry of more claims than fit in one transaction', async (context) => {
+    const fixture = new Fixture(context, store());
+    const { namespace } = fixture;
     const script = `
       const { connect } = await import('fencepost');
       const locks = await connect(process.argv[1], { lease: '4s' });
-      await Promise.all(Array.from({ length: 2000 }, (_, n) => locks.acquire(String(n).padStart(512, '%'))));
+      await Promise.all(range(2000).map((n) => locks.acquire(String(n).padStart(512, '%'))));
       process.exit();`;
     await succeed(process.execPath, ['--input-type=module', '-e', script, `${store().url()}/${namespace}`]);
-    const locks = await client(store().url(), { namespace });
+    const locks = await fixture.connect();
     const { token } = await locks.acquire('1999'.padStart(512, '%'));
     await until(async () => (await locks.list()).length === 1, { everyMs: 200 });
     await store().servers[0]!.restart();

@@ -1,0 +1,47 @@
+import { join } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import Database from 'libsql';
+import { tablesOf } from '../../../src/stores/sql/tables.js';
+import type { Fixture } from '../../support/fixture.js';
+import { ROOT } from '../../support/launch.js';
+import { until } from '../../support/until.js';
+import { openSession } from './session.mjs';
+
+const TSX = pathToFileURL(join(ROOT, 'node_modules/tsx/dist/loader.mjs')).href;
+
+/** The quoted names of the namespace's tables. */
+export const tablesFor = (fixture: Fixture) =>
+  tablesOf(fixture.namespace, fixture.url().startsWith('mysql') ? '`' : '"');
+
+/** The path of a SQLite store's main file. */
+export const pathOf = (fixture: Fixture) => fixture.url().slice('sqlite:'.length);
+
+/** A connection of the application's own, which is closed when the test ends. */
+export async function sqlSession(fixture: Fixture, url = fixture.url()) {
+  const session = await openSession(url);
+  fixture.onEnd(session.close);
+  return session;
+}
+
+/** Changes the lock tables by hand. On SQLite, those in the file with this suffix. */
+export async function editTables(fixture: Fixture, sql: string, suffix = '-queue') {
+  const url = fixture.url();
+  if (url.startsWith('sqlite:')) {
+    const file = new Database(pathOf(fixture) + suffix);
+    await until(() => file.exec('BEGIN EXCLUSIVE') ?? true);
+    file.exec(`${sql}; COMMIT`);
+    file.close();
+  } else {
+    const session = await openSession(url);
+    const run = async () => {
+      for (const statement of sql.split(';')) await session.query(statement);
+    };
+    await session.transaction(run).finally(session.close);
+  }
+}
+
+/** Starts a Node script, whose path is relative to the repository's root. */
+export function startScript(fixture: Fixture, script: string, args: string[] = [], env: Record<string, string> = {}) {
+  const loader = script.endsWith('.ts') ? ['--import', TSX] : [];
+  return fixture.launch(process.execPath, [...loader, join(ROOT, script), ...args], { env });
+}
