@@ -15,7 +15,7 @@ export interface LockEvent {
 
 /** The message that each `node:diagnostics_channel` channel carries. */
 export interface LockEvents {
-  /** A call has started to ask. */
+  /** A call has started. */
   'fencepost:wait': LockEvent;
   /** It has the lock. There is a token for each name. */
   'fencepost:grant': LockEvent & { readonly waitMs: number; readonly tokens: readonly number[] };
@@ -23,9 +23,9 @@ export interface LockEvents {
   'fencepost:miss': LockEvent & { readonly waitMs: number; readonly error: unknown };
   /** The holder lost the lock. Its release still follows. */
   'fencepost:loss': LockEvent & { readonly heldMs: number; readonly error: Error };
-  /** The holder let go. */
+  /** The holder released the lock. */
   'fencepost:release': LockEvent & { readonly heldMs: number };
-  /** A call to the store failed, and will be tried again if it still matters. */
+  /** A call to the store failed, and will be retried if it still matters. */
   'fencepost:trouble': { readonly store: string; readonly error: unknown };
 }
 
@@ -35,6 +35,7 @@ const miss = channel('fencepost:miss');
 const loss = channel('fencepost:loss');
 const release = channel('fencepost:release');
 const trouble = channel('fencepost:trouble');
+const CALL_CHANNELS = [wait, grant, miss, loss, release];
 
 export function publishStoreError(store: string, error: unknown): void {
   trouble.publish({ store, error } satisfies LockEvents['fencepost:trouble']);
@@ -47,13 +48,8 @@ export class CallEvents {
 
   /** Undefined when nobody subscribes, so that events then cost nothing. */
   static start(store: string, names: readonly string[], mode: Mode): CallEvents | undefined {
-    const hasSubscribers =
-      wait.hasSubscribers ||
-      grant.hasSubscribers ||
-      miss.hasSubscribers ||
-      loss.hasSubscribers ||
-      release.hasSubscribers;
-    return hasSubscribers ? new CallEvents({ call: {}, store, names, mode }) : undefined;
+    const isSubscribed = CALL_CHANNELS.some(({ hasSubscribers }) => hasSubscribers);
+    return isSubscribed ? new CallEvents({ call: {}, store, names, mode }) : undefined;
   }
 
   private constructor(event: LockEvent) {

@@ -1,7 +1,7 @@
 import { diagnose, type Health } from './admin/diagnose.js';
 import { inspect, type LockState, list } from './admin/inspect.js';
 import { revoke } from './admin/revoke.js';
-import { acquire, runHolding } from './lock/acquire.js';
+import { acquire } from './lock/acquire.js';
 import { Busy, busyError } from './lock/busy.js';
 import { type LockOptions, parseLockOptions, parseTimeout, TRY_ONCE, WAIT_FOREVER } from './lock/options.js';
 import type { BaseLock, Lock, MultiLock } from './lock/types.js';
@@ -61,7 +61,7 @@ export class Locks implements AsyncDisposable {
     if (lock instanceof Busy) throw await busyError(this.#sessions.client, lock);
     let result: unknown;
     try {
-      result = await runHolding(lock, options, fn);
+      result = await lock.run(fn, options.usesContext);
     } finally {
       await lock.release();
     }

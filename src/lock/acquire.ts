@@ -4,7 +4,6 @@ import type { SessionManager } from '../session/manager.js';
 import type { PendingCall } from '../session/read-barrier.js';
 import { checkName, checkNames } from '../util/input.js';
 import { Busy } from './busy.js';
-import { runInScope } from './context.js';
 import { type Handle, MultiHandle, SingleHandle } from './handle.js';
 import { acquireAll, rollBack } from './many-names.js';
 import { NestedRequest } from './nested-request.js';
@@ -50,17 +49,11 @@ export function acquire(
 
   // The fast path: one name, with nothing to time or report.
   const request = new StoreRequest(sessions, target as string, options, pending);
-  return request.acquire('queue').then(
-    () => {
-      pending.end();
-      if (request.isHeld()) return new SingleHandle([request], options, undefined);
-      return rollBack([request]).then(() => acquire(sessions, target, options));
-    },
-    (error: unknown) => {
-      pending.end();
-      throw error;
-    },
-  );
+  return request.acquire('queue').then(() => {
+    pending.end();
+    if (request.isHeld()) return new SingleHandle([request], options, undefined);
+    return rollBack([request]).then(() => acquire(sessions, target, options));
+  });
 }
 
 async function acquireSlowPath(sessions: SessionManager, options: AcquireOptions, call: Call): Promise<Handle | Busy> {
@@ -109,14 +102,4 @@ async function acquireSlowPath(sessions: SessionManager, options: AcquireOptions
   const lock = isArray ? new MultiHandle(requests, options, events) : new SingleHandle(requests, options, events);
   events?.granted(requests.map(({ token }) => token));
   return lock;
-}
-
-/** Runs the callback as the lock's holder. The caller releases the lock. */
-export function runHolding<T>(
-  lock: Handle,
-  options: AcquireOptions,
-  callback: (lock: never) => T,
-): T | Promise<Awaited<T>> {
-  lock.assertHeld();
-  return options.usesContext ? runInScope(lock as never, callback) : callback(lock as never);
 }

@@ -5,8 +5,8 @@ import type { Loss } from '../session/lease-monitor.js';
 import type { Mode } from '../store/admission.js';
 import { ignore } from '../util/promises.js';
 import { quote } from '../util/text.js';
-import { runOutsideScopes } from './context.js';
-import { type LockRequest, type LossListener, lostError, releaseAll } from './request.js';
+import { runInScope, runOutsideScopes } from './context.js';
+import { type LockRequest, lostError, releaseAll } from './request.js';
 import type { BaseLock, Lock, MultiLock } from './types.js';
 
 interface HoldOptions {
@@ -16,7 +16,7 @@ interface HoldOptions {
 }
 
 /** The lock that a caller sees, over its granted requests. Its timer, signal and error are made only when needed. */
-export abstract class Handle implements BaseLock, LossListener {
+export abstract class Handle implements BaseLock {
   readonly mode: Mode;
   /** The lock that its call gave as `within`, until the release. */
   within: Handle | undefined;
@@ -53,11 +53,11 @@ export abstract class Handle implements BaseLock, LossListener {
   }
 
   get id(): string {
-    return this.first.id;
+    return this.first.root.id;
   }
 
   get client(): StoreClient {
-    return this.first.client;
+    return this.first.root.client;
   }
 
   get isReleased(): boolean {
@@ -80,6 +80,12 @@ export abstract class Handle implements BaseLock, LossListener {
   assertHeld(): void {
     if (this.held) return;
     throw this.lossError() ?? new LockLostError(`The lock ${quote(this.first.name)} has been released.`);
+  }
+
+  /** Runs the callback as the lock's holder. The caller releases the lock. */
+  run<T>(callback: (lock: never) => T, usesContext: boolean): T | Promise<Awaited<T>> {
+    this.assertHeld();
+    return usesContext ? runInScope(this as never, callback) : callback(this as never);
   }
 
   /** Undefined if the lock is held, or was until its release. */

@@ -1,35 +1,20 @@
-import type { StoreClient } from '../session/client.js';
 import type { Loss } from '../session/lease-monitor.js';
-import type { Session } from '../session/session.js';
 import type { ModeAndLimit } from '../store/admission.js';
 import type { ClaimQueue } from '../store/claim-queue.js';
 import { RESOLVED } from '../util/promises.js';
-import { LockRequest, mismatchError } from './request.js';
+import { LockRequest, mismatchError, type RootRequest } from './request.js';
 
 /** A re-entrant call's request. It needs no I/O: the calls inside one holder queue in memory, by the admission rule. */
 export class NestedRequest extends LockRequest {
-  readonly parent: LockRequest;
-  readonly root: LockRequest;
+  declare readonly parent: LockRequest;
+  readonly root: RootRequest;
   readonly #queue: ClaimQueue<LockRequest>;
 
   constructor(parent: LockRequest, wanted: ModeAndLimit) {
     // Calls inside a semaphore share its one permit, so they take turns.
-    super(parent.name, parent.mode === 'semaphore' ? { mode: 'semaphore', limit: 1 } : wanted);
-    this.parent = parent;
+    super(parent.name, parent.mode === 'semaphore' ? { mode: 'semaphore', limit: 1 } : wanted, parent);
     this.root = parent.root;
     this.#queue = parent.pin();
-  }
-
-  get id(): string {
-    return this.root.id;
-  }
-
-  get client(): StoreClient {
-    return this.root.client;
-  }
-
-  get session(): Session {
-    return this.root.session;
   }
 
   timeoutError(): undefined {

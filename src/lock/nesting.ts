@@ -8,6 +8,7 @@ import type { AcquireOptions } from './options.js';
 import { type LockRequest, mismatchError } from './request.js';
 
 type Parents = Map<string, LockRequest> | undefined;
+type RequestLookup = (name: string) => LockRequest | undefined;
 
 const MAX_SELF_WAIT_MS = 10_000;
 
@@ -22,15 +23,10 @@ export function parentsOf(client: StoreClient, names: readonly string[], options
   }
   const given = within && !within.isReleased ? findAll(names, options, (name) => within.requestFor(name)) : undefined;
   if (given || !options.joinsByContext) return given;
-  const scope = currentScope();
-  return findAll(names, options, (name) => enclosingRequest(scope, client, name));
+  return findAll(names, options, (name) => enclosingRequest(currentScope(), client, name));
 }
 
-function findAll(
-  names: readonly string[],
-  options: AcquireOptions,
-  find: (name: string) => LockRequest | undefined,
-): Parents {
+function findAll(names: readonly string[], options: AcquireOptions, find: RequestLookup): Parents {
   let parents: Parents;
   for (const name of names) {
     const parent = find(name);
@@ -68,7 +64,7 @@ export interface SelfWait {
   /** How long the call may wait, unless it has a `wait` of its own. */
   readonly limitMs: number;
   /** The enclosing holder, if any, of the name that the call waits for or of one that it has yet to take. */
-  blocker(name: string): LockRequest | undefined;
+  readonly blocker: RequestLookup;
 }
 
 /** Undefined if no enclosing holder is in the call's way. */
@@ -80,7 +76,7 @@ export function selfWaitOf(
 ): SelfWait | undefined {
   const scope = options.usesContext ? currentScope() : undefined;
   if (!options.usesContext || (scope === undefined && options.within === undefined)) return undefined;
-  const blockerOn = (name: string): LockRequest | undefined => {
+  const blockerOn: RequestLookup = (name) => {
     // A nested call waits only for the other calls inside the lock that it joins.
     const parent = parents?.get(name);
     const blocks = (other: LockRequest): boolean => (!parent || ancestorsOf(other).includes(parent)) && other.isHeld();
@@ -90,10 +86,9 @@ export function selfWaitOf(
     }
     return enclosingRequest(scope, client, name, blocks);
   };
-  const blocker = (name: string): LockRequest | undefined =>
-    names.slice(names.indexOf(name)).map(blockerOn).find(Boolean);
+  const blocker: RequestLookup = (name) => names.slice(names.indexOf(name)).map(blockerOn).find(Boolean);
   const first = blocker(names[0] as string);
-  return first && { limitMs: Math.min(MAX_SELF_WAIT_MS, first.session.lease.leaseMs), blocker };
+  return first && { limitMs: Math.min(MAX_SELF_WAIT_MS, first.root.session.lease.leaseMs), blocker };
 }
 
 /** The requests that this one is nested in, innermost first. */

@@ -33,15 +33,15 @@ type RequestState =
 /** What a request does if the lock is busy. With `'expired'` it also gives up on a store that grants nothing for now. */
 export type WaitPolicy = 'queue' | 'try' | 'expired';
 
-export interface LossListener {
-  lost(request: LockRequest, loss: Loss): void;
-}
+type LossListener = { lost(request: LockRequest, loss: Loss): void };
 
 /** One call's request for one name, from asking to release. It has a claim in the store, or is nested in one that has. */
 export abstract class LockRequest implements ModeAndLimit {
   readonly name: string;
   readonly mode: Mode;
   readonly limit: number;
+  /** The request that this one is nested in. */
+  readonly parent: LockRequest | undefined;
   protected state: RequestState = 'pending';
   protected policy: WaitPolicy = 'queue';
   #token = 0;
@@ -54,20 +54,15 @@ export abstract class LockRequest implements ModeAndLimit {
   #released: Promise<void> | undefined;
   #children: Children | undefined;
 
-  constructor(name: string, { mode, limit }: ModeAndLimit) {
+  constructor(name: string, { mode, limit }: ModeAndLimit, parent?: LockRequest) {
     this.name = name;
     this.mode = mode;
     this.limit = limit;
+    this.parent = parent;
   }
 
-  abstract readonly id: string;
-  abstract readonly client: StoreClient;
-  /** Known once it has been granted, like `id`. */
-  abstract readonly session: Session;
   /** The request that has the claim in the store. */
-  abstract readonly root: LockRequest;
-  /** The request that this one is nested in. */
-  abstract readonly parent: LockRequest | undefined;
+  abstract readonly root: RootRequest;
   /** The error for a caller whose wait is over with no answer, or undefined if an answer is on its way. */
   abstract timeoutError(): Error | undefined;
   protected abstract enqueue(): void;
@@ -175,6 +170,13 @@ export abstract class LockRequest implements ModeAndLimit {
     this.state = 'ended';
     return this.dequeue();
   }
+}
+
+/** A request that is not nested. Its `id` and `session` are known once it has been granted. */
+export interface RootRequest extends LockRequest {
+  readonly id: string;
+  readonly session: Session;
+  readonly client: StoreClient;
 }
 
 /** The nested calls inside a request. */

@@ -32,12 +32,8 @@ export class StoreRequest extends LockRequest implements ClaimOwner, Submission 
     this.#call = call;
   }
 
-  get root(): LockRequest {
+  get root(): this {
     return this;
-  }
-
-  get parent(): undefined {
-    return undefined;
   }
 
   get client(): StoreClient {
@@ -58,13 +54,13 @@ export class StoreRequest extends LockRequest implements ClaimOwner, Submission 
 
   sendOn(session: Session): void {
     this.#session = session;
-    this.#claim = session.add(this, this.policy === 'queue', this);
+    this.#claim = session.add(this, this.policy === 'queue');
   }
 
   answered(outcome: Outcome): void {
     if (outcome.state === 'held') this.grant(outcome.token);
     else if (outcome.state === 'busy') void this.release();
-    else if (outcome.state === 'mismatch') this.fail(mismatchError(this.name, this.limit, outcome.limit));
+    else if (outcome.state === 'mismatch') this.failed(mismatchError(this.name, this.limit, outcome.limit));
     else if (outcome.state === 'queued') {
       this.state = 'queued';
       if (this.policy === 'expired') void this.release();
@@ -88,10 +84,6 @@ export class StoreRequest extends LockRequest implements ClaimOwner, Submission 
   dropped(delayMs?: number): void {
     this.state = 'pending';
     this.#sessions.submitLater(this, delayMs);
-  }
-
-  lost(loss: Loss): void {
-    this.lose(loss);
   }
 
   override lose(loss: Loss): void {

@@ -1,4 +1,4 @@
-import { acquire, runHolding } from '../lock/acquire.js';
+import { acquire } from '../lock/acquire.js';
 import type { Handle } from '../lock/handle.js';
 import { type LockOptions, parseLockOptions, WAIT_FOREVER } from '../lock/options.js';
 import type { Lock } from '../lock/types.js';
@@ -29,7 +29,7 @@ export async function lead<T>(
       // With no limit on the wait, it is never busy.
       lock = (await acquire(sessions, name, parsed)) as Handle;
       signal?.throwIfAborted();
-      const value = await runHolding(lock, parsed, work);
+      const value = await lock.run(work, parsed.usesContext);
       if (!lock.lossError()) return value;
     } catch (error) {
       if (!lock?.lossError() && !isCausedBy(signal, error)) throw error;

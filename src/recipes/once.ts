@@ -1,5 +1,5 @@
 import { LockUsageError } from '../errors.js';
-import { acquire, runHolding } from '../lock/acquire.js';
+import { acquire } from '../lock/acquire.js';
 import { Busy, busyError } from '../lock/busy.js';
 import type { Handle } from '../lock/handle.js';
 import { ancestorsOf, parentsOf, selfWaitError } from '../lock/nesting.js';
@@ -65,7 +65,7 @@ export async function once<T>(
   }
   try {
     // The mark is read and written under the lock, so nobody can run the job between the two.
-    const { session } = lock.first;
+    const { session } = lock.first.root;
     const whileHeld = <R>(call: () => Promise<R>): Promise<R> =>
       retryUntil(sessions.client.kind, async () => {
         lock.assertHeld();
@@ -75,7 +75,7 @@ export async function once<T>(
     if (!(await whileHeld(() => session.isMarked(name)))) {
       parsed.signal?.throwIfAborted();
       runningJobs.add(lock.first);
-      result = { ran: true, value: await runHolding(lock, parsed, job) };
+      result = { ran: true, value: await lock.run(job, parsed.usesContext) };
       // A job that returns after a loss may have been cut short by its signal, so that is no success.
       await whileHeld(() => session.mark({ name, keepMs }));
     }

@@ -2,7 +2,7 @@ import type { ClaimRequest, Outcome } from '../store/contract.js';
 import type { Loss } from './lease-monitor.js';
 
 /** Whoever a session added a claim for. It hears nothing more once it has called `Session.remove`. */
-export interface ClaimOwner {
+export interface ClaimOwner extends Pick<ClaimRequest, 'name' | 'mode' | 'limit' | 'memo'> {
   /** The store's answer. More can follow `queued`. */
   answered(outcome: Outcome): void;
   /** A call to the store failed. */
@@ -10,7 +10,7 @@ export interface ClaimOwner {
   /** The claim is gone and was never granted, so ask again. With no delay given, use the backoff. */
   dropped(delayMs?: number): void;
   /** The claim held the lock, and no longer does. */
-  lost(loss: Loss): void;
+  lose(loss: Loss): void;
 }
 
 /** A claim, and what its session knows of it. docs/architecture.md shows how the state changes. */

@@ -49,12 +49,15 @@ export class StoreClient {
 
   async openSession(): Promise<Session> {
     if (this.#isClosing) throw closedError();
-    const session = await Session.open(this.kind, this.connection, this.keepAlive);
+    const session = await Session.open(this);
     this.#sessions.add(session);
-    void session.closed.then(() => this.#sessions.delete(session));
     if (!this.#isClosing) return session;
     session.end('its Locks was closed');
     throw closedError();
+  }
+
+  sessionClosed(session: Session): void {
+    this.#sessions.delete(session);
   }
 
   /** Makes a call that needs no session, with retries. It sees this client's earlier acquires and releases. */

@@ -1,8 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { publishStoreError } from '../events.js';
 import { checkedLease, isToken } from '../store/checked-lease.js';
-import type { Batching, ClaimRef, ClaimRequest, Connection, Lease, Mark, Outcome } from '../store/contract.js';
-import { defer, ignore, RESOLVED } from '../util/promises.js';
+import type { ClaimRef, ClaimRequest, Connection, Lease, Mark, Outcome } from '../store/contract.js';
+import { RESOLVED } from '../util/promises.js';
 import { isFatal } from '../util/retry.js';
 import { withTimeout } from '../util/timeout.js';
 import { Batcher, batched, retryingBatcher } from './batcher.js';
@@ -11,12 +11,13 @@ import type { ProcessKeepAlive } from './keep-alive.js';
 import { type Instant, LeaseMonitor, type Loss, now, stopMargin } from './lease-monitor.js';
 import { WaiterPoller } from './waiter-poller.js';
 
-interface OpenedLease {
-  readonly id: string;
-  readonly lease: Required<Lease>;
-  /** When `open` was called. */
-  readonly requestedAt: Instant;
-  readonly batching: Batching;
+/** What a session needs of the client that opened it. */
+interface SessionHost {
+  readonly kind: string;
+  readonly connection: Connection;
+  readonly keepAlive: ProcessKeepAlive;
+  /** The session's lease has been closed in the store, or closing it has failed. */
+  sessionClosed(session: Session): void;
 }
 
 /** One lease and its claims. Whatever happens to a call, each claim ends up either in use or out of the store. */
@@ -25,26 +26,24 @@ export class Session {
   readonly lease: Required<Lease>;
   readonly mark: (mark: Mark) => Promise<void>;
   readonly isMarked: (name: string) => Promise<boolean>;
-  readonly #kind: string;
-  readonly #keepAlive: ProcessKeepAlive;
+  readonly #host: SessionHost;
   readonly #monitor: LeaseMonitor;
   readonly #poller: WaiterPoller<TrackedClaim>;
   readonly #claims = new Map<number, TrackedClaim>();
   readonly #adds: Batcher<TrackedClaim, Outcome[]>;
   readonly #removes: Batcher<TrackedClaim, void>;
   readonly #abandons: Batcher<TrackedClaim, void>;
-  readonly #closed = defer<void>();
-  #isClosing = false;
+  #closed: Promise<void> | undefined;
   #lastSeq = 0;
   /** When an add was last answered, and `#lastSeq` at that time. */
   #lastReply = { at: 0, seq: 0 };
 
-  static async open(kind: string, connection: Connection, keepAlive: ProcessKeepAlive): Promise<Session> {
+  static async open(host: SessionHost): Promise<Session> {
     const id = randomBytes(12).toString('hex');
     const requestedAt = now();
     let session: Session | undefined;
     let earlyEnd: string | undefined;
-    const lease = await connection.open(id, {
+    const lease = await host.connection.open(id, {
       granted: (seq, token) => session?.onGranted(seq, token),
       lost: (seq, reason) => session?.onLost(seq, reason),
       found: (claim) => session?.onFound(claim),
@@ -53,18 +52,17 @@ export class Session {
         session?.end(reason);
       },
     });
-    const opened = { id, lease: checkedLease(kind, lease), requestedAt, batching: connection.batching };
-    session = new Session(kind, opened, keepAlive);
+    session = new Session(host, id, checkedLease(host.kind, lease), requestedAt);
     if (earlyEnd !== undefined) session.end(earlyEnd);
     if (session.isValid()) return session;
     throw new Error(earlyEnd ?? `it took most of a lease (${lease.leaseMs} ms) to grant one`);
   }
 
-  private constructor(kind: string, { id, lease, requestedAt, batching }: OpenedLease, keepAlive: ProcessKeepAlive) {
+  private constructor(host: SessionHost, id: string, lease: Required<Lease>, requestedAt: Instant) {
     this.id = id;
     this.lease = lease;
-    this.#kind = kind;
-    this.#keepAlive = keepAlive;
+    this.#host = host;
+    const { batching } = host.connection;
     const failed = (error: unknown): void => this.#failed(error);
     this.#monitor = new LeaseMonitor(lease, requestedAt, {
       expected: () => requestsOf([...this.#claims.values()].filter(isAcknowledged)),
@@ -93,11 +91,6 @@ export class Session {
     return this.#monitor.loss;
   }
 
-  /** Resolves when the session has ended and its lease has been closed, or closing it has failed. */
-  get closed(): Promise<void> {
-    return this.#closed.promise;
-  }
-
   /** Reads the clocks, and ends the session if its deadline has passed. */
   isValid(): boolean {
     return this.#monitor.isValid();
@@ -108,11 +101,8 @@ export class Session {
   }
 
   /** Adds a claim with the next batch. */
-  add(
-    { name, mode, limit, memo }: Omit<ClaimRequest, 'seq' | 'mayQueue'>,
-    mayQueue: boolean,
-    owner: ClaimOwner,
-  ): TrackedClaim {
+  add(owner: ClaimOwner, mayQueue: boolean): TrackedClaim {
+    const { name, mode, limit, memo } = owner;
     const claim = this.#track({ seq: ++this.#lastSeq, name, mode, limit, memo, mayQueue }, 'unsent', owner);
     claim.lastCall = this.#adds.push(claim);
     return claim;
@@ -154,11 +144,9 @@ export class Session {
 
   /** Closes the lease of a session that has ended. If that fails, other clients evict it once it expires. */
   close(): Promise<void> {
-    if (!this.#isClosing) {
-      this.#isClosing = true;
-      void withTimeout(this.lease.close()).catch(ignore).then(this.#closed.resolve);
-    }
-    return this.closed;
+    const closed = (): void => this.#host.sessionClosed(this);
+    this.#closed ??= withTimeout(this.lease.close()).then(closed, closed);
+    return this.#closed;
   }
 
   /** Leaves out of the batch any claim that was removed while it waited to be sent. */
@@ -218,7 +206,7 @@ export class Session {
     const claim = this.#claims.get(seq);
     if (!claim?.owner || claim.state === 'removing') return;
     const { owner } = claim;
-    if (claim.state === 'held') owner.lost({ reason });
+    if (claim.state === 'held') owner.lose({ reason });
     else {
       void this.remove(claim);
       owner.answered({ state: 'retry' });
@@ -233,7 +221,7 @@ export class Session {
 
   #failed(error: unknown): void {
     if (this.loss) return;
-    publishStoreError(this.#kind, error);
+    publishStoreError(this.#host.kind, error);
     // Every waiter would meet a fatal error, such as refused credentials. Holders keep their locks until the deadline.
     if (isFatal(error)) this.failWaiters(error);
   }
@@ -247,16 +235,16 @@ export class Session {
       this.#drop(claim, 0);
     }
     for (const batcher of [this.#adds, this.#removes, this.#abandons]) batcher.abort(loss.reason);
-    for (const { owner } of [...this.#claims.values()]) owner?.lost(loss);
+    for (const { owner } of [...this.#claims.values()]) owner?.lose(loss);
     // Closing the lease lets the next holders in, so ours first get their time to stop.
     if (this.#claims.size === 0) void this.close();
     else setTimeout(() => void this.close(), stopMargin(this.lease.leaseMs)).unref();
-    if (hadClaims) this.#keepAlive.unref();
+    if (hadClaims) this.#host.keepAlive.unref();
   }
 
   #track(request: ClaimRequest, state: TrackedClaim['state'], owner?: ClaimOwner): TrackedClaim {
     const claim: TrackedClaim = { request, state, owner, lastCall: RESOLVED, earlyToken: undefined };
-    if (this.#claims.size === 0) this.#keepAlive.ref();
+    if (this.#claims.size === 0) this.#host.keepAlive.ref();
     this.#claims.set(request.seq, claim);
     return claim;
   }
@@ -267,7 +255,7 @@ export class Session {
     claim.lastCall = RESOLVED;
     if (!this.#claims.delete(claim.request.seq) || this.#claims.size > 0) return;
     if (this.loss) void this.close();
-    else this.#keepAlive.unref();
+    else this.#host.keepAlive.unref();
   }
 
   /** Untracks a claim that is out of the store, and lets its owner, if it still has one, ask again. */

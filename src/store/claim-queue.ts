@@ -14,11 +14,8 @@ export class ClaimQueue<Claim extends ModeAndLimit> {
 
   /** Why the claim may not be added, if it may not. */
   refusal(claim: Claim, mayQueue: boolean): Refusal | undefined {
-    return refusalOf(
-      { limit: claim.limit, mayQueue },
-      this.#semaphores > 0 ? this.#limit : 0,
-      this.#holdsAtOnce(claim),
-    );
+    const queueLimit = this.#semaphores > 0 ? this.#limit : 0;
+    return refusalOf({ limit: claim.limit, mayQueue }, queueLimit, this.#holdsAtOnce(claim));
   }
 
   /** True if the claim holds the lock at once. Otherwise it waits. */

@@ -37,14 +37,9 @@ export function checkInteger(value: unknown, what: string, min: number, max: num
 }
 
 /** One of a few words, in any letter case. */
-export function checkChoice<const Word extends string>(
-  value: unknown,
-  what: string,
-  words: readonly Word[],
-  hint = '',
-): Word {
+export function checkChoice<const T extends string>(value: unknown, what: string, words: T[], hint = ''): T {
   const word = typeof value === 'string' ? value.trim().toLowerCase() : value;
-  if (words.includes(word as Word)) return word as Word;
+  if (words.includes(word as T)) return word as T;
   throw new LockUsageError(`${what} must be ${words.map(show).join(' or ')}, not ${show(value)}.${hint}`);
 }
 
@@ -54,16 +49,13 @@ export function checkCallback<T>(callback: T, method: string): T {
 }
 
 /** Refuses unknown options: a misspelt `wait` must not wait for ever. */
-export function checkOptions<Key extends string>(
-  options: unknown,
-  known: readonly Key[],
-): Partial<Record<Key, unknown>> {
+export function checkOptions<K extends string>(options: unknown, known: readonly K[]): Partial<Record<K, unknown>> {
   if (options === undefined) return {};
   if (typeof options !== 'object' || options === null || Array.isArray(options)) {
     throw new LockUsageError(`Options must be an object, not ${show(options)}.`);
   }
   for (const key in options) {
-    if (!known.includes(key as Key)) {
+    if (!known.includes(key as K)) {
       throw new LockUsageError(`There is no option ${show(key)} here. The options are ${known.join(', ')}.`);
     }
   }

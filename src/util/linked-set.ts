@@ -6,12 +6,12 @@ interface Node<T> {
 
 /** A set in order of insertion. Unlike `Set`, it finds its first item in constant time after many deletions. */
 export class LinkedSet<T> {
-  readonly #links = new Map<T, Node<T>>();
+  readonly #nodes = new Map<T, Node<T>>();
   #first: Node<T> | undefined;
   #last: Node<T> | undefined;
 
   get size(): number {
-    return this.#links.size;
+    return this.#nodes.size;
   }
 
   get first(): T | undefined {
@@ -22,21 +22,21 @@ export class LinkedSet<T> {
   add(item: T, goesBefore?: (other: T) => boolean): void {
     let before = this.#last;
     while (before && goesBefore?.(before.item)) before = before.before;
-    const link: Node<T> = { item, before, after: before ? before.after : this.#first };
-    this.#join(link, link.after);
-    this.#join(before, link);
-    this.#links.set(item, link);
+    const node: Node<T> = { item, before, after: before ? before.after : this.#first };
+    this.#join(node, node.after);
+    this.#join(before, node);
+    this.#nodes.set(item, node);
   }
 
   delete(item: T): boolean {
-    const link = this.#links.get(item);
-    if (link) this.#join(link.before, link.after);
-    return this.#links.delete(item);
+    const node = this.#nodes.get(item);
+    if (node) this.#join(node.before, node.after);
+    return this.#nodes.delete(item);
   }
 
   front(count: number): T[] {
     const items: T[] = [];
-    for (let link = this.#first; link && items.length < count; link = link.after) items.push(link.item);
+    for (let node = this.#first; node && items.length < count; node = node.after) items.push(node.item);
     return items;
   }
 

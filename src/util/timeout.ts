@@ -12,16 +12,7 @@ export function withTimeout<T>(call: Promise<T>, { ms = REQUEST_TIMEOUT_MS, keep
   return new Promise((resolve, reject) => {
     const timer = setTimeout(() => reject(new TimeoutError()), ms);
     if (!keepAlive) timer.unref();
-    call.then(
-      (value) => {
-        clearTimeout(timer);
-        resolve(value);
-      },
-      (error: unknown) => {
-        clearTimeout(timer);
-        reject(error);
-      },
-    );
+    call.then(resolve, reject).then(() => clearTimeout(timer));
   });
 }
 
