@@ -1,8 +1,8 @@
+import { revokePublicGrants, schemaName, useSchemaOf } from '../clients/sql/postgres/catalog.js';
 import { fenceTable } from '../fences/sql.js';
+import { type Tables, tablesOf } from '../stores/sql/layout.js';
 import { mysqlFenceSchema, mysqlSchema } from '../stores/sql/mysql/schema.js';
-import { revokePublicGrants, schemaName, useSchemaOf } from '../stores/sql/postgres/guards.js';
 import { postgresFenceSchema, postgresSchema } from '../stores/sql/postgres/schema.js';
-import { type Tables, tablesOf } from '../stores/sql/tables.js';
 
 /** A script that makes a namespace's tables and the fence table. It is safe to run twice. */
 export function schemaSql(dialect: 'mysql' | 'postgres', namespace: string, schema?: string): string {

@@ -1,6 +1,6 @@
+import { errnoOf } from '../clients/sql/mysql/connection.js';
 import { toHex } from '../stores/sql/database.js';
 import { mysqlFenceSchema } from '../stores/sql/mysql/schema.js';
-import { errnoOf } from '../stores/sql/mysql/wire.js';
 import { type FencedLock, grantsOf } from './grants.js';
 import {
   checkQueryable,

@@ -1,7 +1,7 @@
+import { conflictingSchema, conflictingSchemaError, revokePublicGrants } from '../clients/sql/postgres/catalog.js';
+import { codeOf } from '../clients/sql/postgres/connection.js';
 import { toHex } from '../stores/sql/database.js';
-import { revokePublicGrants, rivalSchema, rivalSchemaError } from '../stores/sql/postgres/guards.js';
 import { postgresFenceSchema } from '../stores/sql/postgres/schema.js';
-import { codeOf } from '../stores/sql/postgres/wire.js';
 import { type FencedLock, grantsOf } from './grants.js';
 import {
   checkQueryable,
@@ -23,10 +23,10 @@ export async function createFenceTable(pool: Queryable, options?: FenceOptions):
   checkQueryable(pool);
   const table = fenceTable(options, '"');
   if (!table.includes('.')) {
-    const [{ rival } = {}] = (rowsOf(await pool.query(`SELECT ${rivalSchema(table)} AS rival`)) ?? []) as {
+    const [{ rival } = {}] = (rowsOf(await pool.query(`SELECT ${conflictingSchema(table)} AS rival`)) ?? []) as {
       rival?: string;
     }[];
-    if (rival) throw rivalSchemaError(table, rival);
+    if (rival) throw conflictingSchemaError(table, rival);
   }
   // An existing table's grants are its owner's choice.
   const create = ` IF to_regclass('${table}') IS NOT NULL THEN RETURN; END IF; ${postgresFenceSchema(table)};`;

@@ -1,9 +1,9 @@
 // What the SQL fences share. A fence keeps the greatest token of each lock name in a row, and locks that row until the
 // caller's transaction ends. So a newer holder's transaction waits for an older one, and an older one is refused after.
 
+import { schemaName } from '../clients/sql/postgres/catalog.js';
 import { LockUsageError } from '../errors.js';
 import { fromHex } from '../stores/sql/database.js';
-import { schemaName } from '../stores/sql/postgres/guards.js';
 import { checkOptions } from '../util/input.js';
 import { show } from '../util/text.js';
 import { type Grant, staleToken } from './grants.js';

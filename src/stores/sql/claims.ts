@@ -3,9 +3,9 @@ import type { ClaimRef, ClaimRequest, LeaseListener, Outcome } from '../../store
 import { LEASE_GONE } from '../../store/contract.js';
 import { type JoinSteps, join, RETRY, type Refusals } from '../../store/join.js';
 import type { Database } from './database.js';
-import { type Front, headOf, isAdmitted, readFronts } from './front.js';
-import type { Line } from './line.js';
-import type { Reaper } from './reaper.js';
+import type { Evictor } from './evictor.js';
+import type { LocalQueue } from './local-queue.js';
+import { firstToken, isAdmitted, type QueueHead, readHeads } from './queue-head.js';
 import { Waiters } from './waiters.js';
 
 /** A race rarely repeats this often. */
@@ -13,7 +13,7 @@ const RETRIES_BEFORE_REPAIR = 4;
 
 interface Appended {
   readonly requests: readonly ClaimRequest[];
-  readonly lines: readonly Line[];
+  readonly lines: readonly LocalQueue[];
 }
 
 /** Puts one lease's claims into their queues, and takes them out again. */
@@ -22,14 +22,14 @@ export class Claims implements JoinSteps<Appended> {
   readonly waiters: Waiters;
   readonly #database: Database;
   readonly #lease: string;
-  readonly #reaper: Reaper;
+  readonly #reaper: Evictor;
   readonly #listener: LeaseListener;
   /** The late-add guard: any add up to this `seq` that is still in flight has been abandoned. */
   #floor = 0;
   /** How many adds in a row had to be retried. */
   #retries = 0;
 
-  constructor(database: Database, lease: string, reaper: Reaper, listener: LeaseListener) {
+  constructor(database: Database, lease: string, reaper: Evictor, listener: LeaseListener) {
     this.#database = database;
     this.#lease = lease;
     this.#reaper = reaper;
@@ -47,12 +47,12 @@ export class Claims implements JoinSteps<Appended> {
   }
 
   async remove(claims: readonly ClaimRef[]): Promise<void> {
-    const lines = claims.flatMap(({ name }) => this.waiters.lineOf(name) ?? []);
-    const from = lines.length === claims.length ? Math.min(...lines.map((line) => line.from)) : 0;
+    const lines = claims.flatMap(({ name }) => this.waiters.queueOf(name) ?? []);
+    const from = lines.length === claims.length ? Math.min(...lines.map((line) => line.minToken)) : 0;
     for (const claim of claims) this.waiters.forget(claim);
     const seqs = claims.map(({ seq }) => seq);
     await this.#database.remove(this.#lease, seqs, from);
-    this.waiters.stir(lines);
+    this.waiters.refreshSoon(lines);
   }
 
   async abandon(claims: readonly ClaimRequest[]): Promise<void> {
@@ -67,7 +67,7 @@ export class Claims implements JoinSteps<Appended> {
   }
 
   isContended(name: string): boolean {
-    return this.waiters.lineOf(name) !== undefined;
+    return this.waiters.queueOf(name) !== undefined;
   }
 
   takeIfFree(requests: readonly ClaimRequest[]): Promise<ReadonlyMap<number, number>> {
@@ -80,18 +80,18 @@ export class Claims implements JoinSteps<Appended> {
     const requests = all.filter(({ mayQueue, mode }) => !mayQueue || mode === 'semaphore');
     if (requests.length === 0) return refusals;
     const names = [...new Set(requests.map(({ name }) => name))];
-    const probes = names.map((name) => this.waiters.lineOf(name) ?? { name, from: 0 });
-    const fronts = await readFronts(this.#database, probes);
-    const obstacles: Front[] = [];
+    const probes = names.map((name) => this.waiters.queueOf(name) ?? { name, minToken: 0 });
+    const fronts = await readHeads(this.#database, probes);
+    const obstacles: QueueHead[] = [];
     for (const request of requests) {
-      const front = fronts[names.indexOf(request.name)] as Front;
+      const front = fronts[names.indexOf(request.name)] as QueueHead;
       const refusal = refusalOf(request, front.limit, isAdmitted(front, request, Infinity));
       if (refusal) obstacles.push(front);
       // Retry a try-lock whose name has become free: `takeIfFree` cannot leave it queued, even for a moment.
-      const isNowFree = !request.mayQueue && headOf(front) === Infinity && !this.isContended(request.name);
+      const isNowFree = !request.mayQueue && firstToken(front) === Infinity && !this.isContended(request.name);
       if (refusal || isNowFree) refusals.set(request, refusal ?? RETRY);
     }
-    return (await this.#reaper.evictFrom(obstacles)) ? this.precheck(requests) : refusals;
+    return (await this.#reaper.evictBlockers(obstacles)) ? this.precheck(requests) : refusals;
   }
 
   async append(requests: readonly ClaimRequest[]): Promise<Appended | undefined> {
@@ -108,7 +108,7 @@ export class Claims implements JoinSteps<Appended> {
     for (const request of requests) {
       const outcome = this.outcomeOf(request);
       if (outcome.state === 'held') continue;
-      const front = fronts[lines.findIndex(({ name }) => name === request.name)] as Front;
+      const front = fronts[lines.findIndex(({ name }) => name === request.name)] as QueueHead;
       const refusal = outcome.state === 'queued' ? refusalOf(request, front.limit, false) : outcome;
       if (refusal) refusals.set(request, refusal);
     }

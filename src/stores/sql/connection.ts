@@ -12,8 +12,8 @@ import {
 } from '../../store/contract.js';
 import { groupBy } from '../../util/collections.js';
 import { type Database, fromHex, toHex, unlessMissing } from './database.js';
+import { MODES } from './layout.js';
 import { SqlLease } from './lease.js';
-import { MODES } from './tables.js';
 
 const CLAIMS_PER_PAGE = 500;
 

@@ -5,13 +5,13 @@
 
 import type { Batching, ClaimRequest, Diagnosis } from '../../store/contract.js';
 import type { Heartbeat } from '../../store/failure-detector.js';
-import type { Tables } from './tables.js';
+import type { Tables } from './layout.js';
 
 /** Drivers differ in whether a number comes as text, so convert each column with `Number` or `String`. */
 export type Row = readonly unknown[];
 
 /** What statements are about. A dialect keeps heartbeats from waiting behind the rest, and may store marks apart. */
-export type Topic = 'claims' | 'heartbeats' | 'marks';
+export type Workload = 'claims' | 'heartbeats' | 'marks';
 
 export interface Database {
   readonly tables: Tables;
@@ -22,7 +22,7 @@ export interface Database {
   /** Creates whatever the namespace lacks, and refuses an unknown format. Called before each lease is opened. */
   prepare(): Promise<void>;
   /** Commits the statements durably, each seeing all that was committed before it. Gives the rows of the last. */
-  run(topic: Topic, ...statements: string[]): Promise<Row[]>;
+  run(topic: Workload, ...statements: string[]): Promise<Row[]>;
   /**
    * Puts claims at the back of their queues, in order, and gives the token of each `seq` that it stored. For any one
    * name, tokens rise in the order of commit. It stores none unless the lease's gate is open to them, and keeps the
@@ -34,7 +34,7 @@ export interface Database {
   /** Deletes claims. A crash of the server may bring them back. No claim on their names has a token below `from`. */
   remove(lease: string, seqs: readonly number[], from?: number): Promise<void>;
   /** A new judge of other clients' leases. */
-  watch(): Watch;
+  newDetector(): Detector;
   /** For a server that can push: calls `wake` when a claim may hold, until the connection breaks. Idempotent. */
   listen?(lease: string, wake: (seq: number) => void): Promise<void>;
   diagnose(): Promise<Diagnosis>;
@@ -44,10 +44,10 @@ export interface Database {
 export interface Probe {
   readonly name: string;
   /** No claim on the name has a lower token. It lets an index skip the entries of deleted rows. */
-  readonly from: number;
+  readonly minToken: number;
 }
 
-export interface Watch {
+export interface Detector {
   saw(beat: number): void;
   isDead(heartbeat: Heartbeat & { readonly id: string }): boolean;
 }

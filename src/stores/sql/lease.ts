@@ -9,18 +9,18 @@ import type {
 } from '../../store/contract.js';
 import { LEASE_GONE, REVOKED } from '../../store/contract.js';
 import { ignore } from '../../util/promises.js';
-import { Auditor } from './audit.js';
 import { Claims } from './claims.js';
 import { type Database, type Row, toHex, unlessMissing } from './database.js';
+import { Evictor } from './evictor.js';
 import { areMarked, sweepMarks, writeMarks } from './marks.js';
-import { Reaper } from './reaper.js';
+import { Auditor } from './renewal.js';
 
 export class SqlLease implements Lease {
   readonly leaseMs: number;
   readonly #database: Database;
   readonly #id: string;
   readonly #listener: LeaseListener;
-  readonly #reaper: Reaper;
+  readonly #reaper: Evictor;
   readonly #claims: Claims;
   readonly #auditor: Auditor;
   #sweeping: Promise<void> | undefined;
@@ -49,7 +49,7 @@ export class SqlLease implements Lease {
     this.#database = database;
     this.#id = id;
     this.#listener = listener;
-    this.#reaper = new Reaper(database, id);
+    this.#reaper = new Evictor(database, id);
     this.#claims = new Claims(database, id, this.#reaper, listener);
     this.#auditor = new Auditor(database, id, leaseMs, listener);
     this.#sweepIfDue();

@@ -7,7 +7,7 @@ import type { Store } from '../../store/contract.js';
 import { ignore } from '../../util/promises.js';
 import { SqlConnection } from './connection.js';
 import { type Database, MissingTableError, unlessMissing } from './database.js';
-import { checkFormat } from './tables.js';
+import { checkFormat } from './layout.js';
 
 export function serverStore(kind: string, open: (namespace: string) => Promise<Database>): Store {
   return {

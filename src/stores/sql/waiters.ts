@@ -8,9 +8,9 @@ import {
 import { pagesOf } from '../../util/collections.js';
 import { ignore } from '../../util/promises.js';
 import type { Database } from './database.js';
-import { type Front, isAdmitted, readFronts } from './front.js';
-import { Line, type Waiter } from './line.js';
-import type { Reaper } from './reaper.js';
+import type { Evictor } from './evictor.js';
+import { LocalQueue, type Waiter } from './local-queue.js';
+import { isAdmitted, type QueueHead, readHeads } from './queue-head.js';
 
 const SEQS_PER_QUERY = 1000;
 
@@ -18,37 +18,37 @@ const SEQS_PER_QUERY = 1000;
 export class Waiters {
   readonly #database: Database;
   readonly #lease: string;
-  readonly #reaper: Reaper;
+  readonly #reaper: Evictor;
   readonly #listener: LeaseListener;
   readonly #bySeq = new Map<number, Waiter>();
-  readonly #lines = new Map<string, Line>();
-  readonly #stirred = new Set<Line>();
+  readonly #lines = new Map<string, LocalQueue>();
+  readonly #stirred = new Set<LocalQueue>();
   #arrivals = 0;
   #isStirring = false;
   #isListening = false;
   #hasPush = false;
 
-  constructor(database: Database, lease: string, reaper: Reaper, listener: LeaseListener) {
+  constructor(database: Database, lease: string, reaper: Evictor, listener: LeaseListener) {
     this.#database = database;
     this.#lease = lease;
     this.#reaper = reaper;
     this.#listener = listener;
   }
 
-  lineOf(name: string): Line | undefined {
+  queueOf(name: string): LocalQueue | undefined {
     return this.#lines.size === 0 ? undefined : this.#lines.get(name);
   }
 
   /** Call in token order, once the claim has been committed. */
-  enter(ask: ClaimRequest, token: number): Line {
-    const line = this.#lines.get(ask.name) ?? new Line(ask.name);
+  enter(ask: ClaimRequest, token: number): LocalQueue {
+    const line = this.#lines.get(ask.name) ?? new LocalQueue(ask.name);
     this.#lines.set(ask.name, line);
     const waiter: Waiter = { ask, token, line, since: performance.now(), arrival: this.#arrivals++, state: 'waiting' };
     this.#bySeq.set(ask.seq, waiter);
     line.waiting.add(waiter);
     line.size++;
     // Only a store that lost its data hands out a token below one that was seen.
-    if (token < line.from) line.from = 0;
+    if (token < line.minToken) line.minToken = 0;
     return line;
   }
 
@@ -72,14 +72,14 @@ export class Waiters {
    * Reads the lines' queues, tells the listener of each claim that now holds or has vanished, and gives the fronts.
    * `justAdded` are claims that the store has only now acknowledged.
    */
-  async refresh(lines: readonly Line[], justAdded?: ReadonlySet<ClaimRequest>): Promise<Front[]> {
+  async refresh(lines: readonly LocalQueue[], justAdded?: ReadonlySet<ClaimRequest>): Promise<QueueHead[]> {
     // A claim that is committed while the read is under way may be missing from it, and so may those ahead of it.
     const known = this.#arrivals;
-    const fronts = await readFronts(this.#database, lines);
+    const fronts = await readHeads(this.#database, lines);
     const due: Waiter[] = [];
     const unseen: Waiter[] = [];
     for (const [index, line] of lines.entries()) {
-      const front = fronts[index] as Front;
+      const front = fronts[index] as QueueHead;
       line.observe(front);
       for (const waiter of line.waiting) {
         const { ask, token, arrival } = waiter;
@@ -106,8 +106,8 @@ export class Waiters {
     let lines = [...new Set(asks.flatMap(({ name }) => this.#lines.get(name) ?? []))];
     for (let isFirst = true; lines.length > 0; isFirst = false) {
       const fronts = await this.refresh(lines);
-      const suspect = lines.map((line) => line.waiting.size > 0 && (!isFirst || line.turnsSuspicious()));
-      if (!(await this.#reaper.evictFrom(fronts.filter((_, index) => suspect[index])))) break;
+      const suspect = lines.map((line) => line.waiting.size > 0 && (!isFirst || line.shouldCheckBlockers()));
+      if (!(await this.#reaper.evictBlockers(fronts.filter((_, index) => suspect[index])))) break;
       lines = lines.filter((_, index) => suspect[index]);
     }
     return asks.map((ask) => this.outcomeOf(ask));
@@ -126,7 +126,7 @@ export class Waiters {
   }
 
   /** Refreshes lines in the background. If that fails, the next poll makes up for it. */
-  stir(lines: readonly Line[]): void {
+  refreshSoon(lines: readonly LocalQueue[]): void {
     for (const line of lines) if (line.waiting.size > 0) this.#stirred.add(line);
     if (this.#isStirring || this.#stirred.size === 0) return;
     this.#isStirring = true;
@@ -136,7 +136,7 @@ export class Waiters {
       .catch(ignore)
       .then(() => {
         this.#isStirring = false;
-        this.stir([]);
+        this.refreshSoon([]);
       });
   }
 
@@ -144,7 +144,7 @@ export class Waiters {
   #wake(seq: number): void {
     this.#hasPush = true;
     const line = this.#bySeq.get(seq)?.line;
-    if (line) this.stir([line]);
+    if (line) this.refreshSoon([line]);
   }
 
   async #dropVanished(waiters: readonly Waiter[]): Promise<void> {

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import Database from 'libsql';
-import { tablesOf } from '../../../src/stores/sql/tables.js';
+import { tablesOf } from '../../../src/stores/sql/layout.js';
 import type { Fixture } from '../../support/fixture.js';
 import { ROOT } from '../../support/launch.js';
 import { until } from '../../support/until.js';

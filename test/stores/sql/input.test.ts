@@ -1,12 +1,12 @@
 import mysql from 'mysql2';
 import { expect, test } from 'vitest';
+import { settingsOfUrl } from '../../../src/clients/sql/mysql/settings.js';
 import { parseStoreUrl } from '../../../src/clients/url.js';
 import { mysqlStore } from '../../../src/entries/mysql.js';
 import { postgresStore } from '../../../src/entries/postgres.js';
 import { grantsOf } from '../../../src/fences/grants.js';
 import { LockUsageError } from '../../../src/index.js';
 import { storeFromUrl } from '../../../src/stores/index.js';
-import { settingsOfUrl } from '../../../src/stores/sql/mysql/settings.js';
 
 const storeAt = (url: string) => storeFromUrl(parseStoreUrl(url));
 

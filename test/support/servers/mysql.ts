@@ -3,7 +3,7 @@ import { renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import mysql from 'mysql2/promise';
-import { tablesOf } from '../../../src/stores/sql/tables.js';
+import { tablesOf } from '../../../src/stores/sql/layout.js';
 import { freePort, LOOPBACK } from '../ports.js';
 import { startServer } from '../process.js';
 import { programPath } from '../programs.js';

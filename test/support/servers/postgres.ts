@@ -3,7 +3,7 @@ import { chmodSync, chownSync, copyFileSync, renameSync, writeFileSync } from 'n
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import pg from 'pg';
-import { tablesOf } from '../../../src/stores/sql/tables.js';
+import { tablesOf } from '../../../src/stores/sql/layout.js';
 import { freePort, LOOPBACK } from '../ports.js';
 import { startServer, unprivileged } from '../process.js';
 import { programPath } from '../programs.js';

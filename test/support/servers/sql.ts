@@ -1,4 +1,4 @@
-import type { Tables } from '../../../src/stores/sql/tables.js';
+import type { Tables } from '../../../src/stores/sql/layout.js';
 import type { Certificates } from '../certificates.js';
 import type { ServerProcess } from '../process.js';
 import type { RestartableStore } from './server.js';

@@ -2,7 +2,7 @@ import { existsSync, readdirSync, rmSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import Database from 'libsql';
-import { tablesOf } from '../../../src/stores/sql/tables.js';
+import { tablesOf } from '../../../src/stores/sql/layout.js';
 import { tempFolder } from '../reaper.js';
 import { until } from '../until.js';
 import type { TestStore } from './server.js';

@@ -1,16 +1,16 @@
 import type { ResultSetHeader } from 'mysql2';
+import type { MysqlConnection } from '../../../clients/sql/mysql/connection.js';
+import type { ConnectionPool } from '../../../clients/sql/pool.js';
 import { LockUsageError } from '../../../errors.js';
 import type { ClaimRequest, Diagnosis } from '../../../store/contract.js';
 import { BUCKETS, bucketsOf } from '../buckets.js';
-import { type Database, type Probe, type Row, type Syntax, type Topic, toHex, type Watch } from '../database.js';
-import { firstClaims } from '../front.js';
+import { type Database, type Detector, type Probe, type Row, type Syntax, toHex, type Workload } from '../database.js';
+import { MODES, type Tables } from '../layout.js';
+import { firstClaims } from '../queue-head.js';
 import { prepareTables, readFormat } from '../server.js';
-import { MODES, type Tables } from '../tables.js';
-import type { Wires } from '../wires.js';
 import { diagnose } from './diagnose.js';
 import { seqIn } from './ranges.js';
 import { mysqlRows, mysqlSchema } from './schema.js';
-import type { MysqlWire } from './wire.js';
 
 const NOW = 'ROUND(UNIX_TIMESTAMP(NOW(3)) * 1000)';
 
@@ -18,10 +18,10 @@ export class MysqlDatabase implements Database {
   readonly batching = { size: 128, maxInFlight: 1 };
   readonly tables: Tables;
   readonly syntax: Syntax;
-  readonly #wires: Wires<MysqlWire>;
+  readonly #wires: ConnectionPool<MysqlConnection>;
   readonly #sql: Record<'appendOne' | 'appendOneIfFree' | 'removeOne' | 'probeOne' | 'probe', string>;
 
-  constructor(wires: Wires<MysqlWire>, tables: Tables) {
+  constructor(wires: ConnectionPool<MysqlConnection>, tables: Tables) {
     this.#wires = wires;
     this.tables = tables;
     const leaseColumns = 'id, label, lease_ms, renewed_at, owner_stamp, ended, revoked';
@@ -51,7 +51,7 @@ export class MysqlDatabase implements Database {
     };
   }
 
-  async run(topic: Topic, ...statements: string[]): Promise<Row[]> {
+  async run(topic: Workload, ...statements: string[]): Promise<Row[]> {
     // A read comes after the commit, so that no row stays locked while the client takes its time over the result.
     const read = statements.at(-1)?.trimStart().startsWith('SELECT') ? statements.splice(-1) : [];
     const writes = statements.length > 1 ? ['BEGIN', ...statements, 'COMMIT'] : statements;
@@ -73,7 +73,7 @@ export class MysqlDatabase implements Database {
   }
 
   probe(probes: readonly Probe[]): Promise<Row[]> {
-    const keys = probes.map(({ name, from }) => [toHex(name), from]);
+    const keys = probes.map(({ name, minToken: from }) => [toHex(name), from]);
     // Only with constants does the search start at `from`, and not at rows that are deleted but not yet purged.
     return this.#wires.use('claims', (wire) =>
       keys.length === 1
@@ -95,7 +95,7 @@ export class MysqlDatabase implements Database {
     );
   }
 
-  watch(): Watch {
+  newDetector(): Detector {
     return this.#wires.watch();
   }
 

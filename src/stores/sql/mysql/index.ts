@@ -1,12 +1,12 @@
 import type { EventEmitter } from 'node:events';
+import { mysqlDialer } from '../../../clients/sql/mysql/connection.js';
+import { type MysqlSettings, settingsOfPool, settingsOfUrl } from '../../../clients/sql/mysql/settings.js';
+import { ConnectionPool } from '../../../clients/sql/pool.js';
 import type { StoreUrl } from '../../../clients/url.js';
 import type { Store } from '../../../store/contract.js';
+import { tablesOf } from '../layout.js';
 import { serverStore } from '../server.js';
-import { tablesOf } from '../tables.js';
-import { Wires } from '../wires.js';
 import { MysqlDatabase } from './database.js';
-import { type MysqlSettings, settingsOfPool, settingsOfUrl } from './settings.js';
-import { mysqlDialer } from './wire.js';
 
 /** A pool from `mysql2` or `mysql2/promise`. */
 export interface MysqlPool {
@@ -40,6 +40,6 @@ export function fromUrl(url: StoreUrl): Store {
 function createStore(read: () => MysqlSettings, pool?: EventEmitter): Store {
   return serverStore(
     'mysql',
-    async (namespace) => new MysqlDatabase(new Wires(await mysqlDialer(read, pool)), tablesOf(namespace, '`')),
+    async (namespace) => new MysqlDatabase(new ConnectionPool(await mysqlDialer(read, pool)), tablesOf(namespace, '`')),
   );
 }

@@ -1,5 +1,5 @@
 import { BUCKETS } from '../buckets.js';
-import { FORMAT, type Tables } from '../tables.js';
+import { FORMAT, type Tables } from '../layout.js';
 
 // Only VARBINARY keeps all names apart. Every collation merges some, if only those with trailing spaces.
 const OPTIONS = 'ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARACTER SET ascii COLLATE ascii_bin';

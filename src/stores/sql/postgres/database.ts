@@ -1,13 +1,13 @@
+import type { ConnectionPool } from '../../../clients/sql/pool.js';
+import type { PostgresConnection } from '../../../clients/sql/postgres/connection.js';
 import type { ClaimRequest, Diagnosis } from '../../../store/contract.js';
 import { bucketsOf } from '../buckets.js';
-import { type Database, type Probe, type Row, type Syntax, type Topic, toHex, type Watch } from '../database.js';
+import { type Database, type Detector, type Probe, type Row, type Syntax, toHex, type Workload } from '../database.js';
+import { MODES, type Tables } from '../layout.js';
 import { prepareTables, readFormat } from '../server.js';
-import { MODES, type Tables } from '../tables.js';
-import type { Wires } from '../wires.js';
 import { diagnose } from './diagnose.js';
 import { postgresSetup } from './setup.js';
 import { postgresSyntax } from './syntax.js';
-import type { PostgresWire } from './wire.js';
 
 // Nothing is set for the session, which a pooler would hand to someone else.
 const ISOLATION = 'SET TRANSACTION ISOLATION LEVEL READ COMMITTED';
@@ -21,19 +21,19 @@ export class PostgresDatabase implements Database {
   readonly batching = { size: 128, maxInFlight: 1 };
   readonly tables: Tables;
   readonly syntax: Syntax;
-  readonly #wires: Wires<PostgresWire>;
+  readonly #wires: ConnectionPool<PostgresConnection>;
   /** Starts each transaction. The functions find their tables by `search_path`, so qualified names would not do. */
   readonly #useSchema: string;
 
   /** `schema` is quoted. */
-  constructor(wires: Wires<PostgresWire>, tables: Tables, schema: string | undefined) {
+  constructor(wires: ConnectionPool<PostgresConnection>, tables: Tables, schema: string | undefined) {
     this.#useSchema = schema ? `SET LOCAL search_path = ${schema}; ` : '';
     this.#wires = wires;
     this.tables = tables;
     this.syntax = postgresSyntax(tables);
   }
 
-  run(topic: Topic, ...statements: string[]): Promise<Row[]> {
+  run(topic: Workload, ...statements: string[]): Promise<Row[]> {
     return this.#wires.use(topic, (wire) => wire.query(`${this.#useSchema}${SETTINGS}; ${statements.join(';')}`));
   }
 
@@ -56,7 +56,7 @@ export class PostgresDatabase implements Database {
   probe(probes: readonly Probe[]): Promise<Row[]> {
     return this.#call('probe', [
       `'{${probes.map(({ name }) => toHex(name))}}'`,
-      `'{${probes.map(({ from }) => from)}}'`,
+      `'{${probes.map(({ minToken: from }) => from)}}'`,
     ]);
   }
 
@@ -69,7 +69,7 @@ export class PostgresDatabase implements Database {
     return this.#wires.use('heartbeats', (wire) => wire.listen(lease, (seq) => wake(Number(seq))));
   }
 
-  watch(): Watch {
+  newDetector(): Detector {
     return this.#wires.watch();
   }
 

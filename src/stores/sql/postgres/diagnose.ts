@@ -1,7 +1,7 @@
+import { publicGrants } from '../../../clients/sql/postgres/catalog.js';
 import type { Diagnosis, Finding } from '../../../store/contract.js';
 import type { Database } from '../database.js';
 import { clockAhead } from '../server.js';
-import { publicGrants } from './guards.js';
 
 export async function diagnose(database: Database): Promise<Diagnosis> {
   const [[version, fsync, autovacuum, synchronousStandbys, standbys] = []] = await database.run(

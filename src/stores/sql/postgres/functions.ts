@@ -1,8 +1,8 @@
 // The busy statements are functions, so that the server plans them once for each backend, also behind a pooler that
 // allows no prepared statements. Each statement in a function sees what was committed while the last one waited.
 
-import { firstClaims } from '../front.js';
-import type { Tables } from '../tables.js';
+import type { Tables } from '../layout.js';
+import { firstClaims } from '../queue-head.js';
 import { postgresSyntax } from './syntax.js';
 
 /** A plan made while the table was empty must still be right when it is not, so every search goes by its index. */
@@ -10,7 +10,7 @@ const SETTINGS = `LANGUAGE plpgsql
       SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off`;
 
 /** Readers beyond this many find their grant by polling. */
-const MOST_READERS_WOKEN = 1000;
+const MAX_READERS_NOTIFIED = 1000;
 
 export function postgresFunctions(tables: Tables): string[] {
   return [append(tables), probe(tables), wake(tables), remove(tables)];
@@ -84,7 +84,7 @@ function wake({ claims, named }: Tables): string {
       PERFORM pg_notify(lease, max(seq)::text) FROM (
         SELECT c.lease, c.seq FROM ${claims} c
         WHERE c.name = queue AND c.mode = head.mode AND c.token >= head.token ORDER BY c.token
-        LIMIT CASE head.mode WHEN 0 THEN 1 WHEN 1 THEN ${MOST_READERS_WOKEN} ELSE head.slots END
+        LIMIT CASE head.mode WHEN 0 THEN 1 WHEN 1 THEN ${MAX_READERS_NOTIFIED} ELSE head.slots END
       ) front WHERE lease <> owner GROUP BY lease;
     END $$`;
 }

@@ -1,14 +1,14 @@
+import { ConnectionPool } from '../../../clients/sql/pool.js';
+import { schemaName } from '../../../clients/sql/postgres/catalog.js';
+import { type PostgresSource, postgresDialer } from '../../../clients/sql/postgres/connection.js';
+import { settingsOfUrl } from '../../../clients/sql/postgres/settings.js';
 import { type StoreUrl, takeParam } from '../../../clients/url.js';
 import { LockUsageError } from '../../../errors.js';
 import type { Store } from '../../../store/contract.js';
 import { checkOptions } from '../../../util/input.js';
+import { tablesOf } from '../layout.js';
 import { serverStore } from '../server.js';
-import { tablesOf } from '../tables.js';
-import { Wires } from '../wires.js';
 import { PostgresDatabase } from './database.js';
-import { schemaName } from './guards.js';
-import { settingsOfUrl } from './settings.js';
-import { type PostgresSource, postgresDialer } from './wire.js';
 
 /** A `Pool` from `pg`. */
 export interface PostgresPool {
@@ -45,6 +45,6 @@ function createStore(source: PostgresSource, schema: unknown): Store {
   return serverStore('postgres', async (namespace) => {
     const tables = tablesOf(namespace, '"');
     const dialer = await postgresDialer(source, quoted ? `${quoted}.${tables.format}` : tables.format);
-    return new PostgresDatabase(new Wires(dialer), tables, quoted);
+    return new PostgresDatabase(new ConnectionPool(dialer), tables, quoted);
   });
 }

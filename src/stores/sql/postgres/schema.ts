@@ -1,6 +1,6 @@
-import { FORMAT, type Tables } from '../tables.js';
+import { revokePublicGrants } from '../../../clients/sql/postgres/catalog.js';
+import { FORMAT, type Tables } from '../layout.js';
 import { postgresFunctions } from './functions.js';
-import { revokePublicGrants } from './guards.js';
 
 /** Rows come and go quickly. Giving pages back would take a lock on the whole table. */
 const VACUUM = 'WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = off)';

@@ -1,7 +1,12 @@
+import {
+  conflictingSchema,
+  conflictingSchemaError,
+  unorderedSequence,
+  useSchemaOf,
+} from '../../../clients/sql/postgres/catalog.js';
 import { LockUsageError } from '../../../errors.js';
 import type { Database } from '../database.js';
 import type { TableSetup } from '../server.js';
-import { rivalSchema, rivalSchemaError, unorderedSequence, useSchemaOf } from './guards.js';
 import { postgresFormatRow, postgresSchema } from './schema.js';
 
 /** The advisory lock under which tables are created, so that `rivalSchema` sees any that are older. */
@@ -11,8 +16,8 @@ export function postgresSetup(database: Database): TableSetup {
   const { format, claims, leases, named } = database.tables;
   /** Runs the query with more columns, and gives those. */
   const refuseRival = async (...columns: string[]): Promise<unknown[]> => {
-    const [[rival, ...others] = []] = await database.run('claims', `SELECT ${[rivalSchema(format), ...columns]}`);
-    if (rival) throw rivalSchemaError(format, String(rival));
+    const [[rival, ...others] = []] = await database.run('claims', `SELECT ${[conflictingSchema(format), ...columns]}`);
+    if (rival) throw conflictingSchemaError(format, String(rival));
     return others;
   };
   return {

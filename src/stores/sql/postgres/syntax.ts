@@ -1,5 +1,5 @@
 import type { Syntax } from '../database.js';
-import type { Tables } from '../tables.js';
+import type { Tables } from '../layout.js';
 
 export function postgresSyntax({ claims, leases }: Tables): Syntax {
   return {

@@ -2,8 +2,8 @@
 // clock may be set. So neither ends a lease by itself.
 
 import { uptime as machineUptime } from 'node:os';
-import type { Watch } from '../database.js';
-import type { Tables } from '../tables.js';
+import type { Detector } from '../database.js';
+import type { Tables } from '../layout.js';
 
 /** The wall clock in SQL. It is read inside the transaction, so a call that waited for the file leaves no old stamp. */
 export const NOW = "CAST((julianday('now') - 2440587.5) * 86400000 + 0.5 AS INTEGER)";
@@ -24,7 +24,7 @@ export function uptime(): number {
 }
 
 /** A lease is dead once this process has seen its beat stand still for that long, or when the stamps say so. */
-export function watchLeases(): Watch {
+export function newDetector(): Detector {
   const sightings = new Map<string, { beat: number; at: number }>();
   return {
     saw() {},
@@ -48,7 +48,7 @@ export function watchLeases(): Watch {
  * Lets clients that exit too soon to watch a lease evict it in the end, whatever the clocks have done. A stamp from the
  * future is moved to now. An overdue lease gets minus the time at which that was first seen, which a renewal overwrites.
  */
-export function noteOverdueLeases({ leases }: Tables): string {
+export function stampOverdueLeases({ leases }: Tables): string {
   return `
     UPDATE ${leases} SET renewed_at = ${NOW} WHERE renewed_at > ${NOW};
     UPDATE ${leases} SET owner_stamp = -${NOW}

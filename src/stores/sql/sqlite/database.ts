@@ -1,10 +1,10 @@
+import { isSelect, type SqliteFile } from '../../../clients/sql/sqlite/file.js';
 import type { ClaimRequest, Diagnosis } from '../../../store/contract.js';
-import type { Database, Probe, Row, Syntax, Topic, Watch } from '../database.js';
-import { firstClaims } from '../front.js';
-import { MODES, type Tables } from '../tables.js';
-import { NOW, uptime, watchLeases } from './clocks.js';
+import type { Database, Detector, Probe, Row, Syntax, Workload } from '../database.js';
+import { MODES, type Tables } from '../layout.js';
+import { firstClaims } from '../queue-head.js';
+import { NOW, newDetector, uptime } from './clocks.js';
 import { diagnose } from './diagnose.js';
-import { isSelect, type SqliteFile } from './file.js';
 import type { SqliteFiles } from './files.js';
 
 /** How far ahead of the tokens in use the ceiling is raised, at the cost of one synced commit. */
@@ -57,10 +57,10 @@ export class SqliteDatabase implements Database {
   }
 
   /** Where the queue's file or tables are gone, so are the leases and claims: there are no rows. */
-  async run(topic: Topic, ...statements: string[]): Promise<Row[]> {
+  async run(topic: Workload, ...statements: string[]): Promise<Row[]> {
     const access = statements.every(isSelect) ? 'read' : 'write';
     const execute = (file: SqliteFile): Row[] => file.execute(...statements);
-    this.#files.follow();
+    this.#files.closeIfMoved();
     if (topic === 'marks' && access === 'write') return this.#writeMain(execute);
     const rows = (await this.#files.transact(topic === 'marks' ? 'main' : 'queue', access, execute)) ?? [];
     // A long clean-up is many of these calls, and must let renewals in between.
@@ -94,10 +94,10 @@ export class SqliteDatabase implements Database {
   }
 
   async probe(probes: readonly Probe[]): Promise<Row[]> {
-    this.#files.follow();
+    this.#files.closeIfMoved();
     const rows = await this.#files.transact('queue', 'read', (queue) => {
       const select = queue.prepared(this.#sql.probe);
-      return probes.map(({ name, from }, index) => select.get([index, name, from]) as Row);
+      return probes.map(({ name, minToken: from }, index) => select.get([index, name, from]) as Row);
     });
     return rows ?? probes.map((_, index) => [index]);
   }
@@ -109,8 +109,8 @@ export class SqliteDatabase implements Database {
     });
   }
 
-  watch(): Watch {
-    return watchLeases();
+  newDetector(): Detector {
+    return newDetector();
   }
 
   async diagnose(): Promise<Diagnosis> {

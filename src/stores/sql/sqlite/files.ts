@@ -5,14 +5,14 @@
 import { existsSync, mkdirSync, rmSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import type Libsql from 'libsql';
+import { type Access, codeOf, isBusy, retryWhileBusy, SqliteFile } from '../../../clients/sql/sqlite/file.js';
+import { createLike } from '../../../clients/sql/sqlite/permissions.js';
 import { LockError, LockUsageError } from '../../../errors.js';
 import { quote, reasonOf } from '../../../util/text.js';
-import { checkFormat, type Tables } from '../tables.js';
-import { noteOverdueLeases, uptime } from './clocks.js';
-import { type Access, codeOf, isBusy, SqliteFile, whenFree } from './file.js';
-import { createLike } from './permissions.js';
+import { checkFormat, type Tables } from '../layout.js';
+import { checkBeforeOpening, checkJournalMode } from './checks.js';
+import { stampOverdueLeases, uptime } from './clocks.js';
 import { mainSchema, queueSchema } from './schema.js';
-import { checkBeforeOpening, checkJournalMode } from './suitable.js';
 
 const MAIN_PRAGMAS = 'PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON';
 const QUEUE_PRAGMAS = 'PRAGMA synchronous = OFF; PRAGMA journal_mode = PERSIST';
@@ -65,16 +65,16 @@ export class SqliteFiles {
       try {
         return (name === 'main' ? this.#openMain() : this.#openQueue())?.transact(access, work);
       } catch (error) {
-        if (this.follow()) return attempt();
+        if (this.closeIfMoved()) return attempt();
         if (reasonOf(error).startsWith('no such table')) return undefined;
         throw error;
       }
     };
-    return whenFree(attempt);
+    return retryWhileBusy(attempt);
   }
 
   /** Lets go of files that were deleted or replaced, and says so. SQLite refuses writes to those, but not reads. */
-  follow(): boolean {
+  closeIfMoved(): boolean {
     if (!this.#main?.hasMoved() && !this.#queue?.hasMoved()) return false;
     this.#release();
     return true;
@@ -134,7 +134,7 @@ export class SqliteFiles {
         if (!isFromThisBoot(queue, tables)) checkIntegrity(queue);
         // The file may have forgotten tokens, but none was above the ceiling.
         const raise = `UPDATE ${tables.named('counter')} SET token = ${ceiling} WHERE token < ${ceiling}`;
-        queue.execute(raise, noteOverdueLeases(tables));
+        queue.execute(raise, stampOverdueLeases(tables));
       });
     };
     try {
@@ -151,14 +151,15 @@ export class SqliteFiles {
   /** Runs `work` on the present files, once they are free. A failure that will not pass says what the store `needs`. */
   async #explained<T>(needs: string, work: () => T): Promise<T> {
     try {
-      return await whenFree(() => {
+      return await retryWhileBusy(() => {
         this.#checkOpen();
-        this.follow();
+        this.closeIfMoved();
         return work();
       });
     } catch (error) {
       if (isBusy(error) || this.#isClosed) throw error;
-      const mayPass = this.follow() || [this.path, `${this.#main?.realPath ?? this.path}-queue`].some(isBeingCreated);
+      const mayPass =
+        this.closeIfMoved() || [this.path, `${this.#main?.realPath ?? this.path}-queue`].some(isBeingCreated);
       this.#release();
       if (error instanceof LockError) throw error;
       const message = `The SQLite store at ${quote(this.path)} cannot be opened: ${reasonOf(error)}. ${needs}`;

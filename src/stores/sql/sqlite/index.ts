@@ -4,7 +4,7 @@ import { refuseOtherParams, type StoreUrl } from '../../../clients/url.js';
 import { LockUsageError } from '../../../errors.js';
 import type { Store } from '../../../store/contract.js';
 import { SqlConnection } from '../connection.js';
-import { tablesOf } from '../tables.js';
+import { tablesOf } from '../layout.js';
 import { SqliteDatabase } from './database.js';
 import { SqliteFiles } from './files.js';
 

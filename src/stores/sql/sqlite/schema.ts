@@ -1,4 +1,4 @@
-import { FORMAT, type Tables } from '../tables.js';
+import { FORMAT, type Tables } from '../layout.js';
 import { evictionGuard } from './clocks.js';
 
 /** What must outlive a power cut. Like the queue's schema, it also puts back rows that were deleted. */

@@ -1,8 +1,8 @@
 import { existsSync, realpathSync, statfsSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
+import type { SqliteFile } from '../../../clients/sql/sqlite/file.js';
 import { LockUsageError } from '../../../errors.js';
 import { quote } from '../../../util/text.js';
-import type { SqliteFile } from './file.js';
 
 /** Judges a file without opening it: closing it again would drop the locks that this process has on it. */
 export function checkBeforeOpening(path: string): void {

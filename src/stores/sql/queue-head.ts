@@ -4,16 +4,16 @@
 import { canShare, type ModeAndLimit } from '../../store/admission.js';
 import { pagesOf } from '../../util/collections.js';
 import { type Database, type Probe, type Row, type Syntax, toHex } from './database.js';
-import { MODES } from './tables.js';
+import { MODES } from './layout.js';
 
 /** As much of a name's queue as decides who holds the lock, however long the queue is. */
-export interface Front {
+export interface QueueHead {
   /** The lowest token of each mode, or Infinity. */
   readonly first: Record<ModeAndLimit['mode'], number>;
   /** The limit of the first semaphore claim, or 0. */
   limit: number;
   /** The highest token that a semaphore claim with that limit may have and still hold. */
-  lastSlot: number;
+  lastPermitToken: number;
   /** The leases whose death could let someone in, each with the `seq` of a claim that is in the way. */
   readonly blockers: Map<string, number>;
   /** The lease of each claim that the read happened to show, by token. */
@@ -21,17 +21,17 @@ export interface Front {
 }
 
 /** SQLite allows 500 terms in a compound SELECT. */
-const MOST_TERMS = 400;
+const MAX_UNION_TERMS = 400;
 
-export function headOf({ first }: Front): number {
+export function firstToken({ first }: QueueHead): number {
   return Math.min(first.exclusive, first.shared, first.semaphore);
 }
 
 /** The admission rule, for a claim with this token. Infinity stands for one that would join the queue now. */
-export function isAdmitted(front: Front, { mode, limit }: ModeAndLimit, token: number): boolean {
+export function isAdmitted(front: QueueHead, { mode, limit }: ModeAndLimit, token: number): boolean {
   const { first } = front;
   if (MODES.some((ahead) => first[ahead] < token && !canShare(ahead, mode))) return false;
-  return first.semaphore >= token || (limit === front.limit && token <= front.lastSlot);
+  return first.semaphore >= token || (limit === front.limit && token <= front.lastPermitToken);
 }
 
 /** For a dialect's probe: a column for each mode, with "token limit seq lease" of the name's first claim in that mode. */
@@ -46,20 +46,20 @@ export function firstClaims({ concat, queues }: Syntax, name: string, from: stri
 }
 
 /** One front for each probe. */
-export async function readFronts(database: Database, probes: readonly Probe[]): Promise<Front[]> {
-  const fronts: Front[] = [];
-  for (const row of await database.probe(probes)) fronts[Number(row[0])] = parseFront(row);
+export async function readHeads(database: Database, probes: readonly Probe[]): Promise<QueueHead[]> {
+  const fronts: QueueHead[] = [];
+  for (const row of await database.probe(probes)) fronts[Number(row[0])] = parseHead(row);
   const semaphores = probes.flatMap((probe, index) => {
-    const front = fronts[index] as Front;
+    const front = fronts[index] as QueueHead;
     return front.limit > 0 ? { ...probe, front } : [];
   });
-  for (const page of pagesOf(semaphores, MOST_TERMS)) await countSlots(database, page);
+  for (const page of pagesOf(semaphores, MAX_UNION_TERMS)) await countPermits(database, page);
   return fronts;
 }
 
-function parseFront(row: Row): Front {
+function parseHead(row: Row): QueueHead {
   const first = { exclusive: Infinity, shared: Infinity, semaphore: Infinity };
-  const front: Front = { first, limit: 0, lastSlot: Infinity, blockers: new Map(), owners: new Map() };
+  const front: QueueHead = { first, limit: 0, lastPermitToken: Infinity, blockers: new Map(), owners: new Map() };
   for (const [index, mode] of MODES.entries()) {
     const [token, limit, seq, lease] = String(row[index + 1]).split(' ');
     if (lease === undefined) continue;
@@ -72,10 +72,10 @@ function parseFront(row: Row): Front {
 }
 
 /** Reads the first `limit` claims of each semaphore, summed up by the server. */
-async function countSlots(database: Database, semaphores: readonly (Probe & { front: Front })[]): Promise<void> {
+async function countPermits(database: Database, semaphores: readonly (Probe & { front: QueueHead })[]): Promise<void> {
   const { syntax } = database;
   const selects = semaphores.map(
-    ({ name, from, front }, index) => `
+    ({ name, minToken: from, front }, index) => `
       SELECT ${index}, lease, slots, COUNT(*), MIN(token), MAX(token), MIN(seq) FROM (
         SELECT lease, seq, slots, token FROM ${syntax.queues}
         WHERE name = ${syntax.bytes(toHex(name))} AND mode = ${MODES.indexOf('semaphore')} AND token >= ${from}
@@ -92,7 +92,7 @@ async function countSlots(database: Database, semaphores: readonly (Probe & { fr
     front.blockers.set(String(lease), Number(seq));
     front.owners.set(Number(highest), String(lease));
     // A claim with another limit got in by a race. Nobody passes it, so no holder's limit is exceeded.
-    if (Number(limit) !== front.limit) front.lastSlot = Math.min(front.lastSlot, Number(lowest) - 1);
-    if (tally.taken === front.limit) front.lastSlot = Math.min(front.lastSlot, tally.highest);
+    if (Number(limit) !== front.limit) front.lastPermitToken = Math.min(front.lastPermitToken, Number(lowest) - 1);
+    if (tally.taken === front.limit) front.lastPermitToken = Math.min(front.lastPermitToken, tally.highest);
   }
 }

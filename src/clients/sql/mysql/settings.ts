@@ -1,9 +1,9 @@
-import { takeTlsParams } from '../../../clients/tls.js';
-import { refuseOtherParams, type StoreUrl, takeParam } from '../../../clients/url.js';
 import { LockUsageError } from '../../../errors.js';
+import { onlyHost } from '../../../stores/sql/server.js';
 import { quote } from '../../../util/text.js';
-import { refuseSharedStream } from '../pool.js';
-import { onlyHost } from '../server.js';
+import { takeTlsParams } from '../../tls.js';
+import { refuseOtherParams, type StoreUrl, takeParam } from '../../url.js';
+import { rejectSharedStream } from '../hooks.js';
 
 /** The options of mysql2 that say how to reach the server and log in. Only these reach the store's connections. */
 const REACHING = `host port socketPath localAddress stream ssl compress database user password password2 password3
@@ -58,7 +58,7 @@ export function settingsOfUrl(url: StoreUrl): MysqlSettings {
 function reaching(config: MysqlSettings): MysqlSettings {
   if (!config.database)
     throw new LockUsageError('The MySQL store needs a database: mysql://user:password@host/database.');
-  refuseSharedStream(config.stream);
+  rejectSharedStream(config.stream);
   return Object.fromEntries(REACHING.flatMap((name) => (config[name] === undefined ? [] : [[name, config[name]]])));
 }
 

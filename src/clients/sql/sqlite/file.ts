@@ -1,8 +1,8 @@
 import { realpathSync, type Stats, statSync } from 'node:fs';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import type Libsql from 'libsql';
-import type { Row } from '../database.js';
-import { journalSharer } from './permissions.js';
+import type { Row } from '../../../stores/sql/database.js';
+import { journalGroupFixer } from './permissions.js';
 
 /** Other processes keep the file for microseconds, so the first tries come without a pause. */
 const QUICK_TRIES = 3;
@@ -36,7 +36,7 @@ export class SqliteFile {
     this.#path = path;
     this.#stats = stats;
     this.#handle = new Driver(path);
-    this.#shareJournal = journalSharer(this.realPath, stats);
+    this.#shareJournal = journalGroupFixer(this.realPath, stats);
     this.#pragmas = pragmas;
   }
 
@@ -88,7 +88,7 @@ export class SqliteFile {
 }
 
 /** Repeats `attempt` for as long as it finds a file in use, up to a limit. */
-export async function whenFree<T>(attempt: () => T): Promise<T> {
+export async function retryWhileBusy<T>(attempt: () => T): Promise<T> {
   const start = performance.now();
   for (let tries = 1; ; tries++) {
     try {

@@ -14,7 +14,7 @@ export function schemaName(name: unknown): string {
  * The default `search_path` leads each role to its own schema or to public, so two roles can each make the table and
  * never meet. If no schema was chosen, this gives the schema of an older table of that name that the role does not see.
  */
-export function rivalSchema(table: string): string {
+export function conflictingSchema(table: string): string {
   return `(
     SELECT n.nspname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relname = '${table.slice(1, -1)}' AND current_setting('search_path') LIKE '%$user%'
@@ -23,7 +23,7 @@ export function rivalSchema(table: string): string {
     ORDER BY c.oid LIMIT 1)`;
 }
 
-export function rivalSchemaError(table: string, schema: string): LockUsageError {
+export function conflictingSchemaError(table: string, schema: string): LockUsageError {
   return new LockUsageError(
     `The table ${table} exists in the schema ${quote(schema)}, and this role's search_path leads to another. The two would not exclude each other. Set the option schema to ${quote(schema)} to share it, or to another schema to stay apart.`,
   );

@@ -35,7 +35,7 @@ export async function runHooks(
   connection.query = query;
 }
 
-export function refuseSharedStream(stream: unknown): void {
+export function rejectSharedStream(stream: unknown): void {
   if (!stream || typeof stream === 'function') return;
   throw new LockUsageError('The store opens several connections, so stream must be a function that makes a new one.');
 }

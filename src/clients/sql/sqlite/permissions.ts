@@ -31,7 +31,7 @@ export function createLike(path: string, model: Stats): void {
 }
 
 /** SQLite gives a journal its database's mode, but its creator's group. Gives a call that corrects that, if need be. */
-export function journalSharer(path: string, { mode, gid }: Stats): (() => void) | undefined {
+export function journalGroupFixer(path: string, { mode, gid }: Stats): (() => void) | undefined {
   const isForGroup = (mode & 0o022) === 0o020 && gid !== process.getegid?.();
   return isForGroup ? () => ifAllowed(() => lchownSync(`${path}-journal`, -1, gid)) : undefined;
 }

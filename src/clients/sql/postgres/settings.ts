@@ -1,9 +1,9 @@
-import { takeTlsParams } from '../../../clients/tls.js';
-import { refuseOtherParams, type StoreUrl, takeParam } from '../../../clients/url.js';
 import { LockUsageError } from '../../../errors.js';
+import { onlyHost } from '../../../stores/sql/server.js';
 import { quote } from '../../../util/text.js';
-import { onlyHost } from '../server.js';
-import type { PostgresSettings } from './wire.js';
+import { takeTlsParams } from '../../tls.js';
+import { refuseOtherParams, type StoreUrl, takeParam } from '../../url.js';
+import type { PostgresSettings } from './connection.js';
 
 /** What pg reads from a URL, and what hosting providers put in one for it to ignore. */
 const DRIVER_PARAMS = `host port user password options application_name fallback_application_name client_encoding

@@ -1,28 +1,28 @@
 import { LockUsageError, StoreUnavailableError } from '../../errors.js';
 import { FailureDetector } from '../../store/failure-detector.js';
+import { type Detector, MissingTableError, type Workload } from '../../stores/sql/database.js';
 import { reasonOf } from '../../util/text.js';
 import { REQUEST_TIMEOUT_MS, withTimeout } from '../../util/timeout.js';
-import { MissingTableError, type Topic, type Watch } from './database.js';
 
 /** One connection to a server. It does not keep the process alive. */
-export interface Wire {
+export interface PooledConnection {
   readonly ready: Promise<unknown>;
   /** Closes it at once, even if the server is silent. */
   close(): void;
 }
 
 /** What a server's error means. Any other leaves the outcome of the call unknown. */
-export type Trouble = 'conflict' | 'credentials' | 'no database' | 'no table' | 'no right' | 'unsupported';
+export type ErrorKind = 'conflict' | 'credentials' | 'no database' | 'no table' | 'no right' | 'unsupported';
 
-export interface Dialer<W extends Wire> {
+export interface Dialer<W extends PooledConnection> {
   /** The dialect, as `fencepost schema` names it. */
   readonly kind: string;
   /** Starts to connect. Calls `onBreak` if the connection fails later. */
   dial(onBreak: () => void): W;
-  troubleOf(error: unknown): Trouble | undefined;
+  classify(error: unknown): ErrorKind | undefined;
 }
 
-interface Lane<W> {
+interface SubPool<W> {
   readonly idle: W[];
   readonly mostIdle: number;
   /** How many more calls may start now. */
@@ -33,12 +33,12 @@ interface Lane<W> {
 const MOST_CONFLICTS = 20;
 
 /** A client's few connections. Heartbeats have their own, so that no other work can hold them up. */
-export class Wires<W extends Wire> {
+export class ConnectionPool<W extends PooledConnection> {
   readonly #dialer: Dialer<W>;
   readonly #open = new Set<W>();
-  readonly #work: Lane<W> = { idle: [], mostIdle: 3, room: 3, waiting: [] };
+  readonly #work: SubPool<W> = { idle: [], mostIdle: 3, room: 3, waiting: [] };
   /** A renewal does not wait for the one before it, whose connection may have gone silent. */
-  readonly #heartbeats: Lane<W> = { idle: [], mostIdle: 1, room: 4, waiting: [] };
+  readonly #heartbeats: SubPool<W> = { idle: [], mostIdle: 1, room: 4, waiting: [] };
   #breaks = 0;
   #isClosed = false;
 
@@ -47,7 +47,7 @@ export class Wires<W extends Wire> {
   }
 
   /** Runs `work` on a connection, and again if the server rolled it back to end a deadlock. */
-  async use<T>(topic: Topic, work: (wire: W) => Promise<T>): Promise<T> {
+  async use<T>(topic: Workload, work: (wire: W) => Promise<T>): Promise<T> {
     const lane = topic === 'heartbeats' ? this.#heartbeats : this.#work;
     if (lane.room > 0) lane.room--;
     else await new Promise<void>((resolve) => lane.waiting.push(resolve));
@@ -61,7 +61,7 @@ export class Wires<W extends Wire> {
   }
 
   /** A server that has crashed may draw a beat again that it had shown but not saved, so a break ends a watch. */
-  watch(): Watch {
+  watch(): Detector {
     let watch = new FailureDetector();
     let breaks = this.#breaks;
     const current = (): FailureDetector => {
@@ -77,7 +77,7 @@ export class Wires<W extends Wire> {
     for (const wire of this.#open) this.#drop(wire);
   }
 
-  async #useIn<T>(lane: Lane<W>, work: (wire: W) => Promise<T>): Promise<T> {
+  async #useIn<T>(lane: SubPool<W>, work: (wire: W) => Promise<T>): Promise<T> {
     if (this.#isClosed) throw new Error('the connection is closed');
     const idle = lane.idle.pop();
     const wire = idle ?? this.#dial();
@@ -89,7 +89,7 @@ export class Wires<W extends Wire> {
         if (this.#open.has(wire) && lane.idle.push(wire) > lane.mostIdle) this.#drop(lane.idle[0] as W);
         return result;
       } catch (error) {
-        const trouble = this.#dialer.troubleOf(error);
+        const trouble = this.#dialer.classify(error);
         if (trouble === 'conflict' && conflicts < MOST_CONFLICTS) continue;
         // The server may have become a replica, or the path to it may be dead. Either goes for the idle ones too.
         for (const suspect of [wire, ...this.#work.idle]) this.#drop(suspect);
@@ -115,7 +115,7 @@ export class Wires<W extends Wire> {
   }
 }
 
-function explain(cause: unknown, trouble: Trouble | undefined, kind: string): unknown {
+function explain(cause: unknown, trouble: ErrorKind | undefined, kind: string): unknown {
   const reason = reasonOf(cause);
   const schema = `the statements that "fencepost schema ${kind}" prints`;
   switch (trouble) {

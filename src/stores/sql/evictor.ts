@@ -1,6 +1,6 @@
 import type { Heartbeat } from '../../store/failure-detector.js';
-import { type Database, idList, type Watch } from './database.js';
-import type { Front } from './front.js';
+import { type Database, type Detector, idList } from './database.js';
+import type { QueueHead } from './queue-head.js';
 
 /** Each step of cleaning up touches at most this many leases or claims. */
 const LEASES_PER_STEP = 100;
@@ -19,19 +19,19 @@ interface LeaseRow extends Heartbeat {
  * Ends leases and clears up after them, in steps that anyone can repeat or take over: mark the lease as ended, so that
  * no renewal revives it; delete its gate, which waits for any add under way; delete its claims; delete its row.
  */
-export class Reaper {
+export class Evictor {
   readonly #database: Database;
-  readonly #watch: Watch;
+  readonly #watch: Detector;
   readonly #ownId: string;
 
   constructor(database: Database, ownId: string) {
     this.#database = database;
-    this.#watch = database.watch();
+    this.#watch = database.newDetector();
     this.#ownId = ownId;
   }
 
   /** Evicts the dead among the leases at these fronts. True if that may have moved a queue. */
-  async evictFrom(fronts: readonly Front[]): Promise<boolean> {
+  async evictBlockers(fronts: readonly QueueHead[]): Promise<boolean> {
     const blockers = new Map(fronts.flatMap((front) => [...front.blockers]));
     blockers.delete(this.#ownId);
     if (blockers.size === 0) return false;

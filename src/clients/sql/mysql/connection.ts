@@ -1,9 +1,9 @@
 import type { EventEmitter } from 'node:events';
 import type { Socket } from 'node:net';
 import type { Connection, ConnectionOptions } from 'mysql2';
-import { missingDriver } from '../../../clients/driver.js';
-import { type ConnectHook, hooksOf, runHooks } from '../pool.js';
-import type { Dialer, Trouble, Wire } from '../wires.js';
+import { missingDriver } from '../../driver.js';
+import { type ConnectHook, hooksOf, runHooks } from '../hooks.js';
+import type { Dialer, ErrorKind, PooledConnection } from '../pool.js';
 import type { MysqlSettings } from './settings.js';
 
 /** Whatever the server's defaults, statements commit by themselves, take no gap locks and do not wait for long. */
@@ -13,7 +13,7 @@ const SESSION = `
     time_zone = '+00:00', sql_safe_updates = 0, sql_big_selects = 1, sql_select_limit = 18446744073709551615,
     innodb_lock_wait_timeout = 4, lock_wait_timeout = 4`;
 
-const TROUBLES: Record<number, Trouble> = {
+const TROUBLES: Record<number, ErrorKind> = {
   1044: 'credentials',
   1045: 'credentials',
   1049: 'no database',
@@ -30,7 +30,7 @@ const TROUBLES: Record<number, Trouble> = {
   4151: 'credentials',
 };
 
-export async function mysqlDialer(read: () => MysqlSettings, pool?: EventEmitter): Promise<Dialer<MysqlWire>> {
+export async function mysqlDialer(read: () => MysqlSettings, pool?: EventEmitter): Promise<Dialer<MysqlConnection>> {
   const { default: driver } = await import('mysql2').catch(missingDriver('mysql2'));
   const ours: ConnectionOptions = {
     multipleStatements: true,
@@ -42,8 +42,8 @@ export async function mysqlDialer(read: () => MysqlSettings, pool?: EventEmitter
   return {
     kind: 'mysql',
     dial: (onBreak) =>
-      new MysqlWire(driver.createConnection({ ...read(), ...ours }), hooksOf(pool, 'connection'), onBreak),
-    troubleOf: (error) => TROUBLES[errnoOf(error)],
+      new MysqlConnection(driver.createConnection({ ...read(), ...ours }), hooksOf(pool, 'connection'), onBreak),
+    classify: (error) => TROUBLES[errnoOf(error)],
   };
 }
 
@@ -51,7 +51,7 @@ export function errnoOf(error: unknown): number {
   return Number((error as { errno?: unknown } | undefined)?.errno);
 }
 
-export class MysqlWire implements Wire {
+export class MysqlConnection implements PooledConnection {
   readonly ready: Promise<unknown>;
   readonly #connection: Connection & { stream: Socket };
 

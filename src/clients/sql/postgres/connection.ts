@@ -2,13 +2,13 @@ import type { EventEmitter } from 'node:events';
 import type { Socket } from 'node:net';
 import { promisify } from 'node:util';
 import type { Client, ClientConfig, QueryArrayResult } from 'pg';
-import { missingDriver } from '../../../clients/driver.js';
 import { LockUsageError } from '../../../errors.js';
+import type { Row } from '../../../stores/sql/database.js';
 import { ignore } from '../../../util/promises.js';
 import { reasonOf } from '../../../util/text.js';
-import type { Row } from '../database.js';
-import { hooksOf, refuseSharedStream, runHooks } from '../pool.js';
-import type { Dialer, Trouble, Wire } from '../wires.js';
+import { missingDriver } from '../../driver.js';
+import { hooksOf, rejectSharedStream, runHooks } from '../hooks.js';
+import type { Dialer, ErrorKind, PooledConnection } from '../pool.js';
 
 /** A pool's settings, or a URL's. */
 export interface PostgresSettings extends ClientConfig {
@@ -24,7 +24,7 @@ export interface PostgresSource {
   readonly Client?: typeof Client;
 }
 
-const TROUBLES: Record<string, Trouble> = {
+const TROUBLES: Record<string, ErrorKind> = {
   '28000': 'credentials',
   '28P01': 'credentials',
   '3D000': 'no database',
@@ -43,20 +43,20 @@ const REFUSAL = /^(SASL|password) authentication failed|client password must be/
 const AS_TEXT = { getTypeParser: () => (text: string) => text } as ClientConfig['types'];
 
 /** `table` is any one of the lock tables. */
-export async function postgresDialer(source: PostgresSource, table: string): Promise<Dialer<PostgresWire>> {
+export async function postgresDialer(source: PostgresSource, table: string): Promise<Dialer<PostgresConnection>> {
   const pool = 'rawListeners' in source ? (source as PostgresSource & EventEmitter) : undefined;
   const Driver = pool ? pool.Client : (await import('pg').catch(missingDriver('pg'))).default.Client;
   if (!Driver) throw new LockUsageError('postgresStore cannot tell which Client this pool uses. Use connect(url).');
   return {
     kind: 'postgres',
     dial: (onBreak) =>
-      new PostgresWire(newClient(Driver, source.options), { settings: source.options, pool, table }, onBreak),
-    troubleOf: (error) => TROUBLES[codeOf(error)] ?? (REFUSAL.test(reasonOf(error)) ? 'credentials' : undefined),
+      new PostgresConnection(newClient(Driver, source.options), { settings: source.options, pool, table }, onBreak),
+    classify: (error) => TROUBLES[codeOf(error)] ?? (REFUSAL.test(reasonOf(error)) ? 'credentials' : undefined),
   };
 }
 
 function newClient(Driver: typeof Client, settings: PostgresSettings): Client {
-  refuseSharedStream(settings.stream ?? (settings as { connection?: unknown }).connection);
+  rejectSharedStream(settings.stream ?? (settings as { connection?: unknown }).connection);
   let client: Client;
   try {
     client = new Driver(settings.tlsUrl ? { ...settings, ssl: tlsOf(Driver, settings) } : settings);
@@ -85,7 +85,7 @@ export function codeOf(error: unknown): string {
   return String((error as { code?: unknown } | undefined)?.code ?? 'invalid');
 }
 
-export class PostgresWire implements Wire {
+export class PostgresConnection implements PooledConnection {
   readonly ready: Promise<unknown>;
   /** A sign that transactions start at a higher isolation level than READ COMMITTED. */
   hasHadConflict = false;
