@@ -3,12 +3,12 @@ import { age } from '../../src/cli/describe.js';
 import { schemaSql } from '../../src/cli/schema-sql.js';
 import { table } from '../../src/cli/table.js';
 import { describeNeeding } from '../needs.js';
-import { startProxy } from '../support/proxy.js';
+import { untilClaims } from '../support/fixture.js';
 import { type RedisServer, startRedis, startRedlock } from '../support/servers/redis.js';
-import { cliFixture, IGNORES_TERM } from './harness.js';
+import { IGNORES_TERM, setUpCli } from './helpers.js';
 
 test('a stuck holder is found with ls, read with show, removed with revoke, and the next waiter enters', async (context) => {
-  const { start, cli, client, read } = cliFixture(context);
+  const { start, cli, client, read } = setUpCli(context);
   const stuck = start([
     'run',
     '--lease',
@@ -23,7 +23,7 @@ test('a stuck holder is found with ls, read with show, removed with revoke, and 
   ]);
   await stuck.prints(/ready/);
   const next = start(['run', '--label', 'ci-2', 'deploy', 'cp', 'beats', 'beats-at-entry']);
-  await (await client()).queued('deploy');
+  await untilClaims(await client(), 'deploy', 1, 1);
 
   const row = /^NAME .*\ndeploy +exclusive +ci-4 +(\d+) +\d+s +1 +release 2\.4\n$/;
   const { stdout: listing } = await cli('ls');
@@ -41,8 +41,8 @@ test('a stuck holder is found with ls, read with show, removed with revoke, and 
 });
 
 test('control characters are escaped in tables and in JSON, which loses nothing', async (context) => {
-  const { cli, client } = cliFixture(context);
-  const { locks } = await client('tab\there');
+  const { cli, client } = setUpCli(context);
+  const locks = await client('tab\there');
   const name = 'a\x1b[2J\n\x9b\u202e';
   await locks.acquire(name, { memo: 'bell\x07\0' });
   await locks.acquire('b');
@@ -62,7 +62,7 @@ test('control characters are escaped in tables and in JSON, which loses nothing'
 });
 
 test('schema prints the statements for a namespace, with no store', async (context) => {
-  const { start } = cliFixture(context);
+  const { start } = setUpCli(context);
   for (const dialect of ['mysql', 'postgres'] as const) {
     const result = await start(['schema', dialect, '--namespace', 'app'], { FENCEPOST_URL: undefined }).result;
     expect(result).toMatchObject({ status: 0, stdout: `${schemaSql(dialect, 'app').trimEnd()}\n` });
@@ -90,8 +90,8 @@ describeNeeding('on Redis', ['redis-server'], () => {
   afterAll(() => redis.stop());
 
   test('ls lists 100,000 locks, and a reader may leave early', async (context) => {
-    const { start, cli, client } = cliFixture(context, redis.url());
-    const { locks } = await client();
+    const { start, cli, client } = setUpCli(context, redis.url());
+    const locks = await client();
     for (let batch = 0; batch < 100; batch++) {
       await locks.acquire(Array.from({ length: 1000 }, (_, index) => `order:${batch}:${index}`));
     }
@@ -107,20 +107,19 @@ describeNeeding('on Redis', ['redis-server'], () => {
   });
 
   test('ls --watch carries on through an outage', async (context) => {
-    const { start, client, namespace } = cliFixture(context, redis.url());
-    const proxy = await startProxy(redis.ports);
-    context.onTestFinished(() => proxy.stop());
+    const { fixture, start, client, namespace } = setUpCli(context, redis.url());
+    const proxy = await fixture.proxy(redis.ports);
     const watch = start(['ls', '--watch', '--json', '--store', redis.url(proxy.route), '--namespace', namespace]);
     await watch.prints(/^\[\]$/m);
     proxy.refuse();
     await watch.prints(/fencepost: /);
-    await (await client()).locks.acquire('afterwards');
+    await (await client()).acquire('afterwards');
     proxy.heal();
     await watch.prints(/"name":"afterwards"/);
   });
 
   test('doctor reports a weak setting with its fix', async (context) => {
-    const { cli } = cliFixture(context, redis.url());
+    const { cli } = setUpCli(context, redis.url());
     const healthy = await cli('doctor', '--json');
     expect(healthy.status).toBe(0);
     expect(JSON.parse(healthy.stdout)).toMatchObject({ store: 'redis', roundTripMs: expect.any(Number) });
@@ -133,7 +132,7 @@ describeNeeding('on Redis', ['redis-server'], () => {
     const redlock = await startRedlock(3);
     context.onTestFinished(() => redlock.stop());
     await redlock.nodes[0]!.process.kill();
-    const result = await cliFixture(context, redlock.url()).cli('doctor');
+    const result = await setUpCli(context, redlock.url()).cli('doctor');
     expect(result).toMatchObject({ status: 1, stdout: expect.stringContaining('fault: ') });
   });
 });

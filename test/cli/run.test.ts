@@ -1,15 +1,16 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
+import { untilClaims } from '../support/fixture.js';
 import { launch, MAIN } from '../support/launch.js';
 import { freePort, LOOPBACK } from '../support/ports.js';
 import { until } from '../support/until.js';
-import { cliFixture, IGNORES_TERM } from './harness.js';
+import { IGNORES_TERM, setUpCli } from './helpers.js';
 
 describe('the command', () => {
   test('gets its arguments, input, environment, the name and the token', async (context) => {
-    const { start, client } = cliFixture(context);
-    const { locks } = await client();
+    const { start, client } = setUpCli(context);
+    const locks = await client();
     const name = `it's $HOME\n"é"`;
     const script = `console.log(JSON.stringify([process.argv.slice(1), process.env, fs.readFileSync(0, 'utf8')]))`;
     const words = ['a b', '', '$(false)', '*'];
@@ -29,34 +30,34 @@ describe('the command', () => {
     [['no-such-program'], 127],
     [['./not-executable'], 126],
   ] as const)('%j gives the status %i, and the lock is released', async ([command, status], context) => {
-    const { cli, client, folder } = cliFixture(context);
+    const { cli, client, folder } = setUpCli(context);
     writeFileSync(join(folder, 'not-executable'), '');
     expect((await cli('run', 'x', ...command)).status).toBe(status);
-    expect(await (await client()).locks.list()).toEqual([]);
+    expect(await (await client()).list()).toEqual([]);
   });
 
   test('loses no output to a slow reader of the pipe that it shares with run', async (context) => {
-    const { env } = cliFixture(context);
+    const { env } = setUpCli(context);
     const run = `'${process.execPath}' '${MAIN}' run x -c 'echo; sleep 0.2; head -c 1000000 /dev/zero'`;
     const { stdout } = await launch('sh', ['-c', `${run} 2>&1 | { read line; sleep 0.5; wc -c; }`], { env }).result;
     expect(Number(stdout)).toBe(1_000_000);
   });
 
   test('may have = in its path', async (context) => {
-    const { start, folder } = cliFixture(context);
+    const { start, folder } = setUpCli(context);
     writeFileSync(join(folder, 'day=1.sh'), '#!/bin/sh\necho ran', { mode: 0o755 });
     const result = await start(['run', 'x', './day=1.sh'], { 'log.level': 'debug' }).result;
     expect(result).toMatchObject({ status: 0, stdout: 'ran\n' });
   });
 
   test('may leave background work that ends promptly', async (context) => {
-    const result = await cliFixture(context).cli('run', 'x', '-c', '(sleep 0.1; echo flushed) & exit 3');
+    const result = await setUpCli(context).cli('run', 'x', '-c', '(sleep 0.1; echo flushed) & exit 3');
     expect(result).toMatchObject({ status: 3, stdout: 'flushed\n', stderr: '' });
   });
 
   test('has its other background work stopped before the release', async (context) => {
-    const { start, client, read } = cliFixture(context);
-    const { locks } = await client();
+    const { start, client, read } = setUpCli(context);
+    const locks = await client();
     const run = start(['run', '--lease', '2s', 'x', '-c', `(${IGNORES_TERM}) & exit 3`]);
     await run.prints(/ready/);
     const beats = await locks.withLock('x', () => read('beats'));
@@ -66,7 +67,7 @@ describe('the command', () => {
   });
 
   test('may leave a daemon that it starts with setsid', async (context) => {
-    const { cli, read } = cliFixture(context);
+    const { cli, read } = setUpCli(context);
     const daemon = 'for turn in $(seq 300); do [ -e go ] && break; sleep 0.1; done; echo alive >log';
     const script = `(sleep 0.1; exec setsid sh -c '${daemon}' >/dev/null 2>&1) &`;
     expect(await cli('run', 'x', '-c', script)).toMatchObject({ status: 0, stderr: '' });
@@ -76,15 +77,15 @@ describe('the command', () => {
 
   test('is stopped at --max-hold, and its own success does not hide that', async (context) => {
     const script = `trap 'exit 0' TERM; sleep 60 & wait`;
-    const result = await cliFixture(context).cli('run', '--max-hold', '500ms', 'x', '-c', script);
+    const result = await setUpCli(context).cli('run', '--max-hold', '500ms', 'x', '-c', script);
     expect(result).toMatchObject({ status: 75, stderr: expect.stringContaining('maxHold') });
   });
 });
 
 describe('a busy lock', () => {
   test('gives 1 or -E, and names the holder unless -q', async (context) => {
-    const { cli, client } = cliFixture(context);
-    await (await client('host-7')).locks.acquire('x');
+    const { cli, client } = setUpCli(context);
+    await (await client('host-7')).acquire('x');
     const busy = { status: 1, stdout: '', stderr: expect.stringContaining('host-7') };
     expect(await cli('run', '-n', 'x', 'echo', 'ran')).toMatchObject(busy);
     expect(await cli('run', '-w', '0.5', 'x', 'echo', 'ran')).toMatchObject(busy);
@@ -92,8 +93,8 @@ describe('a busy lock', () => {
   });
 
   test('admits by -s and --limit', async (context) => {
-    const { cli, client } = cliFixture(context);
-    const { locks } = await client();
+    const { cli, client } = setUpCli(context);
+    const locks = await client();
     const statusOf = async (...args: string[]) => (await cli('run', '-n', ...args, 'true')).status;
     await locks.acquire('read', { mode: 'shared' });
     await locks.acquire('pool', { limit: 2 });
@@ -105,7 +106,7 @@ describe('a busy lock', () => {
 
   test('is not what an unreachable store looks like', async (context) => {
     const url = `redis://:hunter2@${LOOPBACK}:${await freePort()}`;
-    const { status, stdout, stderr } = await cliFixture(context).cli('--store', url, 'run', '-n', 'x', 'echo', 'ran');
+    const { status, stdout, stderr } = await setUpCli(context).cli('--store', url, 'run', '-n', 'x', 'echo', 'ran');
     expect({ status, stdout }).toEqual({ status: 69, stdout: '' });
     expect(stderr).not.toContain('hunter2');
   });
@@ -113,11 +114,11 @@ describe('a busy lock', () => {
 
 describe('a signal to run', () => {
   test('cancels the wait: the command never runs, and no claim stays', async (context) => {
-    const { start, client } = cliFixture(context);
-    const { locks, queued } = await client();
+    const { start, client } = setUpCli(context);
+    const locks = await client();
     await locks.acquire('x');
     const run = start(['run', 'x', 'echo', 'ran']);
-    await queued('x');
+    await untilClaims(locks, 'x', 1, 1);
     run.child.kill('SIGTERM');
     expect(await run.result).toMatchObject({ status: 143, stdout: '', stderr: '' });
     expect((await locks.inspect('x')).waiters).toEqual([]);
@@ -126,13 +127,13 @@ describe('a signal to run', () => {
   test.for(['TERM', 'INT', 'HUP', 'USR1'] as const)(
     '%s reaches the command, which ends before the release',
     async (signal, context) => {
-      const { start, client, read } = cliFixture(context);
-      const { locks, queued } = await client();
+      const { start, client, read } = setUpCli(context);
+      const locks = await client();
       const script = `trap 'sleep 0.3; echo tidied >log; exit 5' ${signal}; echo ready; while :; do sleep 0.05; done`;
       const run = start(['run', 'x', '-c', script]);
       await run.prints(/ready/);
       const seenByNext = locks.withLock('x', () => read('log'));
-      await queued('x');
+      await untilClaims(locks, 'x', 1, 1);
       run.child.kill(`SIG${signal}`);
       expect(await seenByNext).toBe('tidied\n');
       expect((await run.result).status).toBe(5);
@@ -141,7 +142,7 @@ describe('a signal to run', () => {
 });
 
 test('--once runs one of several callers, and again only after a failure', async (context) => {
-  const { cli, read } = cliFixture(context);
+  const { cli, read } = setUpCli(context);
   const once = async (script: string, ...more: string[]) =>
     (await cli('run', '--once', '1h', ...more, 'report', '-c', script)).status;
   expect(await once('echo failed >>log; exit 4')).toBe(4);
@@ -151,7 +152,7 @@ test('--once runs one of several callers, and again only after a failure', async
 });
 
 test('--once waits for a running job, is busy with -n or -w, and runs it after a SIGKILL', async (context) => {
-  const { cli, start, read } = cliFixture(context);
+  const { cli, start, read } = setUpCli(context);
   const once = (...args: string[]) => cli('run', '--once', '1h', ...args, 'report', '-c', 'echo sent >>log');
   const first = start(['run', '--once', '1h', '--lease', '4s', 'report', '-c', 'echo ready; exec sleep 600']);
   await first.prints(/ready/);
@@ -164,7 +165,7 @@ test('--once waits for a running job, is busy with -n or -w, and runs it after a
 });
 
 test('--local is one store from any folder, and wins over FENCEPOST_URL', async (context) => {
-  const { folder, start } = cliFixture(context);
+  const { folder, start } = setUpCli(context);
   const env = { XDG_STATE_HOME: undefined, HOME: join(folder, 'a %41 ?#@ home') };
   mkdirSync(join(folder, 'elsewhere'));
   await start(['run', '--local', 'x', '-c', 'echo ready; cat'], env).prints(/ready/);
@@ -176,10 +177,10 @@ test('--local is one store from any folder, and wins over FENCEPOST_URL', async 
 });
 
 test('the lock is released even if nobody reads the output', async (context) => {
-  const { start, client } = cliFixture(context);
+  const { start, client } = setUpCli(context);
   const run = start(['run', '--max-hold', '100ms', 'x', 'sleep', '60']);
   run.child.stdout!.destroy();
   run.child.stderr!.destroy();
   expect((await run.result).status).toBe(75);
-  expect(await (await client()).locks.list()).toEqual([]);
+  expect(await (await client()).list()).toEqual([]);
 });

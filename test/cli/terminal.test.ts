@@ -6,7 +6,7 @@ import { describeNeeding } from '../needs.js';
 import { launch, MAIN } from '../support/launch.js';
 import { type RedisServer, startRedis } from '../support/servers/redis.js';
 import { until } from '../support/until.js';
-import { cliFixture, IGNORES_TERM } from './harness.js';
+import { IGNORES_TERM, setUpCli } from './helpers.js';
 
 describeNeeding('on a terminal', ['tmux', 'ps', 'redis-server'], () => {
   let redis: RedisServer;
@@ -17,11 +17,11 @@ describeNeeding('on a terminal', ['tmux', 'ps', 'redis-server'], () => {
 
   /** An interactive shell on a real terminal, with `fencepost` on its path. */
   async function terminal(context: TestContext) {
-    const stage = cliFixture(context, redis.url());
-    const { folder } = stage;
+    const cli = setUpCli(context, redis.url());
+    const { folder } = cli;
     writeFileSync(join(folder, 'fencepost'), `#!/bin/sh\nexec '${process.execPath}' '${MAIN}' "$@"\n`, { mode: 0o755 });
     const socket = join(folder, 'tmux');
-    const env = { ...stage.env, PATH: `${folder}:${process.env.PATH}`, HISTFILE: '' };
+    const env = { ...cli.env, PATH: `${folder}:${process.env.PATH}`, HISTFILE: '' };
     const server = launch('tmux', ['-S', socket, '-f', '/dev/null', '-D'], { env });
     context.onTestFinished(() => void server.child.kill());
     const tmux = (...args: string[]) =>
@@ -34,7 +34,7 @@ describeNeeding('on a terminal', ['tmux', 'ps', 'redis-server'], () => {
       until(() => pattern.test(screen())).catch(() => expect(screen()).toMatch(pattern));
     await shows(/\[0\]$/);
     return {
-      ...stage,
+      ...cli,
       screen,
       shows,
       press: (key: string) => tmux('send-keys', key),
@@ -44,7 +44,7 @@ describeNeeding('on a terminal', ['tmux', 'ps', 'redis-server'], () => {
 
   test('a long wait names the holder, and Ctrl-C leaves the queue', async (context) => {
     const { client, type, press, shows } = await terminal(context);
-    const { locks } = await client('host-7');
+    const locks = await client('host-7');
     const { token } = await locks.acquire('x', { memo: 'migration' });
     type('fencepost run x true');
     await shows(new RegExp(`Waiting for "x", held by "host-7" \\("migration", token ${token}, age \\d+s\\)`));
@@ -81,7 +81,7 @@ describeNeeding('on a terminal', ['tmux', 'ps', 'redis-server'], () => {
     press('C-c');
     await shows(/\[130\]$/);
     expect(screen()).not.toMatch(/turn 2/);
-    expect(await (await client()).locks.list()).toEqual([]);
+    expect(await (await client()).list()).toEqual([]);
   });
 
   test('a short Ctrl-Z does no harm', async (context) => {
@@ -102,7 +102,7 @@ describeNeeding('on a terminal', ['tmux', 'ps', 'redis-server'], () => {
     type('fencepost run --lease 3s x sh stubborn.sh');
     await until(() => read('beats').includes('helper'));
     press('C-z');
-    await (await client()).locks.acquire('x');
+    await (await client()).acquire('x');
     const beats = read('beats');
     type('fg');
     await shows(/was lost.*\[75\]$/s);
@@ -115,7 +115,7 @@ describeNeeding('on a terminal', ['tmux', 'ps', 'redis-server'], () => {
     type(`fencepost run --lease 3s x -c 'echo $PPID >pid; sh stubborn.sh; true'`);
     await until(() => read('beats').includes('helper'));
     process.kill(Number(read('pid')), 'SIGTERM');
-    await (await client()).locks.acquire('x');
+    await (await client()).acquire('x');
     const beats = read('beats');
     await shows(/\[143\]$/);
     expect(read('beats')).toBe(beats);
@@ -123,7 +123,7 @@ describeNeeding('on a terminal', ['tmux', 'ps', 'redis-server'], () => {
 
   test('ls --watch redraws in place, and fits the screen', async (context) => {
     const { client, type, press, shows } = await terminal(context);
-    const { locks } = await client();
+    const locks = await client();
     type('fencepost ls --watch');
     await shows(/^\S+ {2}0 in use\nNAME.*MEMO$/);
     const names = Array.from({ length: 50 }, (_, index) => `job:${index + 10}`);

@@ -7,7 +7,7 @@ import { parseJob } from '../../src/cli/job.js';
 import { LockUsageError } from '../../src/index.js';
 import { ROOT } from '../support/launch.js';
 import { seeded } from '../support/scale.js';
-import { cliFixture } from './harness.js';
+import { setUpCli } from './helpers.js';
 
 const jobOf = (argv: string | string[]) =>
   parseJob(parseArguments(typeof argv === 'string' ? argv.split(' ') : argv, flags, 1));
@@ -96,7 +96,7 @@ describe('the program', () => {
     [['revoke', 'x', '--token', '1.5'], /--token must be a whole number/],
     [['schema', 'oracle'], /mysql or postgres/],
   ] as const)('exits 64 and touches nothing, case %#', async ([args, message], context) => {
-    const { cli, folder } = cliFixture(context);
+    const { cli, folder } = setUpCli(context);
     const { status, stdout, stderr } = await cli(...args);
     expect({ status, stdout, files: readdirSync(folder) }).toEqual({ status: 64, stdout: '', files: [] });
     expect(stderr).toMatch(message);
@@ -104,13 +104,13 @@ describe('the program', () => {
   });
 
   test.for([undefined, ' '])('shows the three ways to name a store when FENCEPOST_URL is %j', async (url, context) => {
-    const { status, stderr } = await cliFixture(context).start(['run', 'x', 'true'], { FENCEPOST_URL: url }).result;
+    const { status, stderr } = await setUpCli(context).start(['run', 'x', 'true'], { FENCEPOST_URL: url }).result;
     expect(status).toBe(64);
     expect(stderr).toMatch(/--store URL.*FENCEPOST_URL.*--local/s);
   });
 
   test('gives its version, and help with an example for each command', async (context) => {
-    const { cli } = cliFixture(context);
+    const { cli } = setUpCli(context);
     const { version } = JSON.parse(readFileSync(`${ROOT}package.json`, 'utf8'));
     expect(await cli('--version')).toMatchObject({ status: 0, stdout: `${version}\n` });
     expect((await cli('help', 'run')).stdout).toBe(`${help}\n`);

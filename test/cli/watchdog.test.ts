@@ -1,11 +1,11 @@
 import { execFileSync } from 'node:child_process';
 import { afterAll, beforeAll, expect, type TestContext, test } from 'vitest';
 import { describeNeeding } from '../needs.js';
+import { untilClaims } from '../support/fixture.js';
 import { MAIN, ROOT } from '../support/launch.js';
-import { startProxy } from '../support/proxy.js';
 import { type RedisServer, startRedis } from '../support/servers/redis.js';
 import { until } from '../support/until.js';
-import { cliFixture, IGNORES_TERM } from './harness.js';
+import { IGNORES_TERM, setUpCli } from './helpers.js';
 
 function watchdogOf(run: number) {
   return Number(execFileSync('pgrep', ['-P', String(run), '-f', 'count_down']));
@@ -28,16 +28,15 @@ describeNeeding('the watchdog', ['redis-server', 'ps'], () => {
 
   /** A command that ignores TERM holds the lock through a proxy, and another client waits behind it. */
   async function holderAndWaiter(context: TestContext, lease: string, script = IGNORES_TERM) {
-    const { start, client, read, namespace } = cliFixture(context, redis.url());
-    const proxy = await startProxy(redis.ports);
-    context.onTestFinished(() => proxy.stop());
-    const { locks, queued } = await client();
+    const { fixture, start, client, read, namespace } = setUpCli(context, redis.url());
+    const proxy = await fixture.proxy(redis.ports);
+    const locks = await client();
     const store = ['--store', redis.url(proxy.route), '--namespace', namespace];
     const run = start(['run', ...store, '--lease', lease, 'x', '-c', script], { IGNORES_TERM });
     await run.prints(/ready/);
     await until(() => read('beats').includes('helper'));
     const beatsAtEntry = locks.withLock('x', () => read('beats'));
-    await queued('x');
+    await untilClaims(locks, 'x', 1, 1);
 
     async function expectNoOverlap() {
       const beats = await beatsAtEntry;
@@ -118,7 +117,7 @@ describeNeeding('the watchdog', ['redis-server', 'ps'], () => {
   });
 
   test('lets a command outlive many leases, and a TERM to every process, and then leaves', async (context) => {
-    const run = cliFixture(context, redis.url()).start(['run', '--lease', '1s', 'x', '-c', 'echo ready; sleep 3']);
+    const run = setUpCli(context, redis.url()).start(['run', '--lease', '1s', 'x', '-c', 'echo ready; sleep 3']);
     await run.prints(/ready/);
     const watchdog = watchdogOf(run.child.pid!);
     process.kill(-watchdog, 'SIGTERM');
@@ -132,8 +131,8 @@ describeNeeding('the watchdog', ['redis-server', 'ps'], () => {
     ['arming', 'SIGCONT'],
     ['starting', 'SIGCONT'],
   ] as const)('never starts the command after a freeze at the step "%s" and %s', async ([step, signal], context) => {
-    const { start, client } = cliFixture(context, redis.url());
-    const { locks } = await client();
+    const { start, client } = setUpCli(context, redis.url());
+    const locks = await client();
     const env = { NODE_OPTIONS: `--require "${ROOT}test/cli/freeze-at.cjs"`, FREEZE_AT: step };
     const run = start(['run', '--lease', '1s', 'x', 'echo', 'ran'], env);
     await run.prints(/frozen/);

@@ -1,27 +1,29 @@
 // What becomes of claims that vanish, and of claims that come back.
 
-import { type TestContext, test } from 'vitest';
+import { expect, type TestContext, test } from 'vitest';
 import type { Lock, Locks } from '../../../src/index.js';
 import { describeNeeding } from '../../needs.js';
-import { hostList, type RedisServer } from '../../support/servers/redis.js';
+import { claimRequest, Fixture } from '../../support/fixture.js';
+import { range } from '../../support/helpers.js';
+import { hostList, type RedisServer, startRedis } from '../../support/servers/redis.js';
+import { startReplica } from '../../support/servers/redis-replicated.js';
 import { until } from '../../support/until.js';
-import { reach, request } from './sessions.js';
+import { stopReplication } from './helpers.js';
+import { bareServer } from './sessions.js';
 import { startSharedAddress } from './shared-address.js';
-import { stage, stopReplication } from './stage.js';
 
 const KEY = 'fencepost:locks';
 const SETTINGS = { lease: '2s', grace: 0 };
 const SOON = { timeoutMs: 8000 };
-const range = (count: number) => Array.from({ length: count }, (_, index) => index);
 
 const untilWaiting = (locks: Locks, count: number) =>
   until(async () => (await locks.inspect('job')).waiters.length === count);
 const untilLost = (lock: Lock) => until(() => lock.signal.aborted, SOON);
 
 /** One server, or the nodes of Redlock, which all get the same edits. */
-async function stageStore(context: TestContext, count: number) {
-  const tools = stage(context);
-  const nodes = await Promise.all(range(count).map(() => tools.redis()));
+async function setUpStore(context: TestContext, count: number) {
+  const fixture = new Fixture(context);
+  const nodes = await Promise.all(range(count).map(() => fixture.own(startRedis())));
   const url = `${count > 1 ? 'redlock' : 'redis'}://${hostList(nodes.map(({ port }) => port))}`;
   const onEach = <T>(edit: (node: RedisServer) => Promise<T>) => Promise.all(nodes.map(edit));
   const lua = (script: string) => onEach((node) => node.call('eval', script, 1, KEY));
@@ -29,12 +31,12 @@ async function stageStore(context: TestContext, count: number) {
   const untilGone = (field: string) => onEach((node) => until(async () => !(await has(node, field)), SOON));
   const untilStored = (field: string) => onEach((node) => until(() => has(node, field)));
   return {
-    ...tools,
+    fixture,
     nodes,
     onEach,
     untilGone,
     untilStored,
-    client: () => tools.locks(url, SETTINGS),
+    client: () => fixture.connectTo(url, SETTINGS),
     /** So that no scan of the hash comes to a claim in time. */
     fill: () => lua(`for n = 1, 100000 do redis.call('HSET', KEYS[1], 'mark:' .. n, '9000000000000') end`),
 
@@ -72,13 +74,13 @@ for (const [store, count] of [
 ] as const) {
   describeNeeding(`${store}'s audit`, ['redis-server'], () => {
     test('a released claim that comes back is removed', async (context) => {
-      const { client, resurrect, untilGone } = await stageStore(context, count);
+      const { client, resurrect, untilGone } = await setUpStore(context, count);
       await resurrect(await (await client()).acquire('job'));
       await untilGone('lock:job');
     });
 
     test('among 100,000 fields, such a claim goes once it blocks someone, or is revoked', async (context) => {
-      const { client, fill, resurrect, untilGone, expect } = await stageStore(context, count);
+      const { client, fill, resurrect, untilGone } = await setUpStore(context, count);
       await fill();
       const [owner, other] = await Promise.all([client(), client()]);
       const [kept, ...released] = await Promise.all(['kept', 'job', 'own', 'revoked'].map((it) => owner.acquire(it)));
@@ -93,7 +95,7 @@ for (const [store, count] of [
     });
 
     test('a lone holder hears that its claim was deleted, among more than one renewal checks', async (context) => {
-      const { client, onEach, untilStored, expect } = await stageStore(context, count);
+      const { client, onEach, untilStored } = await setUpStore(context, count);
       const owner = await client();
       const locks = await Promise.all(range(1200).map((n) => owner.acquire(`job ${n}`)));
       await untilStored('lock:job 1199');
@@ -105,7 +107,7 @@ for (const [store, count] of [
     test.for(['holder', 'first waiter', 'middle waiter', 'last waiter', 'queue'])(
       'every waiter enters, one at a time, after the %s is deleted',
       async (victim, context) => {
-        const { client, deleteClaim, onEach, expect } = await stageStore(context, count);
+        const { client, deleteClaim, onEach } = await setUpStore(context, count);
         const [first, second] = await Promise.all([client(), client()]);
         const lock = await first.acquire('job');
         const inside: Lock[] = [lock];
@@ -138,12 +140,12 @@ for (const [store, count] of [
 
 describeNeeding("Redis's sweep", ['redis-server'], () => {
   test("an older client's readers, cut off from their queue, take nothing from the next holder", async (context) => {
-    const { redis, running, expect } = stage(context);
-    const server = await redis();
-    const { open } = await running(reach(`redis://127.0.0.1:${server.port}`));
+    const fixture = new Fixture(context);
+    const server = await fixture.own(startRedis());
+    const { open } = await fixture.own(bareServer(`redis://127.0.0.1:${server.port}`));
     const [readers, holder, rival] = await Promise.all([open(), open(), open()]);
     const names = range(20).map((n) => `job ${n}`);
-    const requests = (first: number, rest = {}) => names.map((name, n) => request(first + n, name, rest));
+    const requests = (first: number, rest = {}) => names.map((name, n) => claimRequest(first + n, name, rest));
     await readers.add(range(5).flatMap((n) => requests(1 + 20 * n, { mode: 'shared' })));
     // Older clients store no generation. The marks spread the sweep over many renewals.
     const edit = `for _, field in ipairs(redis.call('HKEYS', KEYS[1])) do
@@ -176,26 +178,30 @@ describeNeeding("Redis's sweep", ['redis-server'], () => {
 
 describeNeeding('Redis behind a shared address', ['redis-server'], () => {
   test('a release that reaches a lagging replica is sent again', async (context) => {
-    const { redis, replica, running, locks, expect } = stage(context);
-    const primary = await redis();
-    const lagging = await replica(primary);
+    const fixture = new Fixture(context);
+    const primary = await fixture.own(startRedis());
+    const lagging = await fixture.own(startReplica(primary));
     await stopReplication(primary);
-    const address = await running(startSharedAddress(primary.port));
+    const address = await fixture.own(startSharedAddress(primary.port));
     // No renewal comes in time, so only the release can free the name.
-    const lock = await (await locks(`redis://127.0.0.1:${address.port}`, { lease: '5 min', grace: 0 })).acquire('job');
+    const lock = await (
+      await fixture.connectTo(`redis://127.0.0.1:${address.port}`, { lease: '5 min', grace: 0 })
+    ).acquire('job');
 
     address.moveTo(lagging.port);
     await lock.release();
     await until(async () => /cmdstat_eval/.test(await lagging.call('info', 'commandstats')));
     address.moveTo(primary.port);
-    expect(await (await locks(primary.url())).withLock('job', { wait: '8s' }, () => 'entered')).toBe('entered');
+    expect(await (await fixture.connectTo(primary.url())).withLock('job', { wait: '8s' }, () => 'entered')).toBe(
+      'entered',
+    );
   });
 
   test('a release that reaches a server without the lease ends the lease', async (context) => {
-    const { redis, running, locks, expect } = stage(context);
-    const [primary, stranger] = await Promise.all([redis(), redis()]);
-    const address = await running(startSharedAddress(primary.port));
-    const client = await locks(`redis://127.0.0.1:${address.port}`, { lease: '5 min', grace: 0 });
+    const fixture = new Fixture(context);
+    const [primary, stranger] = await Promise.all([fixture.own(startRedis()), fixture.own(startRedis())]);
+    const address = await fixture.own(startSharedAddress(primary.port));
+    const client = await fixture.connectTo(`redis://127.0.0.1:${address.port}`, { lease: '5 min', grace: 0 });
     const [lock, other] = await Promise.all([client.acquire('job'), client.acquire('other')]);
     address.moveTo(stranger.port);
     await lock.release();

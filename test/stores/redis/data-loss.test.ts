@@ -1,31 +1,33 @@
 // These run with the default lease and grace, since the point is that the defaults are safe.
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type TestContext, test } from 'vitest';
+import { expect, type TestContext, test } from 'vitest';
 import { describeNeeding } from '../../needs.js';
 import { offsetClock } from '../../support/clock.js';
+import { Fixture } from '../../support/fixture.js';
 import type { RedisOptions, RedisServer } from '../../support/servers/redis.js';
-import { inSync } from '../../support/servers/redis-replicated.js';
+import { startRedis } from '../../support/servers/redis.js';
+import { inSync, startReplica } from '../../support/servers/redis-replicated.js';
 import { until } from '../../support/until.js';
-import { promote, stage, stopReplication } from './stage.js';
+import { behindProxy, expectSuccession, promote, stopReplication } from './helpers.js';
 
 const HOUR = 3_600_000;
 /** Longer than grace, and too short for the server's CPU time to give it away. */
 const SMALL_JUMP = 30_000;
 
 /** `prepare` runs before the lock is taken, and gives the fault, which strikes while it is held. */
-type Prepare = (server: RedisServer, tools: ReturnType<typeof stage>) => Promise<() => Promise<unknown>>;
+type Prepare = (server: RedisServer, fixture: Fixture) => Promise<() => Promise<unknown>>;
 
 async function survives(
   context: TestContext,
   prepare: Prepare,
   { cutOff = true, ...options }: RedisOptions & { cutOff?: boolean } = {},
 ) {
-  const tools = stage(context);
-  const server = await tools.redis(options);
-  const [holder, veteran] = await Promise.all([tools.remote(server), tools.remote(server)]);
+  const fixture = new Fixture(context);
+  const server = await fixture.own(startRedis(options));
+  const [holder, veteran] = await Promise.all([behindProxy(fixture, server), behindProxy(fixture, server)]);
   await holder.locks.withLock('earlier', () => {});
-  const strike = await prepare(server, tools);
+  const strike = await prepare(server, fixture);
   const lock = await holder.locks.acquire('job');
   if (cutOff) holder.proxy.silence();
   // The newcomer has the harder task, since it remembers nothing. So it meets the server before anyone else can.
@@ -33,11 +35,11 @@ async function survives(
   await strike();
   const commands = async () => /cmdstat_eval:calls=\d+/.exec(await server.call('info', 'commandstats'))?.[0];
   const before = await commands();
-  const newcomer = tools.locks(server.plainUrl).then((locks) => tools.expectSuccession(lock, locks));
+  const newcomer = fixture.connectTo(server.plainUrl).then((locks) => expectSuccession(lock, locks));
   const returns = async () => {
     await until(async () => (await commands()) !== before);
     veteran.proxy.heal();
-    await tools.expectSuccession(lock, veteran.locks);
+    await expectSuccession(lock, veteran.locks);
   };
   await Promise.all([newcomer, returns()]);
 }
@@ -57,9 +59,9 @@ describeNeeding('a holder when Redis forgets', ['redis-server', 'gcc'], () => {
     ));
 
   test.concurrent('the promotion of a replica that never saw the holder', (context) =>
-    survives(context, async (server, tools) => {
+    survives(context, async (server, fixture) => {
       const clock = offsetClock(-SMALL_JUMP);
-      const replica = await tools.redis({ env: clock.env });
+      const replica = await fixture.own(startRedis({ env: clock.env }));
       await stopReplication(server);
       await replica.call('replicaof', '127.0.0.1', server.port);
       // It now seems to have been up for longer than grace, so its uptime alone would vouch for it.
@@ -72,8 +74,8 @@ describeNeeding('a holder when Redis forgets', ['redis-server', 'gcc'], () => {
     ({ cutOff }, context) =>
       survives(
         context,
-        async (server, tools) => {
-          const replica = await tools.replica(server);
+        async (server, fixture) => {
+          const replica = await fixture.own(startReplica(server));
           await inSync(server, replica);
           await stopReplication(server);
           return () => promote(replica, server);
@@ -120,18 +122,20 @@ describeNeeding('a holder when Redis forgets', ['redis-server', 'gcc'], () => {
   });
 
   test.concurrent('a running holder keeps its lock through what forgets nothing', async (context) => {
-    const { redis, locks, replica, expect } = stage(context);
+    const fixture = new Fixture(context);
     const clock = offsetClock();
-    const server = await redis({
-      env: clock.env,
-      args: ['--maxmemory', '8mb', '--repl-backlog-size', '1mb', '--maxmemory-policy', 'volatile-lru'],
-    });
-    const [holder, other] = await Promise.all([locks(server.plainUrl), locks(server.plainUrl)]);
+    const server = await fixture.own(
+      startRedis({
+        env: clock.env,
+        args: ['--maxmemory', '8mb', '--repl-backlog-size', '1mb', '--maxmemory-policy', 'volatile-lru'],
+      }),
+    );
+    const [holder, other] = await Promise.all([fixture.connectTo(server.plainUrl), fixture.connectTo(server.plainUrl)]);
     const lock = await holder.acquire('job');
     const waiting = other.withLock('job', ({ token }) => token);
 
     const events = {
-      'a first replica': () => replica(server),
+      'a first replica': () => fixture.own(startReplica(server)),
       'a flush of the scripts': () => server.call('script', 'flush'),
       'killed connections': () => server.call('client', 'kill', 'type', 'normal'),
       'the clock going ahead': () => clock.set(HOUR),

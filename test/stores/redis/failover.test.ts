@@ -1,91 +1,95 @@
-import { test } from 'vitest';
+import { expect, test } from 'vitest';
 import { redisStore } from '../../../src/entries/redis.js';
 import { connect, type Locks, LockUsageError, type Store, StoreUnavailableError } from '../../../src/index.js';
 import { describeNeeding } from '../../needs.js';
 import { makeCertificates } from '../../support/certificates.js';
+import { Fixture } from '../../support/fixture.js';
 import type { RedisServer } from '../../support/servers/redis.js';
+import { startRedis } from '../../support/servers/redis.js';
 import { PRIMARY_NAME, startCluster, startSentinel } from '../../support/servers/redis-replicated.js';
 import { until } from '../../support/until.js';
 import { DRIVERS } from './clients.js';
-import { stage } from './stage.js';
+import { driverClient, expectHandOff, expectSuccession } from './helpers.js';
 
 // Longer than a failover takes, so that a holder is still there when the new primary answers.
 const SETTINGS = { lease: '6s', grace: '6s' };
 
-type Tools = ReturnType<typeof stage>;
-
 /** Each way of connecting holds a lock, for which the next one waits, when `fail` strikes. */
-async function failOver(tools: Tools, targets: (string | Store)[], fail: () => Promise<unknown>) {
-  const clients = await Promise.all(targets.map((target) => tools.locks(target, SETTINGS)));
+async function failOver(fixture: Fixture, targets: (string | Store)[], fail: () => Promise<unknown>) {
+  const clients = await Promise.all(targets.map((target) => fixture.connectTo(target, SETTINGS)));
   const nextTo = (index: number) => clients[(index + 1) % clients.length] as Locks;
   const held = await Promise.all(clients.map((locks, index) => locks.acquire(`job-${index}`)));
-  const successions = Promise.all(held.map((lock, index) => tools.expectSuccession(lock, nextTo(index))));
+  const successions = Promise.all(held.map((lock, index) => expectSuccession(lock, nextTo(index))));
   await Promise.all([successions, fail()]);
-  for (const [index, locks] of clients.entries()) await tools.expectHandOff(locks, nextTo(index));
+  for (const [index, locks] of clients.entries()) await expectHandOff(locks, nextTo(index));
 }
 
 describeNeeding('Sentinel and Cluster', ['redis-server', 'openssl'], () => {
   test.concurrent.for(['crashes', 'is replaced while it runs'])(
     "Sentinel's primary %s under a holder",
     async (fault, context) => {
-      const tools = stage(context);
+      const fixture = new Fixture(context);
       const secrets = { password: 'data-secret', sentinelPassword: 'sentinel-secret' };
-      const { plainUrl, nodes, sentinels } = await tools.running(startSentinel(secrets));
+      const { plainUrl, nodes, sentinels } = await fixture.own(startSentinel(secrets));
       const url = `${plainUrl.replace('//', '//:data-secret@')}/3?keyPrefix=app:`;
-      await tools.expect(connect(url)).rejects.toThrow(/Sentinel at .* refused the credentials/);
-      await tools.expect(connect(url)).rejects.toThrow(StoreUnavailableError);
+      await expect(connect(url)).rejects.toThrow(/Sentinel at .* refused the credentials/);
+      await expect(connect(url)).rejects.toThrow(StoreUnavailableError);
 
       const ports = sentinels.map(({ port }) => port);
       const settings = { ...secrets, db: 3, keyPrefix: 'app:' };
-      const clients = await Promise.all(DRIVERS.map(({ sentinel }) => tools.client(sentinel(ports, settings))));
-      await failOver(tools, [`${url}&sentinelPassword=sentinel-secret`, ...clients.map(redisStore)], () =>
+      const clients = await Promise.all(
+        DRIVERS.map(({ sentinel }) => driverClient(fixture, sentinel(ports, settings))),
+      );
+      await failOver(fixture, [`${url}&sentinelPassword=sentinel-secret`, ...clients.map(redisStore)], () =>
         fault === 'crashes' ? nodes[0]!.process.kill() : sentinels[0]!.call('sentinel', 'failover', PRIMARY_NAME),
       );
     },
   );
 
-  test.concurrent('Sentinel works over TLS, with the least ACL and its first Sentinel frozen', async (context) => {
-    const { running, locks, expectHandOff, expect } = stage(context);
+  test.concurrent('Sentinel works over TLS, with the minimal ACL and its first Sentinel frozen', async (context) => {
+    const fixture = new Fixture(context);
     const tls = makeCertificates();
-    const { url, sentinels } = await running(startSentinel({ tls }));
+    const { url, sentinels } = await fixture.own(startSentinel({ tls }));
     const rule = '+sentinel|get-master-addr-by-name';
     for (const sentinel of sentinels) await sentinel.call('acl', 'setuser', 'asker', 'on', '>secret', rule);
     const secure = `${url()}&sentinelUsername=asker&sentinelPassword=secret&ca=${tls.ca}&cert=${tls.client.cert}&key=${tls.client.key}`;
     await expect(connect(secure.replace(PRIMARY_NAME, 'other'))).rejects.toThrow('no primary named "other"');
     sentinels[0]!.process.freeze();
-    await expectHandOff(await locks(secure), await locks(secure));
+    await expectHandOff(await fixture.connectTo(secure), await fixture.connectTo(secure));
   });
 
   test.concurrent("a cluster's primary freezes under a holder, and was the only node in the URL", async (context) => {
-    const tools = stage(context);
-    const { nodes, url } = await tools.running(startCluster({ replicas: true }));
-    await (await tools.locks(`${url()}&keyPrefix=app:`)).close();
+    const fixture = new Fixture(context);
+    const { nodes, url } = await fixture.own(startCluster({ replicas: true }));
+    await (await fixture.connectTo(`${url()}&keyPrefix=app:`)).close();
     const sizes = await Promise.all(nodes.slice(0, 3).map((node) => node.call('dbsize')));
     const owner = nodes[sizes.findIndex(Boolean)] as RedisServer;
     const clients = await Promise.all(
-      DRIVERS.map(({ cluster }) => tools.client(cluster(owner.port, { keyPrefix: 'app:' }))),
+      DRIVERS.map(({ cluster }) => driverClient(fixture, cluster(owner.port, { keyPrefix: 'app:' }))),
     );
     const onlyOwner = `redis+cluster://127.0.0.1:${owner.port}?keyPrefix=app:`;
-    await failOver(tools, [onlyOwner, ...clients.map(redisStore)], async () => owner.process.freeze());
+    await failOver(fixture, [onlyOwner, ...clients.map(redisStore)], async () => owner.process.freeze());
   });
 
   test.concurrent("node-redis's cluster client can keep its options private, as 5.0 does", async (context) => {
-    const { running, client, locks, expectHandOff } = stage(context);
-    const { nodes, url } = await running(startCluster());
-    const own = await client(DRIVERS[1]!.cluster(nodes[0]!.port));
+    const fixture = new Fixture(context);
+    const { nodes, url } = await fixture.own(startCluster());
+    const own = await driverClient(fixture, DRIVERS[1]!.cluster(nodes[0]!.port));
     const early = Object.create(own, { _options: { value: undefined } });
-    await expectHandOff(await locks(redisStore(early), { grace: 0 }), await locks(url()));
+    await expectHandOff(await fixture.connectTo(redisStore(early), { grace: 0 }), await fixture.connectTo(url()));
   });
 
   test.concurrent('on a cluster, braces are only text, and locks follow their slot', async (context) => {
-    const { running, locks, redis, expectHandOff, expect } = stage(context);
-    const { nodes, url } = await running(startCluster());
-    const client = await locks(url(), { lease: '4s' });
+    const fixture = new Fixture(context);
+    const { nodes, url } = await fixture.own(startCluster());
+    const client = await fixture.connectTo(url(), { lease: '4s' });
     await client.withLock('job', () => {});
     const sizes = await Promise.all(nodes.map((node) => node.call('dbsize')));
     const [from, to] = [nodes[sizes.indexOf(1)]!, nodes[sizes.indexOf(0)]!];
     await expect(connect(to.url())).rejects.toThrow(/part of a cluster. Use a redis\+cluster/);
-    await expect(connect((await redis()).url().replace('redis', 'redis+cluster'))).rejects.toThrow(LockUsageError);
+    await expect(connect((await fixture.own(startRedis())).url().replace('redis', 'redis+cluster'))).rejects.toThrow(
+      LockUsageError,
+    );
 
     const [key] = await from.call('keys', '*');
     const slot = await from.call('cluster', 'keyslot', key);
@@ -99,7 +103,10 @@ describeNeeding('Sentinel and Cluster', ['redis-server', 'openssl'], () => {
     expect(token).toBeGreaterThan(before);
 
     for (const namespace of ['{a}', 'a}{b', '{}', 'x{']) {
-      const [first, second] = await Promise.all([locks(url(), { namespace }), locks(url(), { namespace })]);
+      const [first, second] = await Promise.all([
+        fixture.connectTo(url(), { namespace }),
+        fixture.connectTo(url(), { namespace }),
+      ]);
       await expectHandOff(first, second, '{other}}{');
       await first.withLock(['{a}', '{b}', 'c'], () => {});
     }

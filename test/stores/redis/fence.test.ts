@@ -45,14 +45,14 @@ describeNeeding('fences on Redis', ['redis-server'], () => {
   test.concurrent.for([
     { key: 'fenced', outcome: 'StaleTokenError', balance: '110' },
     { key: 'unfenced', outcome: 'written', balance: '101' },
-  ])('a holder that wakes after its lease, $key, leaves $balance', async ({ key, outcome, balance }, context) => {
+  ])('a holder that wakes after its lease, $key, leaves $balance', async ({ key, outcome, balance }) => {
     await server.call('set', key, 100);
     const sleeper = spawnOwned(process.execPath, ['--input-type=module', '-e', SLEEPER, server.url(), key], {
       stdio: ['ignore', 'pipe', 'inherit'],
     });
     const exited = once(sleeper, 'exit');
     const lines = createInterface(sleeper.stdout!)[Symbol.asyncIterator]();
-    context.expect((await lines.next()).value).toBe('read');
+    expect((await lines.next()).value).toBe('read');
 
     const { client, close } = await DRIVERS[0]!.single(server.port);
     const locks = await connect(server.url());
@@ -63,8 +63,8 @@ describeNeeding('fences on Redis', ['redis-server'], () => {
     await Promise.all([locks.close(), close()]);
 
     sleeper.kill('SIGCONT');
-    context.expect((await lines.next()).value).toBe(outcome);
-    context.expect(await server.call('get', key)).toBe(balance);
+    expect((await lines.next()).value).toBe(outcome);
+    expect(await server.call('get', key)).toBe(balance);
     await exited;
   });
 

@@ -2,11 +2,14 @@
 
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
-import { test } from 'vitest';
+import { expect, test } from 'vitest';
 import { describeNeeding } from '../../needs.js';
 import { offsetClock } from '../../support/clock.js';
+import { Fixture } from '../../support/fixture.js';
+import { startRedis } from '../../support/servers/redis.js';
+import { startReplica } from '../../support/servers/redis-replicated.js';
 import { until } from '../../support/until.js';
-import { stage } from './stage.js';
+import { behindProxy, expectSuccession } from './helpers.js';
 
 const HOUR = 3_600_000;
 const BRIEF = { lease: '2s', grace: '2s' };
@@ -14,34 +17,34 @@ const LONG = { lease: '60s', grace: 0 };
 
 describeNeeding('the known limits of one Redis primary', ['redis-server', 'gcc'], () => {
   test.concurrent('a holder that renews on a cut-off old primary is not excluded by the new one', async (context) => {
-    const { redis, replica, locks, expect } = stage(context);
-    const old = await redis();
-    const promoted = await replica(old);
-    const lock = await (await locks(old.plainUrl, BRIEF)).acquire('job');
+    const fixture = new Fixture(context);
+    const old = await fixture.own(startRedis());
+    const promoted = await fixture.own(startReplica(old));
+    const lock = await (await fixture.connectTo(old.plainUrl, BRIEF)).acquire('job');
     await promoted.call('replicaof', 'no', 'one');
-    const next = await (await locks(promoted.plainUrl, BRIEF)).acquire('job');
+    const next = await (await fixture.connectTo(promoted.plainUrl, BRIEF)).acquire('job');
     expect([lock.held, next.held]).toEqual([true, true]);
     // So a fence still tells them apart.
     expect(next.token).toBeGreaterThan(lock.token);
   });
 
   test.concurrent('min-replicas-to-write tells that holder in time', async (context) => {
-    const { redis, replica, locks, expectSuccession } = stage(context);
-    const old = await redis();
-    const promoted = await replica(old);
+    const fixture = new Fixture(context);
+    const old = await fixture.own(startRedis());
+    const promoted = await fixture.own(startReplica(old));
     await old.call('config', 'set', 'min-replicas-to-write', 1);
-    const lock = await (await locks(old.plainUrl, BRIEF)).acquire('job');
+    const lock = await (await fixture.connectTo(old.plainUrl, BRIEF)).acquire('job');
     await promoted.call('replicaof', 'no', 'one');
-    await expectSuccession(lock, await locks(promoted.plainUrl, BRIEF));
+    await expectSuccession(lock, await fixture.connectTo(promoted.plainUrl, BRIEF));
   });
 
   test.concurrent.for(['the correction of a slightly slow clock', 'CONFIG RESETSTAT'])(
     'a newcomer skips grace if %s has hidden the loss of data',
     async (cover, context) => {
-      const { redis, remote, locks, expect } = stage(context);
+      const fixture = new Fixture(context);
       const clock = offsetClock(-30_000);
-      const server = await redis({ env: clock.env });
-      const holder = await remote(server, { grace: 0 });
+      const server = await fixture.own(startRedis({ env: clock.env }));
+      const holder = await behindProxy(fixture, server, { grace: 0 });
       const lock = await holder.locks.acquire('job');
       holder.proxy.silence();
       if (cover === 'CONFIG RESETSTAT') await server.call('flushall').then(() => server.call('config', 'resetstat'));
@@ -49,52 +52,52 @@ describeNeeding('the known limits of one Redis primary', ['redis-server', 'gcc']
       // Either way the server now seems to have been up for longer than grace, with nothing lost.
       clock.set(0);
       await until(async () => /uptime_in_seconds:\d\d/.test(await server.call('info')));
-      const next = await (await locks(server.plainUrl)).acquire('job');
+      const next = await (await fixture.connectTo(server.plainUrl)).acquire('job');
       expect([lock.held, next.held]).toEqual([true, true]);
     },
   );
 
   test.concurrent('a holder whose state is deleted by hand is not excluded', async (context) => {
-    const { redis, remote, locks, expect } = stage(context);
-    const server = await redis();
+    const fixture = new Fixture(context);
+    const server = await fixture.own(startRedis());
     const settings = { lease: '5s', grace: '5s' };
-    const holder = await remote(server, settings);
+    const holder = await behindProxy(fixture, server, settings);
     await until(async () => /uptime_in_seconds:([7-9]|\d\d)/.test(await server.call('info')), { everyMs: 200 });
     const lock = await holder.locks.acquire('job');
     holder.proxy.silence();
     await server.call('del', ...(await server.call('keys', '*')));
-    const next = await (await locks(server.plainUrl, settings)).acquire('job');
+    const next = await (await fixture.connectTo(server.plainUrl, settings)).acquire('job');
     expect([lock.held, next.held]).toEqual([true, true]);
   });
 
   test.concurrent('a holder with a longer lease than the newcomer has seen is not excluded', async (context) => {
-    const { redis, remote, locks, expect } = stage(context);
-    const server = await redis();
-    const holder = await remote(server, LONG);
+    const fixture = new Fixture(context);
+    const server = await fixture.own(startRedis());
+    const holder = await behindProxy(fixture, server, LONG);
     const lock = await holder.locks.acquire('job');
     holder.proxy.silence();
     await server.process.restart();
-    const next = await (await locks(server.plainUrl)).acquire('job');
+    const next = await (await fixture.connectTo(server.plainUrl)).acquire('job');
     expect([lock.held, next.held]).toEqual([true, true]);
   });
 
   test.concurrent('tokens fall if the data is lost and the clock is behind the last token', async (context) => {
-    const { redis, locks, expect } = stage(context);
+    const fixture = new Fixture(context);
     const clock = offsetClock();
-    const server = await redis({ env: clock.env });
-    const first = await locks(server.url());
+    const server = await fixture.own(startRedis({ env: clock.env }));
+    const first = await fixture.connectTo(server.url());
     const before = await first.withLock('job', ({ token }) => token);
     await first.close();
     clock.set(-HOUR);
     await server.process.restart();
-    expect(await (await locks(server.url())).withLock('job', ({ token }) => token)).toBeLessThan(before);
+    expect(await (await fixture.connectTo(server.url())).withLock('job', ({ token }) => token)).toBeLessThan(before);
   });
 
   test.concurrent("a lock is taken if the server's clock jumps ahead and the contender's is ahead", async (context) => {
-    const { redis, remote, expect } = stage(context);
+    const fixture = new Fixture(context);
     const clock = offsetClock();
-    const server = await redis({ env: clock.env });
-    const holder = await remote(server, LONG);
+    const server = await fixture.own(startRedis({ env: clock.env }));
+    const holder = await behindProxy(fixture, server, LONG);
     const lock = await holder.locks.acquire('job');
     holder.proxy.silence();
     clock.set(HOUR);

@@ -6,11 +6,13 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { transformSync } from 'esbuild';
 import { Mutex } from 'redis-semaphore';
 import Redlock from 'redlock';
-import { describe, type TestContext, test } from 'vitest';
+import { describe, expect, type TestContext, test } from 'vitest';
 import { redisStore } from '../../../src/entries/redis.js';
 import { describeNeeding } from '../../needs.js';
+import { Fixture } from '../../support/fixture.js';
+import { startRedis } from '../../support/servers/redis.js';
 import { DRIVERS } from './clients.js';
-import { stage } from './stage.js';
+import { driverClient } from './helpers.js';
 
 type Version = (work: () => Promise<void>) => Promise<unknown>;
 
@@ -45,13 +47,13 @@ describeNeeding('a rolling deploy', ['redis-server'], () => {
   describe.each(LIBRARIES)('from $library', ({ library, handle, old }) => {
     /** Two hosts of each version add 1 to a counter, ten times each. */
     async function count(context: TestContext, versions: ('old' | 'both' | 'new')[]) {
-      const tools = stage(context);
-      const server = await tools.redis();
+      const fixture = new Fixture(context);
+      const server = await fixture.own(startRedis());
       const withBoth = stepOneFrom(library);
       const hosts = await Promise.all(
         [...versions, ...versions].map(async (version): Promise<Version> => {
-          const redis = await tools.client(DRIVERS[0]!.single(server.port));
-          const locks = await tools.locks(redisStore(redis), { grace: 0 });
+          const redis = await driverClient(fixture, DRIVERS[0]!.single(server.port));
+          const locks = await fixture.connectTo(redisStore(redis), { grace: 0 });
           if (version === 'old') return (work) => old(handle(redis), work);
           if (version === 'both') return (work) => withBoth(handle(redis), locks, 'job', work);
           return (work) => locks.withLock('job', work);
@@ -70,13 +72,13 @@ describeNeeding('a rolling deploy', ['redis-server'], () => {
     }
 
     test.concurrent('step 1 beside the old version loses no update', async (context) => {
-      context.expect(await count(context, ['old', 'both'])).toBe(40);
+      expect(await count(context, ['old', 'both'])).toBe(40);
     });
     test.concurrent('step 2 beside step 1 loses no update', async (context) => {
-      context.expect(await count(context, ['both', 'new'])).toBe(40);
+      expect(await count(context, ['both', 'new'])).toBe(40);
     });
     test.concurrent('a deploy in one step loses updates', async (context) => {
-      context.expect(await count(context, ['old', 'new'])).toBeLessThan(40);
+      expect(await count(context, ['old', 'new'])).toBeLessThan(40);
     });
   });
 });

@@ -5,10 +5,11 @@ import { describe, expect, test } from 'vitest';
 import { redisStore, redlockStore } from '../../../src/entries/redis.js';
 import { connect, LockUsageError } from '../../../src/index.js';
 import { describeNeeding } from '../../needs.js';
-import { startRedlock } from '../../support/servers/redis.js';
+import { Fixture } from '../../support/fixture.js';
+import { startRedis, startRedlock } from '../../support/servers/redis.js';
 import { until } from '../../support/until.js';
 import { DRIVERS } from './clients.js';
-import { stage } from './stage.js';
+import { driverClient, expectHandOff } from './helpers.js';
 
 const AT_ONCE = { grace: 0 };
 
@@ -21,14 +22,14 @@ test.each([undefined, null, 'redis://cache', {}, Promise.resolve()])('%o is no c
 describeNeeding("a caller's own client", ['redis-server'], () => {
   describe.each(DRIVERS)('of $driver', ({ driver, single }) => {
     test.concurrent('has its key prefix and database honoured, by wake-ups too', async (context) => {
-      const { redis, client, locks, expectHandOff, expect } = stage(context);
-      const server = await redis();
-      const own = await client(single(server.port, { keyPrefix: 'app:', db: 3 }));
+      const fixture = new Fixture(context);
+      const server = await fixture.own(startRedis());
+      const own = await driverClient(fixture, single(server.port, { keyPrefix: 'app:', db: 3 }));
       const [mine, byUrl] = [
-        await locks(redisStore(own), AT_ONCE),
-        await locks(`${server.plainUrl}/3?keyPrefix=app:`, AT_ONCE),
+        await fixture.connectTo(redisStore(own), AT_ONCE),
+        await fixture.connectTo(`${server.plainUrl}/3?keyPrefix=app:`, AT_ONCE),
       ];
-      const spy = await client(DRIVERS[0]!.single(server.port));
+      const spy = await driverClient(fixture, DRIVERS[0]!.single(server.port));
       const published: string[] = [];
       await spy.on('pmessage', (_: string, channel: string) => published.push(channel)).psubscribe('*');
 
@@ -42,12 +43,12 @@ describeNeeding("a caller's own client", ['redis-server'], () => {
       expect((await server.call('info', 'keyspace')).match(/db\d+/g)).toEqual(['db3']);
 
       await mine.acquire('job');
-      await (await locks(`${server.plainUrl}/3?keyPrefix=other:`, AT_ONCE)).acquire('job', { wait: 0 });
+      await (await fixture.connectTo(`${server.plainUrl}/3?keyPrefix=other:`, AT_ONCE)).acquire('job', { wait: 0 });
     });
 
     test.concurrent('can block for longer than a lease, and is left as it was', async (context) => {
-      const { redis, client, expect } = stage(context);
-      const own = await client(single((await redis()).port));
+      const fixture = new Fixture(context);
+      const own = await driverClient(fixture, single((await fixture.own(startRedis())).port));
       const snapshot = () => structuredClone([JSON.stringify(own.options), own.eventNames().map(String)]);
       await own.ping();
       const before = snapshot();
@@ -59,9 +60,9 @@ describeNeeding("a caller's own client", ['redis-server'], () => {
     });
 
     test.concurrent('lets every operation recover from a flushed script cache', async (context) => {
-      const { redis, client, locks, expect } = stage(context);
-      const server = await redis();
-      const mine = await locks(redisStore(await client(single(server.port))), AT_ONCE);
+      const fixture = new Fixture(context);
+      const server = await fixture.own(startRedis());
+      const mine = await fixture.connectTo(redisStore(await driverClient(fixture, single(server.port))), AT_ONCE);
       const flushed = <T>(operation: () => Promise<T>) => server.call('script', 'flush').then(operation);
       for (const name of ['first', 'second']) {
         const lock = await flushed(() => mine.acquire(name));
@@ -76,7 +77,7 @@ describeNeeding("a caller's own client", ['redis-server'], () => {
     });
 
     test.concurrent('does not keep the process alive once the caller has closed it', async (context) => {
-      const { port } = await stage(context).redis();
+      const { port } = await new Fixture(context).own(startRedis());
       const open =
         driver === 'ioredis'
           ? `new (await import('ioredis')).Redis(${port}, '127.0.0.1')`
@@ -90,25 +91,33 @@ describeNeeding("a caller's own client", ['redis-server'], () => {
         console.log(await client.get('runs'));
         await client.quit();`;
       const ran = promisify(execFile)(process.execPath, ['--input-type=module', '-e', script], { timeout: 30_000 });
-      context.expect(await ran).toEqual({ stdout: '2\n', stderr: '' });
+      expect(await ran).toEqual({ stdout: '2\n', stderr: '' });
     });
   });
 
   test.concurrent("can be node-redis's pool", async (context) => {
-    const { redis, client, locks, expectHandOff, expect } = stage(context);
-    const server = await redis();
+    const fixture = new Fixture(context);
+    const server = await fixture.own(startRedis());
     const pool = createClientPool({ url: server.plainUrl, keyPrefix: 'app:' });
     await expect(connect(redisStore(pool))).rejects.toThrow('await its connect()');
-    await client(pool.connect().then(() => ({ client: pool, close: () => pool.destroy() })));
-    await expectHandOff(await locks(redisStore(pool), AT_ONCE), await locks(`${server.url()}&keyPrefix=app:`));
+    await driverClient(
+      fixture,
+      pool.connect().then(() => ({ client: pool, close: () => pool.destroy() })),
+    );
+    await expectHandOff(
+      await fixture.connectTo(redisStore(pool), AT_ONCE),
+      await fixture.connectTo(`${server.url()}&keyPrefix=app:`),
+    );
   });
 
   test.concurrent('can be of either driver in one Redlock, and its node can be down at first', async (context) => {
-    const { running, client, locks, expectHandOff } = stage(context);
-    const { nodes, url } = await running(startRedlock(3));
-    const clients = await Promise.all(nodes.map(({ port }, index) => client(DRIVERS[index % 2]!.single(port))));
+    const fixture = new Fixture(context);
+    const { nodes, url } = await fixture.own(startRedlock(3));
+    const clients = await Promise.all(
+      nodes.map(({ port }, index) => driverClient(fixture, DRIVERS[index % 2]!.single(port))),
+    );
     await nodes[1]!.process.kill();
-    const [mine, other] = [await locks(redlockStore(clients), AT_ONCE), await locks(url())];
+    const [mine, other] = [await fixture.connectTo(redlockStore(clients), AT_ONCE), await fixture.connectTo(url())];
     await expectHandOff(mine, other);
     await nodes[1]!.process.start();
     await nodes[0]!.process.kill();

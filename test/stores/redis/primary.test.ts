@@ -1,11 +1,11 @@
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import type { Socket } from 'node:net';
-import { afterAll, beforeAll, describe, type TestContext, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect, type TestContext, test } from 'vitest';
 import { driverOf } from '../../../src/clients/redis/client.js';
 import { PrimaryClient } from '../../../src/clients/redis/primary.js';
 import { defineScript } from '../../../src/clients/redis/scripts.js';
 import { describeNeeding } from '../../needs.js';
-import { startProxy } from '../../support/proxy.js';
+import { Fixture } from '../../support/fixture.js';
 import { type RedisServer, startRedis } from '../../support/servers/redis.js';
 import { until } from '../../support/until.js';
 import { DRIVERS } from './clients.js';
@@ -23,19 +23,16 @@ describeNeeding('the client of a Redis primary', ['redis-server'], () => {
     });
     afterAll(() => shared.stop());
 
-    async function setUp({ onTestFinished }: TestContext, { ownServer = false, leaseMs = 60_000 } = {}) {
-      const server = ownServer ? await startRedis() : shared;
-      const proxy = await startProxy(server.port);
+    async function setUp(context: TestContext, { ownServer = false, leaseMs = 60_000 } = {}) {
+      const fixture = new Fixture(context);
+      const server = ownServer ? await fixture.own(startRedis()) : shared;
+      const proxy = await fixture.proxy(server.port);
       const { client, close } = await single(proxy.port);
       const deployment = await driverOf(client, 'test').deploy();
       await close();
       const key = `list-${++keys}`;
       const primary = new PrimaryClient(deployment, { key, leaseMs });
-      onTestFinished(async () => {
-        primary.close();
-        await proxy.stop();
-        if (ownServer) await server.stop();
-      });
+      fixture.onEnd(() => primary.close());
       return { server, proxy, primary, pushed: () => server.call('lrange', key, 0, -1) };
     }
 
@@ -49,11 +46,11 @@ describeNeeding('the client of a Redis primary', ['redis-server'], () => {
       }
       const replies = (await Promise.all(calls)).filter((reply) => reply !== 'OK');
       const ran = replies.flatMap((reply, n) => (reply === 'refused' ? [] : [`${n}`]));
-      context.expect(await pushed()).toEqual(ran);
+      expect(await pushed()).toEqual(ran);
 
       await server.call('script', 'flush');
       const burst = await Promise.all(['x', 'y', 'z'].map((text) => primary.run(PUSH, [text])));
-      context.expect(burst).toEqual([1, 2, 3].map((n) => ran.length + n));
+      expect(burst).toEqual([1, 2, 3].map((n) => ran.length + n));
     });
 
     test.concurrent('a call that missed its script is not run after a later one', async (context) => {
@@ -63,9 +60,9 @@ describeNeeding('the client of a Redis primary', ['redis-server'], () => {
       const missed = primary.run(PUSH, ['missed']);
       const reloaded = primary.command('script', 'load', PUSH.source);
       const later = primary.run(PUSH, ['later']);
-      await context.expect(missed).rejects.toThrow('flushed');
+      await expect(missed).rejects.toThrow('flushed');
       await Promise.all([reloaded, later]);
-      context.expect(await pushed()).toEqual(['first', 'later']);
+      expect(await pushed()).toEqual(['first', 'later']);
     });
 
     test.concurrent('a call whose reply is lost is not sent again', async (context) => {
@@ -76,8 +73,8 @@ describeNeeding('the client of a Redis primary', ['redis-server'], () => {
       await until(async () => (await pushed()).length === 1);
       proxy.reset();
       proxy.heal();
-      context.expect(await lost).toBe('failed');
-      context.expect(await until(() => primary.run(COUNT, []))).toBe(1);
+      expect(await lost).toBe('failed');
+      expect(await until(() => primary.run(COUNT, []))).toBe(1);
     });
 
     test.concurrent('it replaces connections that have gone silent, and subscribes again', async (context) => {
@@ -94,7 +91,7 @@ describeNeeding('the client of a Redis primary', ['redis-server'], () => {
       const before = subscriptions;
       proxy.silence();
       proxy.admitNew();
-      await context.expect(primary.run(COUNT, [])).rejects.toThrow('no answer within');
+      await expect(primary.run(COUNT, [])).rejects.toThrow('no answer within');
       await until(() => subscriptions > before);
       await until(async () => (await primary.run(SHOUT, ['hello'])) && heard.includes('hello'));
       unsubscribe();
@@ -104,22 +101,22 @@ describeNeeding('the client of a Redis primary', ['redis-server'], () => {
       const { server, primary, pushed } = await setUp(context, { ownServer: true, leaseMs: 2000 });
       await until(() => primary.run(PUSH, ['before']));
       server.process.freeze();
-      await context.expect(primary.run(COUNT, [])).rejects.toThrow('no answer within');
+      await expect(primary.run(COUNT, [])).rejects.toThrow('no answer within');
       let refused = 0;
       for (let n = 0; n < 1000; n++) primary.run(PUSH, ['frozen']).catch(() => refused++);
       await new Promise(setImmediate);
-      context.expect(refused).toBe(1000);
+      expect(refused).toBe(1000);
       server.process.thaw();
       await until(() => primary.run(COUNT, []));
-      context.expect(await pushed()).not.toContain('frozen');
+      expect(await pushed()).not.toContain('frozen');
     });
 
     test.concurrent('a server that is down at first can come up later', async (context) => {
       const { proxy, primary } = await setUp(context);
       proxy.refuse();
-      await context.expect(primary.run(PUSH, ['a'])).rejects.toThrow(`Redis at 127.0.0.1:${proxy.port}`);
+      await expect(primary.run(PUSH, ['a'])).rejects.toThrow(`Redis at 127.0.0.1:${proxy.port}`);
       proxy.heal();
-      context.expect(await until(() => primary.run(PUSH, ['a']))).toBe(1);
+      expect(await until(() => primary.run(PUSH, ['a']))).toBe(1);
     });
 
     test.concurrent('it connects anew after READONLY, as the name may lead elsewhere by now', async (context) => {
@@ -127,7 +124,7 @@ describeNeeding('the client of a Redis primary', ['redis-server'], () => {
       await primary.run(PUSH, ['a']);
       await server.call('replicaof', '127.0.0.1', shared.port);
       const { connections } = proxy.traffic;
-      await context.expect(primary.run(PUSH, ['b'])).rejects.toThrow('READONLY');
+      await expect(primary.run(PUSH, ['b'])).rejects.toThrow('READONLY');
       await until(() => proxy.traffic.connections > connections);
     });
 
@@ -138,8 +135,8 @@ describeNeeding('the client of a Redis primary', ['redis-server'], () => {
       proxy.hold();
       const call = primary.run(COUNT, []);
       primary.close();
-      await context.expect(call).rejects.toThrow('closed');
-      await context.expect(primary.run(COUNT, [])).rejects.toThrow('closed');
+      await expect(call).rejects.toThrow('closed');
+      await expect(primary.run(COUNT, [])).rejects.toThrow('closed');
       await until(() => proxy.openConnections === 0);
     });
 
@@ -152,9 +149,9 @@ describeNeeding('the client of a Redis primary', ['redis-server'], () => {
         primary.run(COUNT, []).catch(() => {});
       });
       await new Promise(process.nextTick);
-      context.expect(socket.connecting).toBe(true);
+      expect(socket.connecting).toBe(true);
       primary.close();
-      context.expect(socket.destroyed).toBe(true);
+      expect(socket.destroyed).toBe(true);
     });
 
     test('a blocked event loop is not taken for a silent server', async (context) => {
@@ -162,7 +159,7 @@ describeNeeding('the client of a Redis primary', ['redis-server'], () => {
       await until(() => primary.run(PUSH, ['a']));
       const call = primary.run(COUNT, []);
       Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 800);
-      context.expect(await call).toBeGreaterThan(0);
+      expect(await call).toBeGreaterThan(0);
     });
   });
 });

@@ -5,10 +5,11 @@ import { claimId } from '../../../src/store/contract.js';
 import { ADMITS } from '../../../src/stores/redis/lua/queue.js';
 import type { NodeRequest, NodeResult } from '../../../src/stores/redlock/node.js';
 import { describeNeeding } from '../../needs.js';
+import { claimRequest, randomLeaseId } from '../../support/fixture.js';
 import { seeded } from '../../support/scale.js';
 import { type RedisServer, startRedis } from '../../support/servers/redis.js';
 import { ModelQueues } from '../redlock/simulation/model.js';
-import { randomId, reach, request } from './sessions.js';
+import { bareServer } from './sessions.js';
 
 const EXCLUSIVE: ModeAndLimit = { mode: 'exclusive', limit: 0 };
 const SHARED: ModeAndLimit = { mode: 'shared', limit: 0 };
@@ -38,10 +39,10 @@ type Plan = typeof steps extends fc.Arbitrary<infer T> ? T : never;
 
 describeNeeding('the Lua scripts', ['redis-server'], () => {
   let redis: RedisServer;
-  let store: Awaited<ReturnType<typeof reach>>;
+  let store: Awaited<ReturnType<typeof bareServer>>;
   beforeAll(async () => {
     redis = await startRedis();
-    store = await reach(redis.plainUrl);
+    store = await bareServer(redis.plainUrl);
   });
   afterAll(() => {
     store.stop();
@@ -65,8 +66,8 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
 
   /** Runs the steps on the server and on the model, and compares every answer and queue. */
   async function follow(plan: Plan, withTickets: boolean) {
-    const name = randomId();
-    const ids = ['a', 'b', 'c'].map((digit) => digit + randomId().slice(1));
+    const name = randomLeaseId();
+    const ids = ['a', 'b', 'c'].map((digit) => digit + randomLeaseId().slice(1));
     const sessions = await Promise.all(ids.map((id) => store.open({}, id, withTickets)));
     const model = new ModelQueues(() => {});
     const claims: NodeRequest[][] = [[], [], []];
@@ -79,7 +80,11 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
       const [session, id, own] = [sessions[step.client], ids[step.client], claims[step.client]];
       if ('add' in step) {
         const requests = step.add.map(({ kind, queue, ticket }) =>
-          request(++seq, name, { ...kind, mayQueue: queue, ticket: withTickets ? firstTicket + ticket : undefined }),
+          claimRequest<NodeRequest>(++seq, name, {
+            ...kind,
+            mayQueue: queue,
+            ticket: withTickets ? firstTicket + ticket : undefined,
+          }),
         );
         // Without tickets the order is that of arrival, which is that of seq.
         const expected = requests.map((request) =>
@@ -124,8 +129,8 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
 
   /** Runs the steps, and deletes fields between them. In the end each claim is in a sound queue or reported missing. */
   async function damage(plan: Plan, deletions: [step: number, field: number][], withTickets: boolean) {
-    const name = randomId();
-    const ids = [randomId(), randomId(), randomId()];
+    const name = randomLeaseId();
+    const ids = [randomLeaseId(), randomLeaseId(), randomLeaseId()];
     const claims = ids.map(() => new Map<number, NodeRequest>());
     const missing: NodeRequest[][] = [[], [], []];
     const sessions = await Promise.all(
@@ -148,7 +153,11 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
       const own = [...claims[step.client].values()];
       if ('add' in step) {
         const requests = step.add.map(({ kind, queue, ticket }) =>
-          request(++seq, name, { ...kind, mayQueue: queue, ticket: withTickets ? firstTicket + ticket : undefined }),
+          claimRequest<NodeRequest>(++seq, name, {
+            ...kind,
+            mayQueue: queue,
+            ticket: withTickets ? firstTicket + ticket : undefined,
+          }),
         );
         for (const [place, { state }] of (await sessions[step.client].add(requests)).entries()) {
           if (state !== 'busy' && state !== 'mismatch') claims[step.client].set(requests[place].seq, requests[place]);
@@ -183,11 +192,11 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
 
   test('a call that runs again, or after a later one, changes nothing', async () => {
     const { client } = store.server;
-    const session = await store.open({}, randomId(), true);
+    const session = await store.open({}, randomLeaseId(), true);
     const sent: Parameters<typeof client.run>[] = [];
     const run = client.run.bind(client);
     client.run = (...call) => run(...sent[sent.push(call) - 1]);
-    const [first, second, third] = [1, 2, 3].map((seq) => request(seq, 'twice', { ticket: seq }));
+    const [first, second, third] = [1, 2, 3].map((seq) => claimRequest<NodeRequest>(seq, 'twice', { ticket: seq }));
     await session.add([second, third]);
     await session.add([first]);
     const [{ value: token }] = await session.check([{ seq: 2, name: 'twice' }]);

@@ -1,4 +1,3 @@
-import { randomBytes } from 'node:crypto';
 import { PrimaryClient } from '../../../src/clients/redis/primary.js';
 import { deploymentsOf } from '../../../src/clients/redis/url.js';
 import { parseStoreUrl } from '../../../src/clients/url.js';
@@ -6,24 +5,19 @@ import type { StoreSettings } from '../../../src/store/contract.js';
 import { LeaseHistory } from '../../../src/stores/redis/grace.js';
 import { openClient, RedisServer } from '../../../src/stores/redis/server.js';
 import { RedisSession } from '../../../src/stores/redis/session.js';
-import type { NodeRequest, SessionListener } from '../../../src/stores/redlock/node.js';
+import type { SessionListener } from '../../../src/stores/redlock/node.js';
 import { RedisNodeSession } from '../../../src/stores/redlock/node-session.js';
-
-export const randomId = () => randomBytes(12).toString('hex');
-
-export function request(seq: number, name: string, rest: Partial<NodeRequest> = {}): NodeRequest {
-  return { seq, name, mode: 'exclusive', limit: 0, memo: '', mayQueue: true, ...rest };
-}
+import { randomLeaseId } from '../../support/fixture.js';
 
 /** The scripts with no core above them, so that nothing renews or retries. */
-export async function reach(url: string, settings: Partial<StoreSettings> = {}, history = new LeaseHistory()) {
+export async function bareServer(url: string, settings: Partial<StoreSettings> = {}, history = new LeaseHistory()) {
   const [deploy] = deploymentsOf(parseStoreUrl(url));
   const all = { namespace: 'fencepost', label: 'test', leaseMs: 60_000, graceMs: 0, ...settings };
   const client = await openClient(async (options) => new PrimaryClient(await deploy(), options), all);
   const server = new RedisServer(client, all, history);
   return {
     server,
-    async open(listener: Partial<SessionListener> = {}, id = randomId(), withTickets = false) {
+    async open(listener: Partial<SessionListener> = {}, id = randomLeaseId(), withTickets = false) {
       const session = new (withTickets ? RedisNodeSession : RedisSession)(client, all, server.grace, id, {
         granted() {},
         revoked() {},

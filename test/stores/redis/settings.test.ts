@@ -2,33 +2,33 @@ import { once } from 'node:events';
 import { createConnection } from 'node:net';
 import { AbstractConnector, Cluster, Redis, SentinelConnector } from 'ioredis';
 import { createClient, createClientPool, createCluster, createSentinel } from 'redis';
-import { afterAll, beforeAll, describe, type TestContext, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect, type TestContext, test } from 'vitest';
 import { fencedGet, fencedSet, redisStore, redlockStore } from '../../../src/entries/redis.js';
 import { connect, type Locks, LockUsageError, StaleTokenError } from '../../../src/index.js';
 import { describeNeeding } from '../../needs.js';
 import { type Certificates, makeCertificates } from '../../support/certificates.js';
+import { Fixture } from '../../support/fixture.js';
 import { LOOPBACK as host } from '../../support/ports.js';
-import { startProxy } from '../../support/proxy.js';
 import { pemsOf, type RedisServer, startRedlock } from '../../support/servers/redis.js';
 import { PRIMARY_NAME as name, startCluster, startSentinel } from '../../support/servers/redis-replicated.js';
 import { startSecureCluster } from '../../support/servers/redis-secure-cluster.js';
 import { until } from '../../support/until.js';
 import { fromIoredis, fromNodeRedis } from './clients.js';
-import { stage } from './stage.js';
+import { driverClient, expectHandOff } from './helpers.js';
 
 const password = 'data-secret';
 const lazyConnect = true;
 let namespaces = 0;
 
 function setUp(context: TestContext) {
-  const tools = stage(context);
+  const fixture = new Fixture(context);
   const options = { grace: 0, namespace: `n${++namespaces}` };
   return {
-    ...tools,
+    fixture,
     options,
-    ioredis: (client: Redis | Cluster) => tools.client(Promise.resolve(fromIoredis(client))),
-    nodeRedis: (client: unknown) => tools.client(fromNodeRedis(client)),
-    open: (target: any) => tools.locks(typeof target === 'string' ? target : redisStore(target), options),
+    ioredis: (client: Redis | Cluster) => driverClient(fixture, Promise.resolve(fromIoredis(client))),
+    nodeRedis: (client: unknown) => driverClient(fixture, fromNodeRedis(client)),
+    open: (target: any) => fixture.connectTo(typeof target === 'string' ? target : redisStore(target), options),
   };
 }
 
@@ -81,14 +81,14 @@ describeNeeding("the settings of a caller's client", ['redis-server', 'openssl']
       });
 
     test("ioredis's redisOptions reach every node", async (context) => {
-      const { ioredis, open, expectHandOff } = setUp(context);
+      const { ioredis, open } = setUp(context);
       const own = await ioredis(new Cluster([{ host, port }], { redisOptions: { password, tls, keyPrefix: 'app:' } }));
       await expectHandOff(await open(own), await open(url));
     });
 
     test("a startup node's password never goes out without TLS", async (context) => {
-      const { ioredis, open, running, expect } = setUp(context);
-      const proxy = await running(startProxy(port));
+      const { fixture, ioredis, open } = setUp(context);
+      const proxy = await fixture.proxy(port);
       const seed = `redis://:${password}@${host}:${proxy.port}`;
       await works(await open(await ioredis(new Cluster([seed], { lazyConnect, redisOptions: { tls } }))));
       // The server speaks only TLS, so it was reached that way.
@@ -122,7 +122,7 @@ describeNeeding("the settings of a caller's client", ['redis-server', 'openssl']
     });
 
     test.for(['dnsLookup', 'resolveSrv'])("ioredis's %s finds the startup node", async (kind, context) => {
-      const { ioredis, open, expect } = setUp(context);
+      const { ioredis, open } = setUp(context);
       const asked: string[] = [];
       const useSRVRecords = kind === 'resolveSrv';
       const own = new Cluster(
@@ -142,14 +142,14 @@ describeNeeding("the settings of a caller's client", ['redis-server', 'openssl']
     });
 
     test("ioredis's password and natMap are read again at each dial", async (context) => {
-      const { ioredis, open, running, expect } = setUp(context);
+      const { fixture, ioredis, open } = setUp(context);
       const rotateAll = (secret: string) =>
         Promise.all([cluster.seed, cluster.owner].map((it) => rotate(it, 'app', secret)));
       await rotateAll('first');
       const redisOptions = { username: 'app', password: 'first', tls };
       const own = await ioredis(new Cluster([{ host, port }], { lazyConnect, redisOptions }));
       const locks = await open(own);
-      const proxy = await running(startProxy(cluster.owner.port));
+      const proxy = await fixture.proxy(cluster.owner.port);
       own.options.redisOptions = { ...redisOptions, password: 'second' };
       own.options.natMap = { [`${host}:${cluster.owner.port}`]: { host, port: proxy.port } };
       await rotateAll('second');
@@ -159,8 +159,8 @@ describeNeeding("the settings of a caller's client", ['redis-server', 'openssl']
     });
 
     test("node-redis's defaults and nodeAddressMap are honoured, and a hidden map is refused", async (context) => {
-      const { nodeRedis, open, running, expectHandOff, options, expect } = setUp(context);
-      const proxy = await running(startProxy(cluster.owner.port));
+      const { fixture, nodeRedis, open, options } = setUp(context);
+      const proxy = await fixture.proxy(cluster.owner.port);
       const own = await nodeRedis(nodeRedisCluster({ nodeAddressMap: () => ({ host, port: proxy.port }) }));
       const before = proxy.openConnections;
       await expectHandOff(await open(own), await open(url));
@@ -169,7 +169,7 @@ describeNeeding("the settings of a caller's client", ['redis-server', 'openssl']
     });
 
     test("node-redis's key prefix needs no private member, for locks or fences", async (context) => {
-      const { nodeRedis, open, expectHandOff, expect } = setUp(context);
+      const { nodeRedis, open } = setUp(context);
       const own = await nodeRedis(nodeRedisCluster());
       const renamed = without('_options', without('_keyPrefix', own));
       await expectHandOff(await open(renamed), await open(url));
@@ -178,7 +178,7 @@ describeNeeding("the settings of a caller's client", ['redis-server', 'openssl']
     });
 
     test('an ioredis that hides its startup nodes is refused', async (context) => {
-      const { ioredis, expect } = setUp(context);
+      const { ioredis } = setUp(context);
       const own = without('startupNodes', await ioredis(new Cluster([{ host, port }], { lazyConnect })));
       await expect(connect(redisStore(own))).rejects.toThrow(LockUsageError);
     });
@@ -208,7 +208,7 @@ describeNeeding("the settings of a caller's client", ['redis-server', 'openssl']
       ['a path, which Sentinel mode ignores', { path: '/nonexistent/redis.sock' }],
       ['a Connector', { Connector: SentinelConnector }],
     ] as const)('ioredis locks on the primary with %s', async ([, more], context) => {
-      const { ioredis, open, expectHandOff } = setUp(context);
+      const { ioredis, open } = setUp(context);
       await expectHandOff(await open(await ioredis(ioredisSentinel(more))), await open(url));
     });
 
@@ -227,9 +227,9 @@ describeNeeding("the settings of a caller's client", ['redis-server', 'openssl']
     });
 
     test("ioredis's updateSentinels outlives the only Sentinel that was listed", async (context) => {
-      const { ioredis, open, running } = setUp(context);
+      const { fixture, ioredis, open } = setUp(context);
       const primary = group.nodes[0]!.port;
-      const proxy = await running(startProxy([sentinels[0]!.port, primary]));
+      const proxy = await fixture.proxy([sentinels[0]!.port, primary]);
       const mapped = new Set<string>();
       function natMap(address: string) {
         mapped.add(address);
@@ -246,7 +246,7 @@ describeNeeding("the settings of a caller's client", ['redis-server', 'openssl']
     });
 
     test("node-redis's options for nodes are honoured, and hidden ones are refused", async (context) => {
-      const { nodeRedis, open, expectHandOff, options, expect } = setUp(context);
+      const { nodeRedis, open, options } = setUp(context);
       const socket: any = { ...tls, tls: true };
       const own = await nodeRedis(
         createSentinel({
@@ -260,7 +260,7 @@ describeNeeding("the settings of a caller's client", ['redis-server', 'openssl']
     });
 
     test('an encoded slash in a URL is part of the name, and does not choose another primary', async (context) => {
-      const { options, expect } = setUp(context);
+      const { options } = setUp(context);
       const attempt = connect(url.replace(`${name}/2`, `${name}%2F2`), options).then((locks) => locks.close());
       await expect(attempt).rejects.toThrow(`no primary named "${name}/2"`);
     });
@@ -276,7 +276,7 @@ describeNeeding("the settings of a caller's client", ['redis-server', 'openssl']
     afterAll(() => redlock.stop());
 
     test("ioredis's Connectors lead to different Redlock nodes", async (context) => {
-      const { ioredis, locks, open, expectHandOff, options, expect } = setUp(context);
+      const { fixture, ioredis, open, options } = setUp(context);
       const connectorTo = (port: number) =>
         class extends AbstractConnector {
           constructor() {
@@ -292,12 +292,12 @@ describeNeeding("the settings of a caller's client", ['redis-server', 'openssl']
       const clients = await Promise.all(
         redlock.ports.map((port) => ioredis(new Redis({ host, port: server.port, Connector: connectorTo(port) }))),
       );
-      await expectHandOff(await locks(redlockStore(clients), options), await open(redlock.url()));
+      await expectHandOff(await fixture.connectTo(redlockStore(clients), options), await open(redlock.url()));
       await expect(connect(redlockStore([clients[0], clients[1], clients[0]]), options)).rejects.toThrow('two votes');
     });
 
     test("ioredis's password is read at each dial, and its database once", async (context) => {
-      const { ioredis, open, expectHandOff, options, expect } = setUp(context);
+      const { ioredis, open, options } = setUp(context);
       await rotate(server, 'io', 'first');
       const own = await ioredis(new Redis({ host, port: server.port, username: 'io', password: 'first' }));
       await own.select(3);
@@ -312,7 +312,7 @@ describeNeeding("the settings of a caller's client", ['redis-server', 'openssl']
     });
 
     test("node-redis's streaming credentials follow a rotation, and leave no subscription behind", async (context) => {
-      const { open, expect } = setUp(context);
+      const { open } = setUp(context);
       const listeners = new Set();
       let secret = 'first';
       await rotate(server, 'streamed', secret);
@@ -336,32 +336,35 @@ describeNeeding("the settings of a caller's client", ['redis-server', 'openssl']
       ['client', createClient],
       ['pool', createClientPool],
     ])("node-redis's %s needs no private member for its prefix", async ([, create]: any, context) => {
-      const { nodeRedis, open, expectHandOff } = setUp(context);
+      const { nodeRedis, open } = setUp(context);
       const own = without('_keyPrefix', await nodeRedis(create({ url: server.plainUrl, keyPrefix: 'app:' })));
       await expectHandOff(await open(own), await open(`${server.plainUrl}?keyPrefix=app:`));
     });
 
     test('a node-redis that ignores keyPrefix, as version 5 does, is refused', async (context) => {
-      const { options, expect } = setUp(context);
+      const { options } = setUp(context);
       const own: any = createClient({ url: server.plainUrl });
       Object.defineProperty(own, 'options', { value: { ...own.options, keyPrefix: 'app:' } });
       await expect(connect(redisStore(own), options).then((it) => it.close())).rejects.toThrow('ignores keyPrefix');
     });
 
     test("a Redlock of node-redis's pools opens while one node is down", async (context) => {
-      const { nodeRedis, running, locks, open, expectHandOff, options } = setUp(context);
-      const proxy = await running(startProxy(server.port));
+      const { fixture, nodeRedis, open, options } = setUp(context);
+      const proxy = await fixture.proxy(server.port);
       const ports = [proxy.port, ...redlock.ports.slice(1)];
       const pools = ports.map((port) => createClientPool({ socket: { host, port }, keyPrefix: 'app:' }));
       await Promise.all(pools.map(nodeRedis));
       proxy.silence();
-      await expectHandOff(await locks(redlockStore(pools), options), await open(`${redlock.url()}&keyPrefix=app:`));
+      await expectHandOff(
+        await fixture.connectTo(redlockStore(pools), options),
+        await open(`${redlock.url()}&keyPrefix=app:`),
+      );
     });
   });
 
   test("fences work through an ioredis Cluster's automatic pipelines", async (context) => {
-    const { ioredis, running, expect } = setUp(context);
-    const { nodes } = await running(startCluster());
+    const { fixture, ioredis } = setUp(context);
+    const { nodes } = await fixture.own(startCluster());
     const own = await ioredis(
       new Cluster([{ host, port: nodes[0]!.port }], { enableAutoPipelining: true, keyPrefix: 'app:' }),
     );

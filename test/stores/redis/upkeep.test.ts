@@ -1,21 +1,23 @@
 // What must get done although no client lives long, and what is large.
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { test } from 'vitest';
+import { expect, test } from 'vitest';
 import { LeaseHistory } from '../../../src/stores/redis/grace.js';
 import { RENEW } from '../../../src/stores/redis/lua/leases.js';
 import { describeNeeding } from '../../needs.js';
 import { offsetClock } from '../../support/clock.js';
+import { claimRequest, Fixture } from '../../support/fixture.js';
+import { range } from '../../support/helpers.js';
+import { startRedis } from '../../support/servers/redis.js';
+import { startReplica } from '../../support/servers/redis-replicated.js';
 import { until } from '../../support/until.js';
-import { reach, request } from './sessions.js';
-import { stage } from './stage.js';
+import { bareServer } from './sessions.js';
 
 const HOUR = 3_600_000;
-const range = (count: number) => Array.from({ length: count }, (_, index) => index);
 
 /** What a client that connects and leaves at once is told of grace. */
 async function visit(url: string, settings = {}, history?: LeaseHistory) {
-  const store = await reach(url, settings, history);
+  const store = await bareServer(url, settings, history);
   const session = await store.open();
   await session.close([]);
   store.stop();
@@ -26,9 +28,9 @@ describeNeeding("Redis's grace", ['redis-server', 'gcc'], () => {
   test.concurrent.for([HOUR, -HOUR])(
     'lasts its time for brief clients if the clock jumps %i ms',
     async (ms, context) => {
-      const { redis, expect } = stage(context);
+      const fixture = new Fixture(context);
       const clock = offsetClock();
-      const server = await redis({ env: clock.env });
+      const server = await fixture.own(startRedis({ env: clock.env }));
       const start = performance.now();
       await server.call('flushall');
       const settings = { leaseMs: 500, graceMs: 2000 };
@@ -40,11 +42,11 @@ describeNeeding("Redis's grace", ['redis-server', 'gcc'], () => {
   );
 
   test.concurrent('covers a longer lease that a client remembers, and tells newcomers', async (context) => {
-    const { redis, running, expect } = stage(context);
-    const server = await redis();
+    const fixture = new Fixture(context);
+    const server = await fixture.own(startRedis());
     const defaults = { leaseMs: 10_000, graceMs: undefined };
     await visit(server.plainUrl, { leaseMs: HOUR });
-    const veteran = await running(reach(server.plainUrl, defaults));
+    const veteran = await fixture.own(bareServer(server.plainUrl, defaults));
     await veteran.open();
     await server.call('flushall');
     expect(await visit(server.plainUrl, defaults)).toBeLessThanOrEqual(10_000);
@@ -53,19 +55,19 @@ describeNeeding("Redis's grace", ['redis-server', 'gcc'], () => {
   });
 
   test.concurrent('on a Redlock node covers a longer lease that only other nodes remember', async (context) => {
-    const { redis, running, expect } = stage(context);
-    const [knowing, forgetful] = await Promise.all([redis(), redis()]);
+    const fixture = new Fixture(context);
+    const [knowing, forgetful] = await Promise.all([fixture.own(startRedis()), fixture.own(startRedis())]);
     await visit(knowing.plainUrl, { leaseMs: HOUR });
     const [defaults, history] = [{ leaseMs: 10_000, graceMs: undefined }, new LeaseHistory()];
-    const session = await (await running(reach(forgetful.plainUrl, defaults, history))).open();
+    const session = await (await fixture.own(bareServer(forgetful.plainUrl, defaults, history))).open();
     await visit(knowing.plainUrl, defaults, history);
     expect(session.graceLeftMs()).toBeGreaterThan(HOUR - 60_000);
   });
 
   test.concurrent('once over, is not started again for others by a longer lease', async (context) => {
-    const { redis, locks, expect } = stage(context);
-    const server = await redis();
-    await locks(server.plainUrl);
+    const fixture = new Fixture(context);
+    const server = await fixture.own(startRedis());
+    await fixture.connectTo(server.plainUrl);
     const defaults = { leaseMs: 10_000, graceMs: undefined };
     await until(async () => (await visit(server.plainUrl, defaults)) === 0);
     await visit(server.plainUrl, { leaseMs: HOUR });
@@ -75,33 +77,33 @@ describeNeeding("Redis's grace", ['redis-server', 'gcc'], () => {
 
 describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
   test.concurrent('a stranded renewal and a jump of the clock do not end a live lease', async (context) => {
-    const { redis, running, locks, expect } = stage(context);
+    const fixture = new Fixture(context);
     const clock = offsetClock();
-    const server = await redis({ env: clock.env });
-    const store = await running(reach(server.plainUrl));
+    const server = await fixture.own(startRedis({ env: clock.env }));
+    const store = await fixture.own(bareServer(server.plainUrl));
     const holder = await store.open({}, 'a');
-    await holder.add([request(1, 'job')]);
+    await holder.add([claimRequest(1, 'job')]);
     await holder.renew([]);
     const epoch = await server.call('hget', 'fencepost:locks', 'epoch');
     await store.server.client.run(RENEW, [JSON.stringify(['a', epoch, '2', [Date.now() - 120_000, 0, []]])]);
     clock.set(HOUR);
-    expect(await (await locks(server.url())).tryAcquire('job')).toBeNull();
+    expect(await (await fixture.connectTo(server.url())).tryAcquire('job')).toBeNull();
   });
 
   test.concurrent("brief clients sweep away a dead client's claims and expired marks", async (context) => {
-    const { redis, running, expect } = stage(context);
-    const server = await redis();
-    const dead = await (await running(reach(server.plainUrl, { leaseMs: 500 }))).open();
-    await dead.add(range(900).map((n) => request(n + 1, `name ${n % 600}`)));
+    const fixture = new Fixture(context);
+    const server = await fixture.own(startRedis());
+    const dead = await (await fixture.own(bareServer(server.plainUrl, { leaseMs: 500 }))).open();
+    await dead.add(range(900).map((n) => claimRequest(n + 1, `name ${n % 600}`)));
     await dead.mark(range(900).map((n) => ({ name: `name ${n}`, keepMs: 300 })));
     expect(await server.size('fencepost')).toBeGreaterThan(1000);
     await until(async () => (await visit(server.plainUrl)) === 0 && (await server.size('fencepost')) < 10);
   });
 
   test.concurrent('the sweep keeps up with new marks', async (context) => {
-    const { redis, running, expect } = stage(context);
-    const server = await redis();
-    const session = await (await running(reach(server.plainUrl))).open();
+    const fixture = new Fixture(context);
+    const server = await fixture.own(startRedis());
+    const session = await (await fixture.own(bareServer(server.plainUrl))).open();
     await session.mark(range(1000).map((n) => ({ name: `kept ${n}`, keepMs: HOUR })));
     for (const batch of range(200)) await session.mark(range(100).map((n) => ({ name: `${batch} ${n}`, keepMs: 1 })));
     expect(await server.size('fencepost')).toBeLessThan(3000);
@@ -109,12 +111,12 @@ describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
   });
 
   test.concurrent('one try gets past hundreds of dead clients in a few calls', async (context) => {
-    const { redis, running, locks, expect } = stage(context);
-    const server = await redis();
-    const dying = await running(reach(server.plainUrl, { leaseMs: 5000 }));
-    const client = await locks(server.url(), { lease: '1 min' });
+    const fixture = new Fixture(context);
+    const server = await fixture.own(startRedis());
+    const dying = await fixture.own(bareServer(server.plainUrl, { leaseMs: 5000 }));
+    const client = await fixture.connectTo(server.url(), { lease: '1 min' });
     const sessions = await Promise.all(range(500).map(() => dying.open()));
-    await Promise.all(sessions.map((session) => session.add([request(1, 'job')])));
+    await Promise.all(sessions.map((session) => session.add([claimRequest(1, 'job')])));
     await sleep(5100);
     await server.call('config', 'resetstat');
     expect(await client.tryAcquire('job')).not.toBeNull();
@@ -122,8 +124,8 @@ describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
   });
 
   test.concurrent('a long queue is read and listed whole, in order', async (context) => {
-    const { redis, locks, expect } = stage(context);
-    const client = await locks((await redis()).url());
+    const fixture = new Fixture(context);
+    const client = await fixture.connectTo((await fixture.own(startRedis())).url());
     for (const n of range(1300)) client.acquire('a*[b]\\', { memo: `${n}` }).catch(() => {});
     await client.acquire('ab');
     const state = await client.inspect('a*[b]\\');
@@ -132,9 +134,9 @@ describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
   });
 
   test.concurrent('a stray message on the channel does no harm', async (context) => {
-    const { redis, locks, expect } = stage(context);
-    const server = await redis();
-    const client = await locks(server.url());
+    const fixture = new Fixture(context);
+    const server = await fixture.own(startRedis());
+    const client = await fixture.connectTo(server.url());
     const lock = await client.acquire('job');
     const waiting = client.acquire('job');
     const channel = await until(async () => (await server.call('pubsub', 'channels'))[0]);
@@ -145,15 +147,15 @@ describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
   });
 
   test.concurrent('diagnose names each risky setting, and none on a sound server', async (context) => {
-    const { redis, replica, locks, expect } = stage(context);
-    const server = await redis();
-    const client = await locks(server.plainUrl, { lease: '2s', grace: '2s' });
+    const fixture = new Fixture(context);
+    const server = await fixture.own(startRedis());
+    const client = await fixture.connectTo(server.plainUrl, { lease: '2s', grace: '2s' });
     const problems = async () =>
       (await client.diagnose()).findings.map(({ problem }) => problem).filter((text) => !text.includes('round trip'));
     expect(await problems()).toEqual([]);
     expect((await client.diagnose()).server).toMatch(/^(Redis|Valkey) \d+\.\d+/);
 
-    await replica(server);
+    await fixture.own(startReplica(server));
     await server.call('config', 'set', 'maxmemory', '1gb', 'maxmemory-policy', 'allkeys-lru');
     await server.call('acl', 'setuser', 'default', '-publish');
     await visit(server.plainUrl, { leaseMs: 30_000 });

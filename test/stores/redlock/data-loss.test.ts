@@ -1,17 +1,18 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { test } from 'vitest';
+import { expect, test } from 'vitest';
 import { describeNeeding } from '../../needs.js';
 import { offsetClock } from '../../support/clock.js';
 import type { RedisServer } from '../../support/servers/redis.js';
 import { until } from '../../support/until.js';
+import { expectHandOff, expectSuccession } from '../redis/helpers.js';
 import { untilQueued } from './conditions.js';
-import { BRIEF, has, stageNodes, untilOn } from './stage.js';
+import { BRIEF, has, startNodes, untilOn } from './nodes.js';
 
 const HOUR = 3_600_000;
 
 describeNeeding('a holder when Redlock nodes forget', ['redis-server', 'gcc'], () => {
   test.concurrent('by default, A has three of five, one of those restarts, and B gets it and the other two', async (context) => {
-    const { nodes, remote, direct, expectSuccession, expect } = await stageNodes(context, 5);
+    const { nodes, remote, direct } = await startNodes(context, 5);
     const { locks, proxies } = await remote({});
     for (const proxy of proxies.slice(3)) proxy.refuse();
     const lock = await locks.acquire('job');
@@ -32,7 +33,7 @@ describeNeeding('a holder when Redlock nodes forget', ['redis-server', 'gcc'], (
     },
   };
   test.concurrent.for(Object.keys(losses))('all nodes %s, and the holder is not told', async (loss, context) => {
-    const { nodes, remote, direct, expectSuccession, expect } = await stageNodes(context, 3);
+    const { nodes, remote, direct } = await startNodes(context, 3);
     const { locks, proxies } = await remote(BRIEF);
     const lock = await locks.acquire('job');
     for (const proxy of proxies) proxy.silence();
@@ -42,7 +43,7 @@ describeNeeding('a holder when Redlock nodes forget', ['redis-server', 'gcc'], (
   });
 
   test.concurrent('a majority restarts from snapshots that have the lease but not the lock', async (context) => {
-    const { nodes, remote, direct, expectSuccession } = await stageNodes(context, 3);
+    const { nodes, remote, direct } = await startNodes(context, 3);
     const { locks } = await remote(BRIEF);
     for (const node of nodes) await node.call('save');
     const lock = await locks.acquire('job');
@@ -52,13 +53,13 @@ describeNeeding('a holder when Redlock nodes forget', ['redis-server', 'gcc'], (
   });
 
   test.concurrent('a lock outlives a restart of every node in turn, and shows its token', async (context) => {
-    const { nodes, direct, locks, expect } = await stageNodes(context, 3);
+    const { fixture, nodes, direct } = await startNodes(context, 3);
     const [holder, other] = await Promise.all([direct(BRIEF), direct(BRIEF)]);
     const held = [await holder.acquire('job'), await holder.acquire('pool', { limit: 1 })];
     const waiting = other.withLock('job', ({ token }) => token);
     await untilQueued(other, 'job');
     const untilCounted = async (node: RedisServer) => {
-      const alone = await locks(node.url());
+      const alone = await fixture.connectTo(node.url());
       for (const { name, token } of held) {
         await until(async () => (await alone.inspect(name)).holders[0]?.token === token, { everyMs: 100 });
       }
@@ -79,7 +80,7 @@ describeNeeding('a holder when Redlock nodes forget', ['redis-server', 'gcc'], (
   });
 
   test.concurrent('a once mark outlives the loss of a minority', async (context) => {
-    const { nodes, direct, expect } = await stageNodes(context, 3);
+    const { nodes, direct } = await startNodes(context, 3);
     const locks = await direct();
     await locks.once('job', { keep: '1h' }, () => untilOn(nodes, 'job'));
     await Promise.all(nodes.map((node) => until(() => node.call('hexists', 'fencepost:locks', 'mark:job'))));
@@ -97,9 +98,7 @@ describeNeeding("Redlock nodes' clocks", ['redis-server', 'gcc'], () => {
     { jumping: 3, hours: -1 },
   ])('a jump of $hours h on $jumping of five frees nothing', async ({ jumping, hours }, context) => {
     const clock = offsetClock();
-    const { direct, expectHandOff, expect } = await stageNodes(context, 5, (n) =>
-      n < jumping ? { env: clock.env } : {},
-    );
+    const { direct } = await startNodes(context, 5, (n) => (n < jumping ? { env: clock.env } : {}));
     const options = { lease: '4s', grace: 0 };
     const [holder, waiter] = await Promise.all([direct(options), direct(options)]);
     const lock = await holder.acquire('job');
@@ -122,7 +121,7 @@ describeNeeding("Redlock nodes' clocks", ['redis-server', 'gcc'], () => {
   });
 
   test.concurrent('tokens rise across majorities whose clocks are hours apart', async (context) => {
-    const { remote, expect } = await stageNodes(context, 3, (n) => ({ env: offsetClock(-n * HOUR).env }));
+    const { remote } = await startNodes(context, 3, (n) => ({ env: offsetClock(-n * HOUR).env }));
     const clients = await Promise.all([remote(), remote(), remote()]);
     for (const [index, { proxies }] of clients.entries()) proxies[index].refuse();
     let last = 0;

@@ -1,19 +1,18 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { test } from 'vitest';
+import { expect, test } from 'vitest';
 import { StoreUnavailableError } from '../../../src/index.js';
 import { describeNeeding } from '../../needs.js';
-import { background } from '../../support/helpers.js';
-import { startProxy } from '../../support/proxy.js';
+import { background, range } from '../../support/helpers.js';
 import { until } from '../../support/until.js';
+import { expectHandOff } from '../redis/helpers.js';
 import { untilQueued } from './conditions.js';
-import { has, stageNodes, untilNoClaims, untilOn } from './stage.js';
+import { has, startNodes, untilNoClaims, untilOn } from './nodes.js';
 
-const range = (count: number) => Array.from({ length: count }, (_, index) => index);
 const PATIENT = { lease: '1 min', grace: 0 };
 
 describeNeeding('Redlock with nodes out', ['redis-server'], () => {
   test.concurrent('it works with one of five dead and one frozen, and takes both back', async (context) => {
-    const { nodes, direct, expectHandOff, expect } = await stageNodes(context, 5);
+    const { nodes, direct } = await startNodes(context, 5);
     await nodes[0].process.kill();
     nodes[1].process.freeze();
     const [first, second] = await Promise.all([direct(), direct()]);
@@ -33,7 +32,7 @@ describeNeeding('Redlock with nodes out', ['redis-server'], () => {
   });
 
   test.concurrent('no call waits for two that hang, and little piles up for them', async (context) => {
-    const { nodes, remote, expect } = await stageNodes(context, 5);
+    const { nodes, remote } = await startNodes(context, 5);
     const { locks, proxies } = await remote(PATIENT);
     for (const proxy of proxies.slice(3)) proxy.hold('requests');
     await locks.withLock('first', () => {});
@@ -52,7 +51,7 @@ describeNeeding('Redlock with nodes out', ['redis-server'], () => {
     { wait: undefined, wakeUps: true },
     { wait: undefined, wakeUps: false },
   ])('two hang and the rest split 2 to 1 (wait: $wait, wake-ups: $wakeUps)', async ({ wait, wakeUps }, context) => {
-    const { nodes, remote, expect } = await stageNodes(context, 5);
+    const { nodes, remote } = await startNodes(context, 5);
     if (!wakeUps) for (const node of nodes) await node.call('acl', 'setuser', 'default', '-subscribe');
     const [a, b] = await Promise.all([remote(PATIENT), remote(PATIENT)]);
     for (const node of nodes.slice(3)) node.process.freeze();
@@ -77,7 +76,7 @@ describeNeeding('Redlock with nodes out', ['redis-server'], () => {
   });
 
   test.concurrent('three claims that each have two of three nodes do not all enter a semaphore of two', async (context) => {
-    const { nodes, remote, locks, expect } = await stageNodes(context, 3);
+    const { fixture, nodes, remote } = await startNodes(context, 3);
     const clients = await Promise.all(range(3).map(() => remote(PATIENT)));
     for (const [index, { proxies }] of clients.entries()) proxies[index].refuse();
     const first = await clients[0].locks.acquire('pool', { limit: 2 });
@@ -85,7 +84,7 @@ describeNeeding('Redlock with nodes out', ['redis-server'], () => {
     expect(await clients[2].locks.tryAcquire('pool', { limit: 2 })).toBeNull();
     const third = clients[2].locks.withLock('pool', { limit: 2, memo: 'third' }, () => first.held);
     for (const index of [0, 1]) {
-      const alone = await locks(nodes[index].url());
+      const alone = await fixture.connectTo(nodes[index].url());
       await until(async () => (await alone.inspect('pool')).holders.some(({ memo }) => memo === 'third'));
     }
     // It has a quorum of grants. It goes on reading the holders only if it has counted too many.
@@ -97,7 +96,7 @@ describeNeeding('Redlock with nodes out', ['redis-server'], () => {
   });
 
   test.concurrent('a holder takes over the nodes that an earlier waiter had, and so outlives a failure', async (context) => {
-    const { nodes, remote, locks, expect } = await stageNodes(context, 3);
+    const { fixture, nodes, remote } = await startNodes(context, 3);
     const options = { lease: '4s', grace: 0 };
     const [holder, waiter] = await Promise.all([remote(options), remote(options)]);
     for (const proxy of waiter.proxies.slice(0, 2)) proxy.hold('requests');
@@ -107,7 +106,7 @@ describeNeeding('Redlock with nodes out', ['redis-server'], () => {
     await holder.locks.withLock('other', () => untilOn([nodes[2]], 'other'));
     const lock = await holder.locks.acquire('job');
     for (const proxy of waiter.proxies) proxy.heal();
-    const alone = await locks(`${nodes[2].plainUrl}?grace=0`);
+    const alone = await fixture.connectTo(`${nodes[2].plainUrl}?grace=0`);
     await until(async () => (await alone.inspect('job')).holders[0]?.id === lock.id);
     await nodes[0].process.kill();
     await sleep(holder.locks.lease);
@@ -117,7 +116,7 @@ describeNeeding('Redlock with nodes out', ['redis-server'], () => {
   });
 
   test.concurrent('an answer that comes after the lease grants nothing', async (context) => {
-    const { nodes, remote, direct, expect } = await stageNodes(context, 3);
+    const { nodes, remote, direct } = await startNodes(context, 3);
     const { locks, proxies } = await remote({ lease: '2s', grace: 0 });
     proxies[0].refuse();
     proxies[1].hold('replies');
@@ -131,7 +130,7 @@ describeNeeding('Redlock with nodes out', ['redis-server'], () => {
   });
 
   test.concurrent('a failed attempt is undone on every node, also on those that did not answer', async (context) => {
-    const { nodes, remote, expect } = await stageNodes(context, 3);
+    const { nodes, remote } = await startNodes(context, 3);
     const { locks, proxies } = await remote(PATIENT);
     for (const proxy of proxies.slice(1)) proxy.hold('replies');
     const attempt = expect(locks.acquire('job', { wait: '1s' })).rejects.toThrow(StoreUnavailableError);
@@ -142,10 +141,10 @@ describeNeeding('Redlock with nodes out', ['redis-server'], () => {
   });
 
   test.concurrent.for(['release', 'close'])('%s does not count nodes that have no vote', async (way, context) => {
-    const { nodes, running, locks, urlOf, expect } = await stageNodes(context, 3);
-    const slow = await running(startProxy(nodes[1].port));
+    const { fixture, nodes, urlOf } = await startNodes(context, 3);
+    const slow = await fixture.proxy(nodes[1].port);
     nodes[0].process.freeze();
-    const holder = await locks(urlOf([nodes[0].port, slow.port, nodes[2].port]), PATIENT);
+    const holder = await fixture.connectTo(urlOf([nodes[0].port, slow.port, nodes[2].port]), PATIENT);
     const lock = await holder.acquire('job');
     slow.hold('requests');
     const done = background(way === 'close' ? holder.close() : lock.release());
@@ -159,7 +158,7 @@ describeNeeding('Redlock with nodes out', ['redis-server'], () => {
   });
 
   test.concurrent('a lock is lost alone when the nodes that granted it stop renewing it', async (context) => {
-    const { nodes, remote, expect } = await stageNodes(context, 3);
+    const { nodes, remote } = await startNodes(context, 3);
     const [holder, rival] = await Promise.all([remote({ lease: '4s', grace: 0 }), remote(PATIENT)]);
     const everywhere = await holder.locks.acquire('everywhere');
     // The rival takes the third node, and never hears that it should give way.

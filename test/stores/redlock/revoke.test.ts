@@ -1,11 +1,11 @@
-import { test } from 'vitest';
+import { expect, test } from 'vitest';
 import { describeNeeding } from '../../needs.js';
 import { until } from '../../support/until.js';
-import { has, stageNodes } from './stage.js';
+import { has, startNodes } from './nodes.js';
 
 describeNeeding("Redlock's revoke", ['redis-server'], () => {
   test("is not lost with the only one of the holder's nodes that the caller can reach", async (context) => {
-    const { nodes, remote, expect } = await stageNodes(context, 3);
+    const { nodes, remote } = await startNodes(context, 3);
     const [holder, operator] = await Promise.all([remote({ lease: '12s', grace: 0 }), remote()]);
     holder.proxies[2].refuse();
     operator.proxies[0].refuse();

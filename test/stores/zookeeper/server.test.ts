@@ -191,7 +191,7 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
     const script = `
       const { connect } = await import('fencepost');
       const locks = await connect(process.argv[1], { lease: '4s' });
-      await Promise.all(range(2000).map((n) => locks.acquire(String(n).padStart(512, '%'))));
+      await Promise.all(Array.from({ length: 2000 }, (_, n) => locks.acquire(String(n).padStart(512, '%'))));
       process.exit();`;
     await succeed(process.execPath, ['--input-type=module', '-e', script, `${store().url()}/${namespace}`]);
     const locks = await fixture.connect();

@@ -1,0 +1,49 @@
+import { expect } from 'vitest';
+import type { ConnectOptions, Lock, Locks } from '../../../src/index.js';
+import { type Fixture, untilClaims } from '../../support/fixture.js';
+import type { RedisServer } from '../../support/servers/redis.js';
+import type { Owned } from './clients.js';
+
+/** A client of ioredis or node-redis, which is closed when the test ends. */
+export async function driverClient(fixture: Fixture, opening: Promise<Owned>) {
+  const owned = await opening;
+  fixture.onEnd(() => owned.close());
+  return owned.client;
+}
+
+/** A client behind a proxy. Once that is cut, the client cannot learn what happens to the server. */
+export async function behindProxy(fixture: Fixture, server: RedisServer, options?: ConnectOptions) {
+  const proxy = await fixture.proxy(server.port);
+  return { proxy, locks: await fixture.connectTo(`redis://127.0.0.1:${proxy.port}`, options) };
+}
+
+/** The next holder enters only after the last has been told of its loss, and has a greater token. */
+export async function expectSuccession(last: Lock, next: Locks) {
+  await next.withLock(last.name, (lock) => {
+    expect({ held: last.held, told: last.signal.aborted }).toEqual({ held: false, told: true });
+    expect(lock.token).toBeGreaterThan(last.token);
+  });
+}
+
+/** A waiter is kept out while the lock is held, and enters after its release. */
+export async function expectHandOff(first: Locks, second: Locks, name = 'job') {
+  const lock = await first.acquire(name);
+  expect(await second.tryAcquire(name)).toBeNull();
+  const waiting = second.withLock(name, { wait: '20s' }, ({ token }) => token);
+  await untilClaims(first, name, 1, 1);
+  await lock.release();
+  expect(await waiting).toBeGreaterThan(lock.token);
+}
+
+/** Crashes the primary, and makes the replica a primary at the same address. */
+export async function promote(replica: RedisServer, primary: RedisServer) {
+  await primary.process.kill();
+  await replica.call('replicaof', 'no', 'one');
+  await replica.call('config', 'set', 'port', primary.port);
+}
+
+/** From now on the replica receives nothing, though it still follows the primary. */
+export async function stopReplication(primary: RedisServer) {
+  await primary.call('acl', 'setuser', 'default', '-psync', '-sync');
+  await primary.call('client', 'kill', 'type', 'replica');
+}
