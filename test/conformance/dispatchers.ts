@@ -9,9 +9,9 @@ export interface Dispatcher {
   submit<T>(work: () => Promise<T>): Promise<T>;
 }
 
-/** `park` keeps the work's starter, until the holder causes it to be called. */
-function dispatcher(park: (start: () => void) => unknown, useAsHolder: () => unknown): Dispatcher {
-  return { useAsHolder, submit: (work) => new Promise((resolve) => park(() => resolve(work()))) };
+/** `register` stores the function that starts the work, and `useAsHolder` causes it to be called. */
+function dispatcher(register: (start: () => void) => unknown, useAsHolder: () => unknown): Dispatcher {
+  return { useAsHolder, submit: (work) => new Promise((resolve) => register(() => resolve(work()))) };
 }
 
 export const DISPATCHERS: Record<string, () => Dispatcher> = {

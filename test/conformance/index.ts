@@ -28,7 +28,7 @@ import { reentrancy } from './topics/reentrancy.suite.js';
 import { restarts } from './topics/restarts.suite.js';
 import { text } from './topics/text.suite.js';
 
-// The tests run side by side, so those that wait longest start first.
+// The tests run concurrently, so the slowest start first.
 const TOPICS = {
   restarts,
   dataLoss,

@@ -14,7 +14,7 @@ interface Call {
   state: 'pending' | 'answered' | 'failed';
 }
 
-/** Like `fixture.proxied`, but it also shows the core's calls to the store, which bytes in a proxy cannot tell apart. */
+/** Like `fixture.proxied`, but it also shows the core's calls to the store, which a proxy cannot tell apart. */
 export async function observed(fixture: Fixture, options = {}) {
   const proxy = await fixture.proxy();
   const log: Call[] = [];

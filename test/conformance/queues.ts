@@ -18,32 +18,32 @@ export async function setUpQueues(fixture: Fixture) {
 
 async function setUpQueue(fixture: Fixture, name: string, holder: Locks, waiter: Locks) {
   const first = await holder.acquire(name);
-  let firstAtWork = true;
-  first.signal.addEventListener('abort', () => (firstAtWork = false));
-  let laterAtWork = 0;
-  const grants: { token: number; besideFirst: boolean; besideLater: boolean; stored: boolean }[] = [];
+  let firstIsActive = true;
+  first.signal.addEventListener('abort', () => (firstIsActive = false));
+  let laterActive = 0;
+  const grants: { token: number; overlapsFirst: boolean; overlapsLater: boolean; stored: boolean }[] = [];
 
   async function work({ id, token }: Lock) {
-    const grant = { token, besideFirst: firstAtWork, besideLater: laterAtWork++ > 0, stored: false };
+    const grant = { token, overlapsFirst: firstIsActive, overlapsLater: laterActive++ > 0, stored: false };
     grants.push(grant);
     grant.stored = (await fixture.inspect(name)).holders.some((claim) => claim.id === id);
-    laterAtWork--;
+    laterActive--;
   }
 
   const calls = [(await fixture.enqueue(name, () => waiter.withLock(name, work))).entered];
   return {
     first,
     releaseFirst() {
-      firstAtWork = false;
+      firstIsActive = false;
       return first.release();
     },
     join: (client: Promise<Locks>) => calls.push(background(client.then((locks) => locks.withLock(name, work)))),
-    /** Waits until each waiter has had its turn, and tells what each found on entering. */
+    /** Waits until each waiter has had its turn, and returns what each found on entering. */
     grants: () => Promise.all(calls).then(() => grants),
   };
 }
 
-/** The clients exclude each other, hand a lock on, and share `once` marks. */
+/** The clients exclude each other, hand a lock over, and share `once` marks. */
 export async function expectWorking(clients: readonly Locks[]) {
   const tokens: number[] = [];
   const runs: boolean[] = [];

@@ -43,14 +43,14 @@ const roles = {
   },
 
   /** Several clients, each with a lease of its own, that queue for one name. */
-  async crowd({ name, count, callsEach = 1 }) {
+  async manyWaiters({ name, count, callsEach = 1 }) {
     const clients = await Promise.all(Array.from({ length: count }, () => connect(url, options)));
     report('ready', { lease: locks.lease });
     await Promise.all(clients.flatMap((client) => Array.from({ length: callsEach }, () => client.acquire(name))));
   },
 
   /** Waits for a lock, and releases it at once. */
-  async pass({ name }) {
+  async lockOnce({ name }) {
     await locks.withLock(name, ({ token }) => report('held', { token }));
   },
 

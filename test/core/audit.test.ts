@@ -2,14 +2,14 @@ import { beforeEach, expect, test } from 'vitest';
 import { connect } from '../../src/index.js';
 import type { ClaimRequest, Lease, LeaseListener } from '../../src/store/contract.js';
 import { memoryStore } from '../../src/stores/memory/index.js';
-import { faultyStore, PROMPT } from './faulty-store.js';
-import { pass, useVirtualTime } from './virtual-time.js';
+import { faultyStore, INSTANT } from './faulty-store.js';
+import { advance, useVirtualTime } from './virtual-time.js';
 
 beforeEach(useVirtualTime);
 
 /** A client whose lease and listener the test can reach. Each add takes `addMs` to be answered. */
 async function watchedClient(addMs = 0) {
-  const store = faultyStore(memoryStore(''), (call) => (call === 'add' ? { arrivesMs: 0, replyMs: addMs } : PROMPT));
+  const store = faultyStore(memoryStore(''), (call) => (call === 'add' ? { arrivesMs: 0, replyMs: addMs } : INSTANT));
   const seen = {} as { lease: Lease; listener: LeaseListener };
   const locks = await connect({
     kind: store.kind,
@@ -34,9 +34,9 @@ test('a renewal expects only the claims that the store has acknowledged', async 
   void locks.acquire('held');
   void locks.acquire('held');
   void locks.withLock('released', () => {});
-  await pass(2000);
+  await advance(2000);
   void locks.acquire('in flight');
-  await pass(600);
+  await advance(600);
   expect(expected).toEqual([['held', 'held']]);
 });
 
@@ -46,11 +46,11 @@ test('a claim that the store reports is removed if it was released, and kept if 
   lease.remove = async () => {};
   void locks.withLock('released', () => {});
   void locks.acquire('wanted');
-  await pass(200);
+  await advance(200);
   lease.remove = remove;
   void locks.acquire('in flight');
-  await pass(10);
+  await advance(10);
   for (const [index, name] of ['released', 'wanted', 'in flight'].entries()) listener.found({ seq: index + 1, name });
-  await pass(200);
+  await advance(200);
   expect((await locks.list()).map(({ name }) => name)).toEqual(['in flight', 'wanted']);
 });

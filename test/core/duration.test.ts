@@ -38,10 +38,13 @@ const REFUSED = [
   '1s!',
   '1h 30',
 ];
-test.each([...REFUSED, null, undefined, true, 10n, {}, Symbol('1s')])('%s is refused, by name', (value) => {
-  expect(() => parse(value)).toThrow(LockUsageError);
-  expect(() => parse(value)).toThrow(/^wait /);
-});
+test.each([...REFUSED, null, undefined, true, 10n, {}, Symbol('1s')])(
+  '%s is refused, and the error names the option',
+  (value) => {
+    expect(() => parse(value)).toThrow(LockUsageError);
+    expect(() => parse(value)).toThrow(/^wait /);
+  },
+);
 
 test('parts add up, exactly, in any letter case and with any spacing', () => {
   const UNITS = { ms: 1, msec: 1, s: 1000, seconds: 1000, min: 60_000, h: 3_600_000, hours: 3_600_000, d: 86_400_000 };
@@ -55,7 +58,7 @@ test('parts add up, exactly, in any letter case and with any spacing', () => {
   fc.assert(property, seeded(2000));
 });
 
-test('anything at all gives whole milliseconds within the bounds, or a usage error', () => {
+test('any value gives whole milliseconds within the bounds, or a usage error', () => {
   const piece = fc.constantFrom('0', '1', '9', '99999999999', '.', ' ', '-', 'e', 'm', 's', 'h', 'y', '\n', '\0', '٣');
   const property = fc.property(fc.oneof(fc.string({ unit: piece }), fc.double(), fc.anything()), (value) => {
     let ms: number;

@@ -1,29 +1,29 @@
 import type { Batching, Lease, LeaseListener, Outcome, Store } from '../../src/store/contract.js';
 
-/** What becomes of one call. With no `fails`, it takes effect and is answered. */
-export interface Fate {
+/** How the network delivers one call. With no `fails`, the call takes effect and is answered. */
+export interface Delivery {
   /** When it takes effect, or undefined if it never does. */
   arrivesMs: number | undefined;
-  /** From then until its reply. */
+  /** The time from taking effect until the reply. */
   replyMs: number;
   /** The caller gets an error at once, or nothing at all, whatever the call goes on to do. */
   fails?: 'at once' | 'silently';
   error?: Error;
 }
 
-export const PROMPT: Fate = { arrivesMs: 0, replyMs: 0 };
-export const SILENT: Fate = { arrivesMs: undefined, replyMs: 0, fails: 'silently' };
+export const INSTANT: Delivery = { arrivesMs: 0, replyMs: 0 };
+export const DROPPED: Delivery = { arrivesMs: undefined, replyMs: 0, fails: 'silently' };
 
 const RECHECK_MS = 1000;
 
 const after = (ms: number) => new Promise((resolve) => (ms === 0 ? resolve(null) : setTimeout(resolve, ms)));
-const checkingOften = (outcomes: Outcome[]) =>
+const withFrequentRechecks = (outcomes: Outcome[]) =>
   outcomes.map((outcome) => (outcome.state === 'queued' ? { ...outcome, recheckMs: RECHECK_MS } : outcome));
 
-/** A store behind a network. `fateOf` decides each call to a lease, and each piece of news (`'notice'`). */
-export function faultyStore(store: Store, fateOf: (call: string) => Fate, batching?: Batching): Store {
+/** A store behind a network. `deliveryOf` gets the name of each lease method called, or `'notice'`. */
+export function faultyStore(store: Store, deliveryOf: (call: string) => Delivery, batching?: Batching): Store {
   function send<T>(call: string, effect: () => Promise<T>): Promise<T> {
-    const { arrivesMs, replyMs, fails, error = new Error('connection reset') } = fateOf(call);
+    const { arrivesMs, replyMs, fails, error = new Error('connection reset') } = deliveryOf(call);
     return new Promise((resolve, reject) => {
       if (fails === 'at once') reject(error);
       if (arrivesMs === undefined) return;
@@ -33,16 +33,16 @@ export function faultyStore(store: Store, fateOf: (call: string) => Fate, batchi
   }
 
   const notify = (deliver: () => void) => void send('notice', async () => deliver()).catch(() => {});
-  const distantListener = (listener: LeaseListener): LeaseListener => ({
+  const remoteListener = (listener: LeaseListener): LeaseListener => ({
     granted: (seq, token) => notify(() => listener.granted(seq, token)),
     lost: (seq, reason) => notify(() => listener.lost(seq, reason)),
     found: (claim) => notify(() => listener.found(claim)),
     ended: (reason) => notify(() => listener.ended(reason)),
   });
-  const distantLease = (lease: Lease): Lease => ({
+  const remoteLease = (lease: Lease): Lease => ({
     leaseMs: lease.leaseMs,
-    add: ([...asks]) => send('add', () => lease.add(asks)).then(checkingOften),
-    check: ([...claims]) => send('check', () => lease.check(claims)).then(checkingOften),
+    add: ([...claims]) => send('add', () => lease.add(claims)).then(withFrequentRechecks),
+    check: ([...claims]) => send('check', () => lease.check(claims)).then(withFrequentRechecks),
     remove: ([...claims]) => send('remove', () => lease.remove(claims)),
     abandon: ([...claims]) => send('abandon', () => lease.abandon(claims)),
     renew: (expected) => send('renew', () => lease.renew(expected)),
@@ -58,7 +58,7 @@ export function faultyStore(store: Store, fateOf: (call: string) => Fate, batchi
       return {
         ...connection,
         batching: batching ?? connection.batching,
-        open: (id, listener) => send('open', () => connection.open(id, distantListener(listener))).then(distantLease),
+        open: (id, listener) => send('open', () => connection.open(id, remoteListener(listener))).then(remoteLease),
       };
     },
   };

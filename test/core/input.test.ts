@@ -1,7 +1,8 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { connect, LockError, LockUsageError } from '../../src/index.js';
 import { memoryStore } from '../../src/stores/memory/index.js';
-import { faultyStore, PROMPT } from './faulty-store.js';
+import { range } from '../support/helpers.js';
+import { faultyStore, INSTANT } from './faulty-store.js';
 
 async function expectUsageError(call: Promise<unknown>, cause: RegExp) {
   const error: any = await call.catch((error) => error);
@@ -26,7 +27,7 @@ const BAD_CALLS: [RegExp, (locks: any) => Promise<unknown>][] = [
   [/512/, (locks) => locks.tryAcquire('€'.repeat(171))],
   [/surrogate/, (locks) => locks.acquire('\ud83d')],
   [/array/, (locks) => locks.acquire([])],
-  [/1000/, (locks) => locks.acquire(Array.from({ length: 1001 }, (_, n) => `${n}`))],
+  [/1000/, (locks) => locks.acquire(range(1001).map((n) => `${n}`))],
   [/string/, (locks) => locks.acquire(['a', null])],
   [/function/, (locks) => locks.withLock('a')],
   [/function/, (locks) => locks.withLock('a', { wait: 5 })],
@@ -61,7 +62,7 @@ const BAD_CALLS: [RegExp, (locks: any) => Promise<unknown>][] = [
 ];
 
 test.each(BAD_CALLS)('a usage error says %s, before any I/O, for %s', async (cause, call) => {
-  const network = vi.fn(() => PROMPT);
+  const network = vi.fn(() => INSTANT);
   const locks = await connect(faultyStore(memoryStore(''), network), { lease: '1h' });
   onTestFinished(() => locks.close());
   network.mockClear();
@@ -91,12 +92,12 @@ test.each([undefined, null, '', '  ', {}, 'nowhere://host'])('connect has no def
   expectUsageError(connect(target), /URL/),
 );
 
-test('in a URL a bare number is milliseconds, letter case is free, and an option wins', async () => {
+test('in a URL a bare number is milliseconds, parameters are case-insensitive, and an option overrides them', async () => {
   expect((await open('MEMORY:?Lease=1500')).lease).toBe(1500);
   expect((await open('memory:?lease=1500', { lease: '10 S' })).lease).toBe(10_000);
 });
 
-test('one memory name is one store, and no name is a fresh one', async () => {
+test('memory URLs with the same name share a store, and one with no name gets a new store', async () => {
   for (const url of ['memory:shared', 'memory:']) await (await open(url)).acquire('job');
   expect(await (await open('memory:shared')).tryAcquire('job')).toBeNull();
   for (const url of ['memory:other', 'memory:']) expect(await (await open(url)).tryAcquire('job')).not.toBeNull();

@@ -1,7 +1,7 @@
 import { beforeEach, expect, test } from 'vitest';
 import { connect } from '../../src/index.js';
 import { memoryStore } from '../../src/stores/memory/index.js';
-import { pass, useVirtualTime } from './virtual-time.js';
+import { advance, useVirtualTime } from './virtual-time.js';
 
 beforeEach(useVirtualTime);
 
@@ -23,7 +23,7 @@ function connectChanged(change: (lease: any, listener: any) => object) {
 
 async function errorOf(call: Promise<unknown>) {
   const error = call.then(() => 'none').catch(({ code, message }) => `${code}: ${message}`);
-  await pass(10_000);
+  await advance(10_000);
   return error;
 }
 

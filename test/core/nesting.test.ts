@@ -3,11 +3,9 @@ import { beforeEach, expect, test } from 'vitest';
 import { connect } from '../../src/index.js';
 import { memoryStore } from '../../src/stores/memory/index.js';
 import { seeded } from '../support/scale.js';
-import { pass, useVirtualTime } from './virtual-time.js';
+import { advance, sleep, useVirtualTime } from './virtual-time.js';
 
 beforeEach(useVirtualTime);
-
-const sleep = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
 
 async function twoClients() {
   const store = memoryStore('');
@@ -22,9 +20,9 @@ test('a nested array that still waits when the outer callback ends keeps all its
     void locks.withLock(['a', 'b'], { within }, () => sleep(100).then(() => steps.push('nested ends')));
     await sleep(10);
   });
-  await pass(1);
+  await advance(1);
   void rival.withLock('b', () => steps.push('rival enters'));
-  await pass(300);
+  await advance(300);
   expect(steps).toEqual(['nested ends', 'rival enters']);
   expect(await rival.list()).toEqual([]);
 });
@@ -35,7 +33,7 @@ test('maxHold ends a stuck nested holder of any name of an array, after the oute
   void locks.withLock(['a', 'b'], { maxHold: 100 }, async (within) => {
     ({ signal } = await locks.acquire('b', { within }));
   });
-  await pass(200);
+  await advance(200);
   expect(signal?.reason).toMatchObject({ code: 'LOCK_LOST' });
   expect(await rival.list()).toEqual([]);
 });
@@ -52,7 +50,7 @@ test('calls inside a permit take turns, also where the semaphore is itself insid
   const thrice = (task) => (within) =>
     Promise.all([1, 2, 3].map(() => locks.withLock('a', { limit: 2, within }, task)));
   const done = locks.withLock('a', thrice(thrice(thrice(work))));
-  await pass(1000);
+  await advance(1000);
   await done;
   expect(most).toBe(2);
 });
@@ -97,7 +95,7 @@ test('in any tree of nested calls, awaited or not, whoever reports `held` has th
       running--;
     };
     void locks.withLock(['a', 'b', 'c'], (lock) => Promise.all([runAll(calls, lock), sleep(10)])).catch(() => {});
-    await pass(5000);
+    await advance(5000);
     expect({ faults, running, left: await observer.list() }).toEqual({ faults: [], running: 0, left: [] });
     await Promise.all([locks.close(), observer.close()]);
   });
@@ -112,7 +110,7 @@ test("a callback's lazy thenable, as query builders give, starts inside the scop
       resolve(locks.tryAcquire('a', { reentrant: true }).then((lock) => lock?.release().then(() => 'joined'))),
   };
   const result = locks.withLock('a', () => query);
-  await pass(10);
+  await advance(10);
   expect(await result).toBe('joined');
 });
 
@@ -126,7 +124,7 @@ async function endInside(inner, ms: number, options = {}, lease = '1m') {
       () => (end = 'entered'),
       (error) => (end = `${error.code}${/`within`.*`reentrant: false`/.test(error.message) ? ' with hint' : ''}`),
     );
-  await pass(ms);
+  await advance(ms);
   return end;
 }
 
@@ -158,7 +156,7 @@ test('a nested call is refused behind its own parent, and not behind a sibling',
   expect(await endInside(siblings, 31_000)).toBe('entered');
 });
 
-test('a call is not refused once the enclosing holder is out of its way', async () => {
+test('a call is not refused once the enclosing holder no longer blocks it', async () => {
   const [locks, rival] = await twoClients();
   let call: Promise<unknown> | undefined;
   void locks.withLock('a', async () => {
@@ -166,7 +164,7 @@ test('a call is not refused once the enclosing holder is out of its way', async 
     await sleep(10);
     call = locks.withLock('a', () => 'entered');
   });
-  await pass(31_000);
+  await advance(31_000);
   expect(await call).toBe('entered');
 });
 
@@ -180,7 +178,7 @@ test('an array is refused if its caller holds a later name, while it waits for a
   expect(await endInside(inner(100), 1000)).toBe('LOCK_BUSY with hint');
 });
 
-test('a call is refused behind a lock that its `within` was taken within', async () => {
+test('a call that waits for an ancestor of its `within` lock is refused', async () => {
   const inner = async (locks) => {
     const x = await locks.acquire('x');
     await locks.withLock('y', { within: x }, (y) => locks.acquire('x', { within: y }));

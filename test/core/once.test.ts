@@ -2,16 +2,15 @@ import { beforeEach, expect, test } from 'vitest';
 import { connect } from '../../src/index.js';
 import { memoryStore } from '../../src/stores/memory/index.js';
 import { faultyStore } from './faulty-store.js';
-import { pass, useVirtualTime } from './virtual-time.js';
+import { advance, sleep, useVirtualTime } from './virtual-time.js';
 
 beforeEach(useVirtualTime);
 
 const HOUR = { keep: '1h' };
-const sleep = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
 
 async function outcomeOf(call: Promise<unknown>) {
   const outcome = call.catch((error) => error.code);
-  await pass(5000);
+  await advance(5000);
   return outcome;
 }
 
@@ -34,7 +33,7 @@ test('a caller whose wait runs out after the success gets "done", not "busy"', a
   const store = memoryStore('');
   const [locks, other] = [await connect(store), await connect(store)];
   void locks.once('job', HOUR, () => sleep(100));
-  await pass(1);
+  await advance(1);
   void locks.acquire('job');
   expect(await outcomeOf(other.once('job', { ...HOUR, wait: 600 }, () => {}))).toEqual({ ran: false, reason: 'done' });
 });

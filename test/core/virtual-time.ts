@@ -13,4 +13,7 @@ export function useVirtualTime() {
   };
 }
 
-export const pass = (ms: number) => vi.advanceTimersByTimeAsync(ms);
+/** Unlike the `setTimeout` of node:timers/promises, it follows virtual time. */
+export const sleep = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
+
+export const advance = (ms: number) => vi.advanceTimersByTimeAsync(ms);

@@ -19,7 +19,7 @@ export interface ServerOptions {
   gid?: number;
   /** For `stop`, if SIGKILL would leave something behind, such as PostgreSQL's shared memory. */
   stopSignal?: NodeJS.Signals;
-  /** Its children leave its process group, as PostgreSQL's do, so signals must seek them out. */
+  /** Its children leave its process group, as PostgreSQL's do, so each must be signalled too. */
   detachesChildren?: boolean;
 }
 

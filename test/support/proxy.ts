@@ -61,7 +61,7 @@ class Pipe {
   }
 }
 
-type Link = Record<Way, Pipe> & { client: Socket; server: Socket };
+type ProxiedConnection = Record<Way, Pipe> & { client: Socket; server: Socket };
 
 /** Puts a faulty network in front of one or more loopback ports. Each fault hits all of them. */
 export async function startProxy(ports: number | readonly number[]): Promise<TcpProxy> {
@@ -75,7 +75,7 @@ export class TcpProxy {
   readonly traffic = { connections: 0, requestBytes: 0, replyBytes: 0, roundTrips: 0 };
   readonly #routes = new Map<number, number>();
   readonly #listeners: Server[] = [];
-  readonly #links = new Set<Link>();
+  readonly #connections = new Set<ProxiedConnection>();
   readonly #delayMs = { requests: 0, replies: 0 };
   #flow: Record<Way, Flow> = { requests: 'open', replies: 'open' };
   #refusing = false;
@@ -90,7 +90,7 @@ export class TcpProxy {
 
   /** Connections that the client has not closed. */
   get openConnections(): number {
-    return [...this.#links].filter(({ client }) => client.readable).length;
+    return [...this.#connections].filter(({ client }) => client.readable).length;
   }
 
   /** Bytes that are held or delayed. */
@@ -126,11 +126,11 @@ export class TcpProxy {
 
   /** Resets every connection. What was held is lost. */
   reset() {
-    for (const { client, server } of this.#links) {
+    for (const { client, server } of this.#connections) {
       client.resetAndDestroy();
       server.destroy();
     }
-    this.#links.clear();
+    this.#connections.clear();
   }
 
   /**
@@ -138,7 +138,7 @@ export class TcpProxy {
    * requests after all, and resolves when the server has answered them or hung up.
    */
   strand(): () => Promise<unknown> {
-    const stranded = [...this.#links]
+    const stranded = [...this.#connections]
       .filter(({ requests }) => requests.backlog > 0)
       .map(({ client, server, requests }) => {
         client.resetAndDestroy();
@@ -190,20 +190,20 @@ export class TcpProxy {
     const server = connect({ port, host: LOOPBACK, allowHalfOpen: true, noDelay: true });
     const requests = new Pipe(server, this.#flow.requests);
     const replies = new Pipe(client, this.#flow.replies);
-    const link = { client, server, requests, replies };
-    this.#links.add(link);
+    const connection = { client, server, requests, replies };
+    this.#connections.add(connection);
     this.traffic.connections++;
 
     let lastWay: Way = 'replies';
     const forward = (from: Socket, way: Way) => {
-      const end = () => link[way].send('end', this.#delayMs[way]);
+      const end = () => connection[way].send('end', this.#delayMs[way]);
       from.unref().on('end', end).on('error', end);
-      from.on('close', () => client.destroyed && server.destroyed && this.#links.delete(link));
+      from.on('close', () => client.destroyed && server.destroyed && this.#connections.delete(connection));
       from.on('data', (chunk) => {
         this.traffic[way === 'requests' ? 'requestBytes' : 'replyBytes'] += chunk.length;
         if (way === 'requests' && lastWay === 'replies') this.traffic.roundTrips++;
         lastWay = way;
-        link[way].send(chunk, this.#delayMs[way]);
+        connection[way].send(chunk, this.#delayMs[way]);
       });
     };
     forward(client, 'requests');
@@ -211,7 +211,7 @@ export class TcpProxy {
   }
 
   #pipes(direction: Direction): Pipe[] {
-    return [...this.#links].flatMap((link) => waysOf(direction).map((way) => link[way]));
+    return [...this.#connections].flatMap((connection) => waysOf(direction).map((way) => connection[way]));
   }
 
   #set(flow: Flow, direction: Direction) {

@@ -35,7 +35,7 @@ export function arrays({ check, withNetwork }: Suite) {
     await Promise.all(['ab', 'ba', 'cb', 'ca', 'cba'].map((letters, index) => task([...letters], index)));
   });
 
-  check('if one name stays busy, the others are given back', async (fixture) => {
+  check('if one name stays busy, the others are released', async (fixture) => {
     const [locks, other] = await fixture.clients(2);
     await other.acquire('b');
     expect(await locks.tryAcquire(['a', 'b', 'c'])).toBeNull();

@@ -20,12 +20,12 @@ export function clockSteps({ withOwnStore }: Suite) {
       const spawn = (role: string, name: string) => spawnChild(fixture, role, { name }, { env: clientClock.env });
       const [holder, doomed] = [spawn('hold', 'live'), spawn('hold', 'dead')];
       const [first, dead] = await Promise.all([holder.event('held'), doomed.event('held')]);
-      const [waiter, heir] = [spawn('pass', 'live'), spawn('pass', 'dead')];
+      const [waiter, heir] = [spawn('lockOnce', 'live'), spawn('lockOnce', 'dead')];
       await Promise.all([fixture.untilClaims('live', 1, 1), fixture.untilClaims('dead', 1, 1)]);
 
       const killedAt = await doomed.kill();
       setClock(stepMs);
-      const [newcomer, witness] = [spawn('pass', 'live'), spawn('hold', 'witness')];
+      const [newcomer, witness] = [spawn('lockOnce', 'live'), spawn('hold', 'witness')];
       await witness.event('held');
       const { since } = (await fixture.inspect('witness')).holders[0]!;
       expect((+since - Date.now()) / stepMs, 'the store sees the step').toBeCloseTo(1, 1);
@@ -44,7 +44,7 @@ export function clockSteps({ withOwnStore }: Suite) {
       expect(next[0].at).toBeGreaterThan(endedAt);
 
       setClock(0);
-      expectRising([first, ...next, await spawn('pass', 'live').event('held')].map(({ token }) => token));
+      expectRising([first, ...next, await spawn('lockOnce', 'live').event('held')].map(({ token }) => token));
     });
   }
 }

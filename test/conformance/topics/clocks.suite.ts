@@ -48,11 +48,11 @@ export function clocks({ withNetwork, withProcesses }: Suite) {
         expect(await locks.once(name, { keep }, () => {})).toEqual({ ran: false, reason: 'done' });
     });
 
-    withProcesses(`six dead clients cost a contender an hour ${way} one lease`, async (fixture) => {
-      const crowd = spawnChild(fixture, 'crowd', { name: 'job', count: 6 }, { options: SHORT });
+    withProcesses(`six dead clients delay a contender that is an hour ${way} by one lease`, async (fixture) => {
+      const crowd = spawnChild(fixture, 'manyWaiters', { name: 'job', count: 6 }, { options: SHORT });
       const { lease } = await crowd.event('ready');
       const [holder] = (await fixture.untilClaims('job', 1, 5)).holders;
-      const contender = spawnChild(fixture, 'pass', { name: 'job' }, { env: wrongClock() });
+      const contender = spawnChild(fixture, 'lockOnce', { name: 'job' }, { env: wrongClock() });
       await fixture.untilClaims('job', 1, 6);
       const killedAt = await crowd.kill();
       const { at, token } = await contender.event('held');

@@ -70,7 +70,7 @@ export function closing({ check, withNetwork }: Suite) {
     await fixture.untilClaims('job', 0);
   });
 
-  check('calls still on their way to the store when it closes leave no claim', async (fixture) => {
+  check('calls in flight at close leave no claim', async (fixture) => {
     const locks = await fixture.connect();
     const calls = Promise.allSettled(['a', 'b', 'a'].map((name) => locks.acquire(name)));
     await new Promise(setImmediate);

@@ -10,7 +10,7 @@ const withParams = (url: string, params: string) => `${url}${url.includes('?') ?
 
 export function connecting({ check, withNetwork, withProcesses }: Suite) {
   for (const fault of ['silence', 'refuse'] as const) {
-    withNetwork(`rejects within 5 s if the network meets it with "${fault}"`, async (fixture) => {
+    withNetwork(`rejects within 5 s under the network fault "${fault}"`, async (fixture) => {
       const proxy = await fixture.proxy();
       const source = await fixture.source(proxy);
       proxy[fault]();
@@ -19,7 +19,7 @@ export function connecting({ check, withNetwork, withProcesses }: Suite) {
     });
   }
 
-  withNetwork('a failure shows no password', async (fixture) => {
+  withNetwork('a connection error does not contain the password', async (fixture) => {
     const proxy = await fixture.proxy();
     proxy.refuse();
     const url = fixture.url(proxy).replace(/\/\/([^/]*@)?/, '//someone:open-sesame@');
@@ -63,14 +63,14 @@ export function connecting({ check, withNetwork, withProcesses }: Suite) {
   });
 
   check('a script that locks, releases and never closes exits', async (fixture) => {
-    const child = spawnChild(fixture, 'pass', { name: 'job' });
+    const child = spawnChild(fixture, 'lockOnce', { name: 'job' });
     await child.event('held');
     await promptly(child.finished());
   });
 
   withProcesses('a pending wait keeps a script alive', async (fixture) => {
     const lock = await (await fixture.connect()).acquire('job');
-    const child = spawnChild(fixture, 'pass', { name: 'job' });
+    const child = spawnChild(fixture, 'lockOnce', { name: 'job' });
     await fixture.untilClaims('job', 1, 1);
     await lock.release();
     expect((await child.event('held')).token).toBeGreaterThan(lock.token);

@@ -6,7 +6,7 @@ import { spawnChild } from '../child.js';
 import { NOISE_MS, RECOVERY_MS, SHORT, type Suite } from '../suite.js';
 
 export function crashes({ check, withProcesses }: Suite) {
-  withProcesses("a killed holder costs its own lease, not the waiter's longer one", async (fixture) => {
+  withProcesses("a killed holder's lock is free after its own lease, not the waiter's longer one", async (fixture) => {
     const locks = await fixture.connect();
     const child = spawnChild(fixture, 'hold', { name: 'job' }, { options: SHORT });
     const { token, lease } = await child.event('held');
@@ -15,20 +15,23 @@ export function crashes({ check, withProcesses }: Suite) {
     expect((await within(lease + RECOVERY_MS, entered)).token).toBeGreaterThan(token);
   });
 
-  withProcesses('a killed holder and 139 killed waiters, of seven clients, cost one lease', async (fixture) => {
-    const locks = await fixture.connect();
-    const child = spawnChild(fixture, 'crowd', { name: 'job', count: 7, callsEach: 20 }, { options: SHORT });
-    const { lease } = await child.event('ready');
-    await fixture.untilClaims('job', 1, 139);
-    await child.kill();
-    await within(lease + RECOVERY_MS, locks.acquire('job'));
-    await fixture.untilClaims('job', 1);
-  });
+  withProcesses(
+    'a killed holder and 139 killed waiters, of seven clients, delay the next by one lease',
+    async (fixture) => {
+      const locks = await fixture.connect();
+      const child = spawnChild(fixture, 'manyWaiters', { name: 'job', count: 7, callsEach: 20 }, { options: SHORT });
+      const { lease } = await child.event('ready');
+      await fixture.untilClaims('job', 1, 139);
+      await child.kill();
+      await within(lease + RECOVERY_MS, locks.acquire('job'));
+      await fixture.untilClaims('job', 1);
+    },
+  );
 
   withProcesses('a killed waiter lets nobody past a live holder', async (fixture) => {
     const [holder, last] = await fixture.clients(2);
     const lock = await holder.acquire('job');
-    const child = spawnChild(fixture, 'crowd', { name: 'job', count: 1 }, { options: SHORT });
+    const child = spawnChild(fixture, 'manyWaiters', { name: 'job', count: 1 }, { options: SHORT });
     const { lease } = await child.event('ready');
     await fixture.untilClaims('job', 1, 1);
     const { entered } = await fixture.enqueue('job', () => last.acquire('job'));
@@ -55,7 +58,7 @@ export function crashes({ check, withProcesses }: Suite) {
     expect(lock.held).toBe(true);
   });
 
-  withProcesses('a waiter whose lease lapses rejoins at the back', async (fixture) => {
+  withProcesses('a waiter whose lease expires rejoins at the back of the queue', async (fixture) => {
     const [holder, patient] = await fixture.clients(2);
     const lock = await holder.acquire('job');
     const child = spawnChild(fixture, 'hold', { name: 'job' }, { options: { ...SHORT, label: 'sleeper' } });
@@ -85,7 +88,7 @@ export function crashes({ check, withProcesses }: Suite) {
     await within(RECOVERY_MS, entered);
   });
 
-  withProcesses("a killed holder's place in a semaphore is given to the next", async (fixture) => {
+  withProcesses("a killed holder's permit goes to the next waiter", async (fixture) => {
     const locks = await fixture.connect();
     const live = await locks.acquire('pool', { limit: 2 });
     const child = spawnChild(fixture, 'hold', { name: 'pool', limit: 2 }, { options: SHORT });
@@ -96,7 +99,7 @@ export function crashes({ check, withProcesses }: Suite) {
     expect(live.held).toBe(true);
   });
 
-  withProcesses("a killed holder's limit binds nobody after its lease", async (fixture) => {
+  withProcesses("a killed holder's limit no longer applies after its lease", async (fixture) => {
     const child = spawnChild(fixture, 'hold', { name: 'pool', limit: 2 }, { options: SHORT });
     const { lease } = await child.event('held');
     await child.kill();

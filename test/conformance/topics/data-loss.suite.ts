@@ -5,7 +5,8 @@ import { expectWorking, setUpQueues } from '../queues.js';
 import { expectRising, NOISE_MS, RECOVERY_MS, type Suite } from '../suite.js';
 
 export function dataLoss({ withOwnStore }: Suite) {
-  // A new client knows nothing of earlier holders. But it also sets the store up again, which running ones must do alone.
+  // A new client knows nothing of earlier holders. But it also sets the store up again, which running clients must be
+  // able to do without it.
   for (const next of ['a new client', 'a running client'] as const) {
     withOwnStore(
       'dataLoss',
@@ -27,9 +28,9 @@ export function dataLoss({ withOwnStore }: Suite) {
         for (const queue of queues) {
           expect(queue.first.signal.reason).toBeInstanceOf(LockLostError);
           const grants = await within(lease + RECOVERY_MS, queue.grants());
-          expect(grants).toMatchObject(Array(2).fill({ besideLater: false, stored: true }));
+          expect(grants).toMatchObject(Array(2).fill({ overlapsLater: false, stored: true }));
           expectRising(grants.map(({ token }) => token));
-          if (faults.dataLoss.keepsExclusion) expect(grants).toMatchObject(Array(2).fill({ besideFirst: false }));
+          if (faults.dataLoss.keepsExclusion) expect(grants).toMatchObject(Array(2).fill({ overlapsFirst: false }));
           if (faults.dataLoss.keepsTokensRising) expect(grants[0]!.token).toBeGreaterThan(queue.first.token);
         }
         proxy.heal();

@@ -15,25 +15,28 @@ function untilRequested(proxy: TcpProxy, name: string) {
 }
 
 export function lateMessages({ withNetwork }: Suite) {
-  withNetwork('a renewal that arrives after another has come and gone revives nothing', async (fixture) => {
-    const { locks, proxy, watch } = await observed(fixture, SHORT);
-    const rival = await fixture.connect();
-    const lock = await locks.acquire('job');
-    proxy.hold('requests');
-    await watch('renew').begun();
-    await until(() => proxy.backlog() > 0);
-    proxy.hold();
-    await rival.withLock('job', () => expect(lock.held).toBe(false));
-    proxy.heal();
-    await locks.withLock('back again', () => {});
-    await fixture.untilClaims('job', 0);
-    expect(await rival.tryAcquire('job')).not.toBeNull();
-    expect([lock.held, lock.signal.aborted]).toEqual([false, true]);
-  });
+  withNetwork(
+    'a renewal that arrives after another client has taken and released the lock does not revive it',
+    async (fixture) => {
+      const { locks, proxy, watch } = await observed(fixture, SHORT);
+      const rival = await fixture.connect();
+      const lock = await locks.acquire('job');
+      proxy.hold('requests');
+      await watch('renew').begun();
+      await until(() => proxy.backlog() > 0);
+      proxy.hold();
+      await rival.withLock('job', () => expect(lock.held).toBe(false));
+      proxy.heal();
+      await locks.withLock('back again', () => {});
+      await fixture.untilClaims('job', 0);
+      expect(await rival.tryAcquire('job')).not.toBeNull();
+      expect([lock.held, lock.signal.aborted]).toEqual([false, true]);
+    },
+  );
 
-  // A store without wake-ups has only the first way.
+  // A store without wake-ups grants only in a reply.
   for (const way of ['a reply', 'a wake-up']) {
-    withNetwork(`a grant that arrives after the lease, in ${way}, is no grant`, async (fixture) => {
+    withNetwork(`a grant that arrives after the lease, in ${way}, is not accepted`, async (fixture) => {
       const rival = await fixture.connect();
       await fixture.inspect('job');
       const [locks, proxy] = await fixture.proxied({ ...MEDIUM, label: 'late' });
@@ -132,13 +135,13 @@ export function lateMessages({ withNetwork }: Suite) {
     proxy.heal();
     await released;
     await until(() => renewal.state !== 'pending');
-    // Whatever that renewal has set off is over by the end of the next.
+    // Any effect of that renewal is over by the end of the next one.
     await watch('renew').answered();
     expect(await fixture.inspect('job')).toMatchObject({ holders: [], waiters: [] });
     expect(signal.aborted).toBe(false);
   });
 
-  withNetwork('a release that lands before the waiter has heard its refusal lets it in promptly', async (fixture) => {
+  withNetwork('a release that lands before the waiter gets its reply lets it in promptly', async (fixture) => {
     const holder = await fixture.connect();
     // Joining a queue can take several round trips, so the release is tried before the reply to each.
     for (let replies = 0; ; replies++) {

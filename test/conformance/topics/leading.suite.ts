@@ -17,7 +17,7 @@ export function leading({ check, withNetwork, withManyProcesses }: Suite) {
 
       for (const _ of range(20)) {
         const leader = await nextLeader();
-        // Its successor is campaigning by now, so a store that let it in early would be found out.
+        // Its successor is campaigning by now, so a store that let it in early would be caught.
         await until(async () => (await fixture.inspect('scheduler')).waiters.length > 0, { everyMs: 50 });
         killedAt.set(leader, await leader.kill());
         if (killedAt.size < 20) children.push(candidate());

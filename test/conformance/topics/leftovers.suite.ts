@@ -5,13 +5,13 @@ import { until } from '../../support/until.js';
 import { spawnChild } from '../child.js';
 import { SHORT, type Suite } from '../suite.js';
 
-/** For records that come and go with a client or a call, whatever the number of names. */
+/** The allowance for records that belong to a client or a call, and not to a name. */
 const FEW = 8;
 
 const names = (count: number) => range(count).map((n) => `name ${n}`);
 
-/** Notes the store's size. The result waits until it is back there, while one client carries on with other work. */
-async function noteSize(fixture: Fixture) {
+/** Records the store's size. `untilShrunk` waits for that size again, while one client does other work. */
+async function recordSize(fixture: Fixture) {
   const locks = await fixture.connect(SHORT);
   const work = () => locks.withLock('other work', () => {});
   await work();
@@ -29,7 +29,7 @@ async function noteSize(fixture: Fixture) {
 
 export function leftovers({ check, withProcesses }: Suite) {
   withProcesses("a killed client's claims are swept, though nobody asks for those names again", async (fixture) => {
-    const size = await noteSize(fixture);
+    const size = await recordSize(fixture);
     const child = spawnChild(fixture, 'hold', { name: names(60) }, { options: SHORT });
     await child.event('held');
     await size.expectGrown();
@@ -38,7 +38,7 @@ export function leftovers({ check, withProcesses }: Suite) {
   });
 
   check('expired `once` marks are swept, and others stay', async (fixture) => {
-    const size = await noteSize(fixture);
+    const size = await recordSize(fixture);
     const locks = await fixture.connect();
     await locks.once('yearly', { keep: '365d' }, () => {});
     await Promise.all(names(40).map((name) => locks.once(name, { keep: '3s' }, () => {})));
@@ -52,7 +52,7 @@ export function leftovers({ check, withProcesses }: Suite) {
   });
 
   check('released names leave nothing, and their tokens do not start again', async (fixture) => {
-    const size = await noteSize(fixture);
+    const size = await recordSize(fixture);
     const locks = await fixture.connect();
     const held = await Promise.all(names(150).map((name) => locks.acquire(name)));
     await size.expectGrown();
@@ -62,8 +62,8 @@ export function leftovers({ check, withProcesses }: Suite) {
       expect((await locks.acquire(name)).token).toBeGreaterThan(token);
   });
 
-  check('calls that are refused, time out or are cancelled at any stage leave nothing', async (fixture) => {
-    const size = await noteSize(fixture);
+  check('calls that are refused, time out or are cancelled at any point leave nothing', async (fixture) => {
+    const size = await recordSize(fixture);
     const [holder, locks] = await fixture.clients(2);
     const busy = await holder.acquire(names(20));
     const cancelledAfter = (ms: number) => ({ signal: AbortSignal.timeout(ms) });
@@ -81,7 +81,7 @@ export function leftovers({ check, withProcesses }: Suite) {
   });
 
   check('clients that have closed leave nothing', async (fixture) => {
-    const size = await noteSize(fixture);
+    const size = await recordSize(fixture);
     for (const name of names(FEW + 4)) {
       const locks = await fixture.connect();
       await locks.acquire(name);

@@ -29,7 +29,7 @@ export function locking({ check, withProcesses }: Suite) {
     await promptly(entered);
   });
 
-  check('a lock describes itself, and a release is quiet and can be repeated', async (fixture) => {
+  check('a lock shows its fields, and release is idempotent and reports no loss', async (fixture) => {
     const [locks, other] = await fixture.clients(2);
     const lock = await locks.acquire('job');
     expect([lock.name, lock.mode, lock.held]).toEqual(['job', 'exclusive', true]);
@@ -90,7 +90,7 @@ export function locking({ check, withProcesses }: Suite) {
     expectRising(tokens);
   });
 
-  check('tokens keep rising when every client has come and gone', async (fixture) => {
+  check('tokens keep rising after every client has closed', async (fixture) => {
     const tokens: number[] = [];
     for (const _ of range(3)) {
       const locks = await fixture.connect();

@@ -19,7 +19,7 @@ export function once({ check, withNetwork, withProcesses, withManyProcesses }: S
       await child.event('ready');
       return child;
     };
-    // Eight race for it. The rest come one by one, while it runs and afterwards, which spares the machine.
+    // Eight race for it. The rest come one by one, while it runs and afterwards, which keeps the load down.
     for (const _ of range(8)) await start();
     for (const child of children) child.send(0);
     while (children.length < 50) {
@@ -46,7 +46,7 @@ export function once({ check, withNetwork, withProcesses, withManyProcesses }: S
     child.send(0);
     const [{ lease }] = await Promise.all([child.event('ready'), child.event('running')]);
     await child.kill();
-    // This client has no history to go by, like a job that cron starts.
+    // This client has not seen the holder before, like a job that cron starts.
     await sleep(lease + RECOVERY_MS);
     const call = (await fixture.connect()).once('invoice', { ...HOUR, ifRunning: 'skip' }, () => 'sent');
     expect(await call).toEqual({ ran: true, value: 'sent' });

@@ -4,7 +4,7 @@ import { aborted, background, deferred, now, promptly, range, within } from '../
 import { NOISE_MS, SHORT, type Suite } from '../suite.js';
 
 export function operating({ check, withNetwork }: Suite) {
-  check("a client's reads follow its own earlier calls", async (fixture) => {
+  check("a client's reads see its own earlier calls", async (fixture) => {
     const [locks, other] = await fixture.clients(2);
     const counts = async (name: string) => {
       const { holders, waiters } = await locks.inspect(name);

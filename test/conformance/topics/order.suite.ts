@@ -5,14 +5,14 @@ import { spawnChild } from '../child.js';
 import type { Suite } from '../suite.js';
 
 export function order({ check, withProcesses, exactOrder }: Suite) {
-  /** `turns` lists places in the queue, in order of entry. */
+  /** `turns` has each waiter's position in the queue, in the order that they entered. */
   function expectInOrder(turns: number[], count: number) {
     expect(turns.toSorted((a, b) => a - b)).toEqual(range(count));
     const furthestOut = Math.max(...turns.map((place, turn) => Math.abs(place - turn)));
     expect(furthestOut, `the order was ${turns}`).toBeLessThanOrEqual(exactOrder ? 0 : 1);
   }
 
-  check('waiters of several clients enter in the order recorded', async (fixture) => {
+  check('waiters of several clients enter in FIFO order', async (fixture) => {
     const clients = await fixture.clients(3);
     const lock = await clients[0].acquire('job');
     const turns: number[] = [];
@@ -32,9 +32,11 @@ export function order({ check, withProcesses, exactOrder }: Suite) {
     expectInOrder(turns, 30);
   });
 
-  withProcesses('processes enter in the order recorded', async (fixture) => {
+  withProcesses('processes enter in FIFO order', async (fixture) => {
     const lock = await (await fixture.connect()).acquire('job');
-    const children = range(3).map((n) => spawnChild(fixture, 'pass', { name: 'job' }, { options: { label: `${n}` } }));
+    const children = range(3).map((n) =>
+      spawnChild(fixture, 'lockOnce', { name: 'job' }, { options: { label: `${n}` } }),
+    );
     const { waiters } = await fixture.untilClaims('job', 1, 3);
     await lock.release();
     const entries = await Promise.all(waiters.map(({ label }) => children[Number(label)].event('held')));

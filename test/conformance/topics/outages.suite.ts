@@ -80,7 +80,7 @@ export function outages({ withNetwork }: Suite) {
     await promptly(entered);
   });
 
-  withNetwork('a holder keeps its lock when its connections go dead but new ones work', async (fixture) => {
+  withNetwork('a holder keeps its lock when its connections stop responding but new ones work', async (fixture) => {
     const [locks, proxy] = await fixture.proxied({ lease: 8000 });
     const lock = await locks.acquire('job');
     proxy.silence();

@@ -25,13 +25,13 @@ export function restarts({ withOwnStore }: Suite) {
 
       // By then the holder has either renewed on the restarted server or been told.
       await Promise.race([aborted(connected!.first.signal), sleep(lease)]);
-      // Only a short outage is promised to lose nothing, and a busy machine can make it long.
+      // Locks are only promised to survive a short outage, and on a busy machine the restart can take long.
       if (faults.restart!.keepsLocks && downMs < lease / 3) expect(connected!.first.held).toBe(true);
       await connected!.releaseFirst();
 
       for (const queue of queues) {
         const grants = await within(lease + RECOVERY_MS, queue.grants());
-        expect(grants).toMatchObject(Array(2).fill({ besideFirst: false, besideLater: false, stored: true }));
+        expect(grants).toMatchObject(Array(2).fill({ overlapsFirst: false, overlapsLater: false, stored: true }));
         expectRising([queue.first, ...grants].map(({ token }) => token));
       }
       proxy.heal();

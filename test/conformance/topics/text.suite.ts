@@ -42,7 +42,7 @@ export function text({ check }: Suite) {
     expect(await passedOn).toEqual(NAMES);
   });
 
-  check('they are different `once` marks too', async (fixture) => {
+  check('those names are different `once` marks too', async (fixture) => {
     const locks = await fixture.connect();
     const ran = async (names: string[]) => {
       const results = await Promise.all(names.map((name) => locks.once(name, { keep: '1h' }, () => {})));
@@ -88,7 +88,7 @@ export function text({ check }: Suite) {
     expect(await outer.list()).toHaveLength(4);
   });
 
-  check('an odd namespace is a place of its own, or else a usage error', async (fixture) => {
+  check('an unusual namespace is either separate from all others, or a usage error', async (fixture) => {
     for (const suffix of ['a', 'A', '-a.b', ':a', '{a}', '%*', `'"\`;`, ' é😀', '\0\n']) {
       const namespace = fixture.namespace + suffix;
       const locks = await fixture.connect({ namespace }).catch((error) => error);

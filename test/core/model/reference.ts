@@ -1,16 +1,16 @@
 // The queue as the docs describe it, with none of the core's code.
 
-export interface Wish {
+export interface LockKind {
   mode?: 'shared';
   limit?: number;
 }
 
 /** Whether all of these may hold one name at the same time. */
-export function mayHoldTogether(wishes: readonly Wish[]): boolean {
+export function mayHoldTogether(kinds: readonly LockKind[]): boolean {
   return (
-    wishes.length <= 1 ||
-    wishes.every(({ mode }) => mode === 'shared') ||
-    wishes.every(({ limit = 0 }) => wishes.length <= limit)
+    kinds.length <= 1 ||
+    kinds.every(({ mode }) => mode === 'shared') ||
+    kinds.every(({ limit = 0 }) => kinds.length <= limit)
   );
 }
 
@@ -18,12 +18,12 @@ export type State = 'waiting' | 'held' | 'busy' | 'refused' | 'ended';
 
 /** Calls are numbered from 0, in the order made. */
 export class Reference {
-  readonly #calls: { name: string; wish: Wish; outcome?: State }[] = [];
+  readonly #calls: { name: string; kind: LockKind; outcome?: State }[] = [];
 
-  ask(name: string, wish: Wish, waits: boolean) {
-    const limits = this.queue(name).map((id) => this.#calls[id].wish.limit);
-    const id = this.#calls.push({ name, wish }) - 1;
-    if (wish.limit && limits.some((limit) => limit && limit !== wish.limit)) this.#calls[id].outcome = 'refused';
+  acquire(name: string, kind: LockKind, waits: boolean) {
+    const limits = this.queue(name).map((id) => this.#calls[id].kind.limit);
+    const id = this.#calls.push({ name, kind }) - 1;
+    if (kind.limit && limits.some((limit) => limit && limit !== kind.limit)) this.#calls[id].outcome = 'refused';
     else if (!waits && this.state(id) === 'waiting') this.#calls[id].outcome = 'busy';
   }
 
@@ -38,6 +38,6 @@ export class Reference {
   state(id: number): State {
     const { name, outcome } = this.#calls[id];
     const upToHere = this.queue(name).filter((other) => other <= id);
-    return outcome ?? (mayHoldTogether(upToHere.map((other) => this.#calls[other].wish)) ? 'held' : 'waiting');
+    return outcome ?? (mayHoldTogether(upToHere.map((other) => this.#calls[other].kind)) ? 'held' : 'waiting');
   }
 }

@@ -2,19 +2,19 @@ import { expect } from 'vitest';
 import { connect, type Locks } from '../../../src/index.js';
 import type { Batching } from '../../../src/store/contract.js';
 import { memoryStore } from '../../../src/stores/memory/index.js';
-import { type Fate, faultyStore, PROMPT, SILENT } from '../faulty-store.js';
+import { type Delivery, DROPPED, faultyStore, INSTANT } from '../faulty-store.js';
 import { useVirtualTime } from '../virtual-time.js';
-import { mayHoldTogether, type Wish } from './reference.js';
+import { type LockKind, mayHoldTogether } from './reference.js';
 
 export const CLIENTS = 3;
 
 export interface Call {
   readonly client: number;
   readonly names: string[];
-  readonly wish: Wish;
+  readonly kind: LockKind;
   readonly cancel: AbortController;
   lock?: any;
-  /** It has had the lock, and has neither released it nor been told of a loss. */
+  /** It was granted the lock, and has neither released it nor been told of a loss. */
   working?: boolean;
   /** The code of its error, or `'CANCELLED'`. */
   error?: string;
@@ -24,8 +24,8 @@ export interface Call {
 export class World {
   readonly calls: Call[] = [];
   readonly clients: Locks[] = [];
-  /** The fates of the next messages. Later ones are prompt. */
-  fates: Fate[] = [];
+  /** How the next messages are delivered. Later ones arrive at once. */
+  deliveries: Delivery[] = [];
   readonly cutOff = new Set<number>();
   observer!: Locks;
   readonly #violations: string[] = [];
@@ -38,8 +38,8 @@ export class World {
       const store = memoryStore('');
       world.observer = await connect(store, { lease: '1d' });
       for (let client = 0; client < CLIENTS; client++) {
-        const fateOf = () => (world.cutOff.has(client) ? SILENT : (world.fates.shift() ?? PROMPT));
-        world.clients.push(await connect(faultyStore(store, fateOf, batching), { lease }));
+        const deliveryOf = () => (world.cutOff.has(client) ? DROPPED : (world.deliveries.shift() ?? INSTANT));
+        world.clients.push(await connect(faultyStore(store, deliveryOf, batching), { lease }));
       }
       await script(world);
       expect(world.#violations).toEqual([]);
@@ -48,11 +48,11 @@ export class World {
     }
   }
 
-  /** Its memo is its number. */
-  ask(client: number, target: string | string[], wish: Wish, options: object) {
-    const call: Call = { client, names: [...new Set([target].flat())], wish, cancel: new AbortController() };
+  /** The claim's memo is the call's index in `calls`. */
+  acquire(client: number, target: string | string[], kind: LockKind, options: object) {
+    const call: Call = { client, names: [...new Set([target].flat())], kind, cancel: new AbortController() };
     const memo = `${this.calls.push(call) - 1}`;
-    this.clients[client].acquire(target, { ...wish, ...options, memo, signal: call.cancel.signal }).then(
+    this.clients[client].acquire(target, { ...kind, ...options, memo, signal: call.cancel.signal }).then(
       (lock) => this.#enter(call, lock),
       (error) => {
         call.error = error.code ?? String(error);
@@ -76,12 +76,12 @@ export class World {
     for (const name of call.names) {
       const token = lock.tokens?.get(name) ?? lock.token;
       const highest = this.#highestTokens.get(name) ?? 0;
-      const isExclusive = !call.wish.mode && !call.wish.limit;
+      const isExclusive = !call.kind.mode && !call.kind.limit;
       if (isExclusive && token <= highest) this.#violations.push(`token ${token} of ${name} came after ${highest}`);
       this.#highestTokens.set(name, Math.max(highest, token));
 
       const inside = this.calls.filter((other) => other.working && other.names.includes(name));
-      if (!mayHoldTogether(inside.map(({ wish }) => wish))) {
+      if (!mayHoldTogether(inside.map(({ kind }) => kind))) {
         this.#violations.push(`calls ${inside.map((other) => this.calls.indexOf(other))} were inside ${name} together`);
       }
     }

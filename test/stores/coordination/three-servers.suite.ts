@@ -17,7 +17,7 @@ export function threeServerTests(scheme: string, store: () => TestEnsemble) {
   afterEach(async () => {
     for (const server of store().servers) server.thaw();
     await Promise.all(store().servers.map((server) => server.pid ?? server.start()));
-    await store().whole();
+    await store().untilHealthy();
     // A server that has just been healed can still report its old role, or start an election. A write shows it is over.
     const writesThrough = async (index: number) => {
       const locks = await connect(urlOf(index), { namespace: 'probe' });
@@ -119,7 +119,7 @@ export function threeServerTests(scheme: string, store: () => TestEnsemble) {
     store().servers[leader]!.freeze();
     await sleep(8500);
     store().servers[leader]!.thaw();
-    await store().whole();
+    await store().untilHealthy();
     expect(await other!.list()).toHaveLength(200);
     expect([lock.held, waiter.value]).toEqual([true, undefined]);
     await lock.release();

@@ -19,8 +19,8 @@ export interface TestEnsemble extends RestartableStore {
   /** Waits until one of the running servers leads, and gives its index. */
   leader(): Promise<number>;
   /** Waits until every server is part of the quorum. */
-  whole(): Promise<unknown>;
-  /** Cuts a server off from its peers but not from clients, until the function that this gives is called. */
+  untilHealthy(): Promise<unknown>;
+  /** Cuts a server off from its peers but not from clients, until the returned function is called. */
   isolate(index: number): () => void;
 }
 

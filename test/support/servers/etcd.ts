@@ -96,8 +96,8 @@ export async function startEtcd(options: EtcdOptions = {}): Promise<TestEtcd> {
     };
     return (await until(() => Promise.any(ports.map(ifLeads)), { timeoutMs: 50_000, what: 'a leader' })).index;
   };
-  const whole = () => Promise.all(ports.map((_, index) => until(() => isHealthy(index))));
-  await whole();
+  const untilHealthy = () => Promise.all(ports.map((_, index) => until(() => isHealthy(index))));
+  await untilHealthy();
   for (const index of ports.keys()) {
     ids.push(BigInt((await post('maintenance/status', {}, index)).header.member_id).toString(16));
   }
@@ -107,7 +107,7 @@ export async function startEtcd(options: EtcdOptions = {}): Promise<TestEtcd> {
     servers,
     post,
     leader,
-    whole,
+    untilHealthy,
     url: (route) => ensembleUrl('etcd', ports, route),
     async size(namespace) {
       const range = { key: base64(`/${namespace}/`), range_end: base64(`/${namespace}0`), count_only: true };
@@ -120,11 +120,11 @@ export async function startEtcd(options: EtcdOptions = {}): Promise<TestEtcd> {
     isolate: (index) => network.isolate(index),
     async restart() {
       await restartAll(servers);
-      await whole();
+      await untilHealthy();
     },
     async restartEmpty() {
       await restartAll(servers, ['data']);
-      await whole();
+      await untilHealthy();
     },
     async stop() {
       await Promise.all(servers.map((server) => server.stop()));

@@ -3,7 +3,7 @@ import { connect, createServer, type Server, type Socket } from 'node:net';
 import { freePort, LOOPBACK } from '../ports.js';
 import { until } from '../until.js';
 
-/** What to make of the first bytes of a connection. */
+/** What the first bytes of a connection say about it. */
 interface Greeting {
   isFrom(index: number, bytes: Buffer): boolean;
   edit?(bytes: Buffer): Buffer;
@@ -30,7 +30,7 @@ export class PeerNetwork {
     return relayPort;
   }
 
-  /** Silences its links, with no reset, until the result is called. */
+  /** Drops its traffic, with no reset, until the returned function is called. */
   isolate(index: number): () => void {
     this.#isolated = index;
     const cut = () => [...this.#links].filter(({ touches }) => touches(index)).flatMap(({ ends }) => ends);

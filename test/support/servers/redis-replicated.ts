@@ -6,7 +6,7 @@ import { until } from '../until.js';
 import { hostList, type RedisOptions, type RedisServer, startRedis, stopAll } from './redis.js';
 import type { TestStore } from './server.js';
 
-/** A store whose primary can fail over. Servers announce their real ports, so no proxy can stand before them. */
+/** A store whose primary can fail over. Servers announce their real ports, so they cannot be proxied. */
 export interface ReplicatedRedis extends TestStore {
   /** The URL with no parameters, so with the default grace. */
   readonly plainUrl: string;

@@ -45,7 +45,7 @@ export async function startZookeeper(options: ZookeeperOptions = {}): Promise<Te
   const peerPorts = await Promise.all(ports.map(() => freePorts(2)));
   const network = new PeerNetwork();
   const route = (from: number, to: number, port: number) => {
-    // A server names its own election port when it calls, and would be called back there, around the relay.
+    // A server names its own election port when it connects, and peers would connect back to it, bypassing the relay.
     const edit = (bytes: Buffer) => {
       const [real, relayed] = [peerPorts[from]![1], routes[to]![from]![1]];
       return Buffer.from(bytes.toString('latin1').replace(`:${real}`, `:${relayed}`), 'latin1');
@@ -101,11 +101,11 @@ export async function startZookeeper(options: ZookeeperOptions = {}): Promise<Te
   const modes = () => Promise.all(ports.map((_, index) => command('srvr', index).catch(() => '')));
   const leaderNumber = async () => (await modes()).findIndex((mode) => /Mode: (leader|standalone)/.test(mode)) + 1;
   const leader = async () => (await until(leaderNumber, { timeoutMs: 50_000 })) - 1;
-  const whole = () => until(async () => (await modes()).every((mode) => mode.includes('Mode:')));
-  if (nodes > 1) await whole();
+  const untilHealthy = () => until(async () => (await modes()).every((mode) => mode.includes('Mode:')));
+  if (nodes > 1) await untilHealthy();
   const restart = async (erase?: string[]) => {
     await restartAll(servers, erase);
-    if (nodes > 1) await whole();
+    if (nodes > 1) await untilHealthy();
   };
 
   return {
@@ -113,7 +113,7 @@ export async function startZookeeper(options: ZookeeperOptions = {}): Promise<Te
     servers,
     command,
     leader,
-    whole,
+    untilHealthy,
     url: (route) => ensembleUrl('zookeeper', ports, route),
     size: async (namespace) => countNodes(ports[await leader()]!, `/${namespace}`),
     isolate: (index) => network.isolate(index),
@@ -139,7 +139,7 @@ function tlsConfig(port: number, folder: string, { ca, server }: NonNullable<Ens
   };
 }
 
-/** Asks with getAllChildrenNumber, in bytes written out here so that the count does not rest on the client under test. */
+/** Sends getAllChildrenNumber, encoded here so that the count does not depend on the client under test. */
 async function countNodes(port: number, path: string): Promise<number> {
   const int = (value: number) => Buffer.from(Int32Array.of(value).buffer).reverse();
   const frame = (...parts: Buffer[]) => Buffer.concat([int(Buffer.concat(parts).length), ...parts]);
