@@ -73,7 +73,9 @@ describeNeeding('a holder when Redlock nodes forget', ['redis-server', 'gcc'], (
     }
     for (const lock of held) {
       expect(lock.held).toBe(true);
-      await expect.poll(async () => (await other.inspect(lock.name)).holders).toMatchObject([{ token: lock.token }]);
+      await context.expect
+        .poll(async () => (await other.inspect(lock.name)).holders)
+        .toMatchObject([{ token: lock.token }]);
     }
     await held[0].release();
     expect(await waiting).toBeGreaterThan(held[0].token);

@@ -12,7 +12,7 @@ interface Greeting {
 /** Relays the traffic between the servers of an ensemble, which are known by their indexes, so that one can be cut off. */
 export class PeerNetwork {
   readonly #listeners: Server[] = [];
-  readonly #links = new Set<{ ends: Socket[]; touches(index: number): boolean }>();
+  readonly #connections = new Set<{ ends: Socket[]; touches(index: number): boolean }>();
   #isolated = -1;
 
   /** A port that leads to `port` of the server `to`. */
@@ -33,7 +33,7 @@ export class PeerNetwork {
   /** Drops its traffic, with no reset, until the returned function is called. */
   isolate(index: number): () => void {
     this.#isolated = index;
-    const cut = () => [...this.#links].filter(({ touches }) => touches(index)).flatMap(({ ends }) => ends);
+    const cut = () => [...this.#connections].filter(({ touches }) => touches(index)).flatMap(({ ends }) => ends);
     for (const socket of cut()) socket.unpipe();
     return () => {
       this.#isolated = -1;
@@ -43,12 +43,12 @@ export class PeerNetwork {
 
   stop() {
     for (const listener of this.#listeners) listener.close();
-    for (const { ends } of this.#links) for (const socket of ends) socket.destroy();
+    for (const { ends } of this.#connections) for (const socket of ends) socket.destroy();
   }
 
   async #relay(sender: Socket, port: number, touches: (index: number) => boolean) {
-    const link = { ends: [sender], touches };
-    this.#links.add(link);
+    const connection = { ends: [sender], touches };
+    this.#connections.add(connection);
     // A follower often dials a new leader before it listens. Refused, it would dial again; accepted and then dropped,
     // it starts another election.
     const dial = async () => {
@@ -56,15 +56,15 @@ export class PeerNetwork {
       await once(socket, 'connect');
       return socket.on('error', () => {});
     };
-    const receiver = await until(dial, { timeoutMs: 1000 }).finally(() => this.#links.delete(link));
-    link.ends.push(receiver);
-    this.#links.add(link);
+    const receiver = await until(dial, { timeoutMs: 1000 }).finally(() => this.#connections.delete(connection));
+    connection.ends.push(receiver);
+    this.#connections.add(connection);
     const close = () => {
       if (touches(this.#isolated)) return;
-      this.#links.delete(link);
-      for (const socket of link.ends) socket.end();
+      this.#connections.delete(connection);
+      for (const socket of connection.ends) socket.end();
     };
-    for (const socket of link.ends) socket.on('close', close);
+    for (const socket of connection.ends) socket.on('close', close);
     if (sender.destroyed) close();
     else if (!touches(this.#isolated)) sender.pipe(receiver).pipe(sender);
   }
