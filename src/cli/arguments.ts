@@ -25,10 +25,7 @@ export const STORE_FLAGS: Flags = {
   namespace: { type: 'string' },
 };
 
-const COMMON_FLAGS: Flags = {
-  help: { type: 'boolean', short: 'h' },
-  version: { type: 'boolean', short: 'V' },
-};
+const COMMON_FLAGS: Flags = { help: { type: 'boolean', short: 'h' }, version: { type: 'boolean', short: 'V' } };
 
 // Not strict, because the options of a wrapped command must pass through.
 function tokenize(args: string[], options: Flags) {
@@ -66,9 +63,9 @@ export function parseArguments(argv: string[], ownFlags: Flags, ownOperands = In
 }
 
 /** Rejects too few or too many operands. The message quotes none, since a misplaced URL may hold a password. */
-export function expectOperands({ operands }: Arguments, min: number, max: number, usage: string): void {
+export function expectOperands({ operands }: Arguments, min: number, max: number, help: string): void {
   if (operands.length >= min && operands.length <= max) return;
-  throw new LockUsageError(`Too ${operands.length < min ? 'few' : 'many'} arguments. Usage: ${usage}`);
+  throw new LockUsageError(`Too ${operands.length < min ? 'few' : 'many'} arguments. ${help.split('\n')[0]}`);
 }
 
 export function rejectCombined({ options }: Arguments, name: string, ...others: string[]): void {

@@ -26,12 +26,9 @@ export async function describeWait(locks: Locks, name: string): Promise<string> 
     if (!first) return `${waiting}.`;
     const more = others.length > 0 ? ` and ${others.length} more` : '';
     const queue = waiters.length > 1 ? `; ${waiters.length} are in the queue` : '';
-    return `${waiting}, held by ${describeHolder(first)}${more}${queue}.`;
+    const details = `${first.memo ? `${quote(first.memo)}, ` : ''}token ${first.token}, age ${age(first.since)}`;
+    return `${waiting}, held by ${quote(first.label)} (${details})${more}${queue}.`;
   } catch (error) {
     return `${waiting}. ${reasonOf(error)}`;
   }
-}
-
-function describeHolder({ label, memo, token, since }: Claim): string {
-  return `${quote(label)} (${memo ? `${quote(memo)}, ` : ''}token ${token}, age ${age(since)})`;
 }

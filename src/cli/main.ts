@@ -4,7 +4,7 @@
 import { readFileSync } from 'node:fs';
 import { LockError, LockUsageError } from '../errors.js';
 import { quote, reasonOf } from '../util/text.js';
-import { type Arguments, type Flags, parseArguments, splitCommand } from './arguments.js';
+import { type Arguments, type Flags, parseArguments, STORE_FLAGS, splitCommand } from './arguments.js';
 import { EXIT, print, printError } from './output.js';
 
 interface Command {
@@ -26,6 +26,36 @@ const COMMANDS = new Map<string, () => Promise<Command>>([
   ['schema', () => import('./commands/schema.js')],
 ]);
 
+const HELP = `Usage: fencepost COMMAND [options]
+
+Fenced, fair locks for the processes of one machine or of a fleet.
+
+Commands:
+  run NAME -- COMMAND      run a command while holding a lock
+  ls [PREFIX]              list the locks in use
+  show NAME                show a lock's holders and its queue
+  revoke NAME --token N    ask a holder to let go
+  doctor                   check the store and its settings
+  schema mysql|postgres    print the statements that create the tables
+
+Options:
+  -h, --help               this text; after a command, that command's options
+  -V, --version            the version
+
+The store is --store URL, FENCEPOST_URL in the environment, or --local, which
+needs no server and covers this user on this machine.
+
+Examples:
+  fencepost run --local backup -- ./backup.sh
+  fencepost run -n --store redis://cache deploy -- ./deploy.sh
+  fencepost ls --store postgres://db/app --watch`;
+
+const NO_COMMAND: Command = {
+  flags: STORE_FLAGS,
+  help: HELP,
+  execute: () => Promise.reject(new LockUsageError(`Name a command.\n\n${HELP}`)),
+};
+
 const STATUS_OF_CODE: Record<string, number> = {
   LOCK_USAGE: EXIT.usage,
   STORE_UNAVAILABLE: EXIT.unavailable,
@@ -38,12 +68,11 @@ const PACKAGE_JSON = `${import.meta.dirname}/../../package.json`;
 async function main(argv: string[]): Promise<number> {
   const [name, rest] = splitCommand(argv);
   if (name === 'help') return main([...rest, '--help']);
-  const load = name === undefined ? () => import('./commands/overview.js') : COMMANDS.get(name.toLowerCase());
-  if (!load) {
+  const command = name === undefined ? NO_COMMAND : await COMMANDS.get(name.toLowerCase())?.();
+  if (!command) {
     const known = [...COMMANDS.keys()].join(', ');
     throw new LockUsageError(`There is no command ${quote(name ?? '')}. Use one of ${known}.`);
   }
-  const command: Command = await load();
   const args = parseArguments(rest, command.flags, command.ownOperands);
   if (args.options.has('help')) await print(command.help);
   else if (args.options.has('version')) await print(JSON.parse(readFileSync(PACKAGE_JSON, 'utf8')).version);

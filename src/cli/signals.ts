@@ -1,4 +1,4 @@
-import { Child } from './child.js';
+import { ON_TERMINAL } from './child.js';
 import { statusOfSignal } from './output.js';
 
 const FORWARDED = ['SIGHUP', 'SIGINT', 'SIGQUIT', 'SIGTERM', 'SIGUSR1', 'SIGUSR2'] as const;
@@ -30,7 +30,7 @@ export class Signals {
 
   /** Re-raises SIGINT. At Ctrl-C a shell ends a loop or script only if its child died of it, not if it exited 130. */
   dieIfInterrupted(status: number): void {
-    if (!Child.onTerminal || !this.#interrupted || status !== statusOfSignal('SIGINT')) return;
+    if (!ON_TERMINAL || !this.#interrupted || status !== statusOfSignal('SIGINT')) return;
     process.removeAllListeners('SIGINT');
     process.kill(process.pid, 'SIGINT');
   }

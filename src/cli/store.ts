@@ -18,8 +18,6 @@ const NO_STORE = `No store is given. Choose one:
   FENCEPOST_URL=URL    the same, from the environment
   --local              no server: for this user on this machine only`;
 
-const UNUSED_NAMESPACE = 'This namespace is unused. If you expected locks, check the store and namespace.';
-
 /** Connects to the store that the arguments name, and closes the client when `use` ends. */
 export async function withLocks<T>(args: Arguments, lease: LeaseTiming, use: (locks: Locks) => Promise<T>): Promise<T> {
   rejectCombined(args, 'store', 'local');
@@ -41,7 +39,8 @@ export async function withLocks<T>(args: Arguments, lease: LeaseTiming, use: (lo
 /** The same for a command that takes no lock. It creates nothing, and warns if the namespace is unused. */
 export function withReader<T>(args: Arguments, use: (locks: Locks) => Promise<T>): Promise<T> {
   return withLocks(args, 'on demand', async (locks) => {
-    if (!(await locks.isUsed())) printError(UNUSED_NAMESPACE);
+    const isUsed = await locks.isUsed();
+    if (!isUsed) printError('This namespace is unused. If you expected locks, check the store and namespace.');
     return use(locks);
   });
 }

@@ -2,25 +2,25 @@ import { LockLostError } from '../errors.js';
 import type { Lock } from '../lock/types.js';
 import type { Locks } from '../locks.js';
 import { quote } from '../util/text.js';
-import { Child } from './child.js';
+import { spawnChild } from './child.js';
 import type { Job } from './job.js';
 import { printError } from './output.js';
 import type { Signals } from './signals.js';
-import { Watchdog } from './watchdog.js';
+import { startWatchdog } from './watchdog.js';
 import { WATCHDOG_EXIT } from './watchdog-script.js';
 
 /** Runs a job's command under a lock, and resolves to its status. It never settles while the command still runs. */
 export async function supervise({ command }: Job, locks: Locks, lock: Lock, signals: Signals): Promise<number> {
   const env = { ...process.env, FENCEPOST_NAME: lock.name, FENCEPOST_TOKEN: String(lock.token) };
-  const child = await Child.prepare(command, env);
+  const child = await spawnChild(command, env);
   try {
-    const watchdog = new Watchdog(child.target, locks, lock);
+    const watchdog = startWatchdog(child.target, locks, lock);
     // Someone may kill the watchdog, and the command must not run unguarded.
     const ended = watchdog.ended.finally(() => child.signalAll('SIGKILL'));
     // Arm the watchdog before checking the lock. If this process freezes after the check, the watchdog kills the child.
     await Promise.race([watchdog.armed, ended]);
     if (lock.held) {
-      signals.forwardTo((signal) => child.forward(signal, watchdog));
+      signals.forwardTo((signal) => child.forward(signal, watchdog.signalTree));
       child.start();
     }
 

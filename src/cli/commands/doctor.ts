@@ -5,9 +5,7 @@ import { EXIT, print, toJson } from '../output.js';
 import { STORE_HELP, withLocks } from '../store.js';
 import { table } from '../table.js';
 
-const USAGE = 'fencepost doctor [options]';
-
-export const help = `Usage: ${USAGE}
+export const help = `Usage: fencepost doctor [options]
 
 Takes and releases a test lock, measures the round trip and the clock
 difference, and reports each setting that weakens a promise, with its fix.
@@ -27,7 +25,7 @@ Example:
 export const flags: Flags = { ...STORE_FLAGS, json: { type: 'boolean' }, lease: { type: 'string' } };
 
 export async function execute(args: Arguments): Promise<number> {
-  expectOperands(args, 0, 0, USAGE);
+  expectOperands(args, 0, 0, help);
   const health = await withLocks(args, 'on demand', (locks) => locks.diagnose());
   await print(args.options.has('json') ? toJson(health) : describe(health));
   return health.findings.some(({ level }) => level === 'fault') ? EXIT.no : 0;

@@ -9,9 +9,7 @@ import { print, printError, toJson } from '../output.js';
 import { STORE_HELP, withReader } from '../store.js';
 import { table } from '../table.js';
 
-const USAGE = 'fencepost ls [options] [PREFIX]';
-
-export const help = `Usage: ${USAGE}
+export const help = `Usage: fencepost ls [options] [PREFIX]
 
 Lists the locks in use whose names start with PREFIX: a line for each holder.
 AGE is the time since it asked for the lock, and QUEUE is how many are waiting.
@@ -31,7 +29,7 @@ export const flags: Flags = { ...STORE_FLAGS, json: { type: 'boolean' }, watch: 
 const WATCH_INTERVAL_MS = 1000;
 
 export async function execute(args: Arguments): Promise<number> {
-  expectOperands(args, 0, 1, USAGE);
+  expectOperands(args, 0, 1, help);
   const prefix = checkPrefix(args.operands[0] ?? '');
   const json = args.options.has('json');
   const watching = args.options.has('watch');

@@ -5,9 +5,7 @@ import { type Arguments, expectOperands, type Flags, parseInteger, STORE_FLAGS }
 import { EXIT, print, printError } from '../output.js';
 import { STORE_HELP, withReader } from '../store.js';
 
-const USAGE = 'fencepost revoke [options] NAME --token N';
-
-export const help = `Usage: ${USAGE}
+export const help = `Usage: fencepost revoke [options] NAME --token N
 
 Asks a holder of the lock NAME to let go. It learns of that at its next renewal.
 The next in line enters when it has stopped, or a lease later.
@@ -26,7 +24,7 @@ Example:
 export const flags: Flags = { ...STORE_FLAGS, token: { type: 'string' } };
 
 export async function execute(args: Arguments): Promise<number> {
-  expectOperands(args, 1, 1, USAGE);
+  expectOperands(args, 1, 1, help);
   const name = checkName(args.operands[0]);
   const tokenText = args.options.get('token');
   if (tokenText === undefined) throw new LockUsageError('revoke needs --token N. "fencepost show" gives the token.');

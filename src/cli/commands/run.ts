@@ -82,11 +82,12 @@ export async function execute(args: Arguments): Promise<number> {
   const signals = new Signals();
   keepStderrBlocking();
 
-  const status = await withLocks(args, 'now', (locks) => {
+  const status = await withLocks(args, 'now', async (locks) => {
     signals.listen();
-    return job.keepMs === undefined
-      ? runWithLock(job, locks, signals, verbose)
-      : runOnce(job, job.keepMs, locks, signals, verbose);
+    if (job.keepMs !== undefined) return runOnce(job, job.keepMs, locks, signals, verbose);
+    const endWait = announceWait(job, locks, verbose);
+    const lock = await locks.acquire(job.name, { ...job.options, signal: signals.cancelled }).finally(endWait);
+    return supervise(job, locks, lock, signals).finally(() => lock.release());
   }).catch((error: unknown) => {
     if (signals.cancelled.aborted) return statusOfSignal(signals.cancelled.reason);
     if (!(error instanceof LockBusyError)) throw error;
@@ -109,12 +110,6 @@ function announceWait(job: Job, locks: Locks, verbose: boolean): () => void {
     waiting = false;
     clearTimeout(timer);
   };
-}
-
-async function runWithLock(job: Job, locks: Locks, signals: Signals, verbose: boolean): Promise<number> {
-  const endWait = announceWait(job, locks, verbose);
-  const lock = await locks.acquire(job.name, { ...job.options, signal: signals.cancelled }).finally(endWait);
-  return supervise(job, locks, lock, signals).finally(() => lock.release());
 }
 
 async function runOnce(job: Job, keep: number, locks: Locks, signals: Signals, verbose: boolean): Promise<number> {

@@ -4,9 +4,7 @@ import { type Arguments, expectOperands, type Flags } from '../arguments.js';
 import { print } from '../output.js';
 import { schemaSql } from '../schema-sql.js';
 
-const USAGE = 'fencepost schema [options] mysql|postgres';
-
-export const help = `Usage: ${USAGE}
+export const help = `Usage: fencepost schema [options] mysql|postgres
 
 Prints the statements that create the lock tables and the fence table, for when
 the application's account may not create them. It connects to nothing.
@@ -28,9 +26,9 @@ const DIALECTS = new Map<string, 'mysql' | 'postgres'>([
 ]);
 
 export async function execute(args: Arguments): Promise<number> {
-  expectOperands(args, 1, 1, USAGE);
+  expectOperands(args, 1, 1, help);
   const dialect = DIALECTS.get(args.operands[0]?.trim().toLowerCase() ?? '');
-  if (!dialect) throw new LockUsageError(`The database must be mysql or postgres. Usage: ${USAGE}`);
+  if (!dialect) throw new LockUsageError(`The database must be mysql or postgres. ${help.split('\n')[0]}`);
   const { namespace } = parseSettings({ namespace: args.options.get('namespace') }, undefined);
   const schema = args.options.get('schema')?.trim();
   if (schema !== undefined && dialect === 'mysql')

@@ -7,9 +7,7 @@ import { print, toJson } from '../output.js';
 import { STORE_HELP, withReader } from '../store.js';
 import { table } from '../table.js';
 
-const USAGE = 'fencepost show [options] NAME';
-
-export const help = `Usage: ${USAGE}
+export const help = `Usage: fencepost show [options] NAME
 
 Shows who holds the lock NAME, and who waits for it, in order.
 
@@ -24,7 +22,7 @@ Example:
 export const flags: Flags = { ...STORE_FLAGS, json: { type: 'boolean' } };
 
 export async function execute(args: Arguments): Promise<number> {
-  expectOperands(args, 1, 1, USAGE);
+  expectOperands(args, 1, 1, help);
   const name = checkName(args.operands[0]);
   const state = await withReader(args, (locks) => locks.inspect(name));
   await print(args.options.has('json') ? toJson(state) : describe(state));
