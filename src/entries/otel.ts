@@ -1,14 +1,6 @@
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
-import {
-  type Attributes,
-  type MeterProvider,
-  type MetricOptions,
-  metrics,
-  type Span,
-  SpanStatusCode,
-  type TracerProvider,
-  trace,
-} from '@opentelemetry/api';
+import type { Attributes, MeterProvider, MetricOptions, Span, TracerProvider } from '@opentelemetry/api';
+import { metrics, SpanStatusCode, trace } from '@opentelemetry/api';
 import type { LockEvent, LockEvents } from '../events.js';
 import { checkOptions } from '../util/input.js';
 import { reasonOf } from '../util/text.js';

@@ -31,10 +31,8 @@ export function grantsOf(lock: FencedLock): Grant[] {
   if (!(tokens instanceof Map) || tokens.size === 0) {
     throw new LockUsageError('The tokens of a lock on many names must be a Map from each name to its token.');
   }
-  return sortByBytes(
-    Array.from(tokens, (entry) => checkGrant(...entry)),
-    (grant) => grant.name,
-  );
+  const grants = Array.from(tokens, (entry) => checkGrant(...entry));
+  return sortByBytes(grants, (grant) => grant.name);
 }
 
 function checkGrant(name: unknown, token: unknown): Grant {

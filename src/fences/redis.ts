@@ -47,7 +47,7 @@ return { 'passed', redis.call('GET', key) }
  * Throws `StaleTokenError` if a later holder has read or written it. Gives null if there is no such key.
  */
 export async function fencedGet(client: RedisClient, lock: FencedLock, key: string): Promise<string | null> {
-  const value = await runFence('fencedGet', client, lock, key, []);
+  const value = await runFence(client, lock, key);
   return value === null || value === undefined ? null : String(value);
 }
 
@@ -64,16 +64,12 @@ export async function fencedSet(
   if (typeof value !== 'string' && !Number.isFinite(value) && !(value instanceof Uint8Array)) {
     throw new LockUsageError('fencedSet needs a string, a finite number or a Buffer. Use JSON.stringify for the rest.');
   }
-  await runFence('fencedSet', client, lock, key, [value instanceof Uint8Array ? Buffer.from(value) : String(value)]);
+  await runFence(client, lock, key, value instanceof Uint8Array ? Buffer.from(value) : String(value));
 }
 
-async function runFence(
-  caller: string,
-  client: RedisClient,
-  lock: FencedLock,
-  key: string,
-  value: (string | Buffer)[],
-): Promise<unknown> {
+/** Writes `value` if there is one, and otherwise reads. */
+async function runFence(client: RedisClient, lock: FencedLock, key: string, value?: string | Buffer): Promise<unknown> {
+  const caller = value === undefined ? 'fencedGet' : 'fencedSet';
   const driver = driverOf(client, caller);
   const grants = grantsOf(lock);
   if (typeof key !== 'string') throw new LockUsageError(`${caller} needs the key as a string, after the lock.`);
@@ -82,7 +78,8 @@ async function runFence(
   const prefix = typeof pendingPrefix === 'string' ? pendingPrefix : await pendingPrefix;
   const recordKey = key + sameSlotSuffix(prefix + key, ':fence:');
   const tokens = JSON.stringify(grants.map(({ name, token }) => ({ name, token: String(token) })));
-  const [status, detail, index] = (await driver.eval(FENCE, [key, recordKey], [tokens, ...value])) as unknown[];
+  const args = value === undefined ? [tokens] : [tokens, value];
+  const [status, detail, index] = (await driver.eval(FENCE, [key, recordKey], args)) as unknown[];
   if (String(status) === 'passed') return detail;
   if (String(status) === 'stale') throw staleToken(grants[Number(index) - 1] as Grant, Number(String(detail)));
   throw new LockUsageError(

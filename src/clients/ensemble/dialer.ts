@@ -101,9 +101,7 @@ export class Dialer<Connection extends Dialable> {
   /** With several servers, this is short enough to fail over before the lease expires. */
   #stallTimeoutMs(): number {
     const leaseMs = this.#options.leaseMs();
-    return Math.min(
-      this.#addresses.length > 1 ? Math.max(leaseMs / 6, 300) : Math.max(leaseMs / 2, 1000),
-      MAX_TIMEOUT_MS,
-    );
+    const timeoutMs = this.#addresses.length > 1 ? Math.max(leaseMs / 6, 300) : Math.max(leaseMs / 2, 1000);
+    return Math.min(timeoutMs, MAX_TIMEOUT_MS);
   }
 }

@@ -79,11 +79,6 @@ export class EtcdClient {
 }
 
 /** With `hasleader`, a partitioned member rejects calls and ends watches. Otherwise it would just not respond. */
-function headersFor(method: string, authToken: string | undefined): OutgoingHttpHeaders {
-  return {
-    ':path': `/etcdserverpb.${method}`,
-    te: 'trailers',
-    hasleader: 'true',
-    ...(authToken && { token: authToken }),
-  };
+function headersFor(method: string, token: string | undefined): OutgoingHttpHeaders {
+  return { ':path': `/etcdserverpb.${method}`, te: 'trailers', hasleader: 'true', ...(token && { token }) };
 }

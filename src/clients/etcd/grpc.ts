@@ -1,15 +1,10 @@
-import {
-  type ClientHttp2Session,
-  connect,
-  constants,
-  type IncomingHttpHeaders,
-  type OutgoingHttpHeaders,
-} from 'node:http2';
+import type { ClientHttp2Session, IncomingHttpHeaders, OutgoingHttpHeaders } from 'node:http2';
+import { connect, constants } from 'node:http2';
 import type { Socket } from 'node:net';
 import { unescape as decodePercents } from 'node:querystring';
 import { defer } from '../../util/promises.js';
 import { escapeControls } from '../../util/text.js';
-import { FrameDecoder } from '../ensemble/frames.js';
+import { frameDecoder } from '../ensemble/frames.js';
 import { StallDetector } from '../stall-detector.js';
 import { openSocket, type TlsOptions } from '../tls.js';
 import { type Address, showAddress } from '../url.js';
@@ -77,16 +72,14 @@ export class GrpcConnection {
   }
 
   async call(headers: OutgoingHttpHeaders, message: Bytes): Promise<Message> {
-    let reply: Message | undefined;
-    const onReply = (received: Message): void => {
-      reply = received;
-    };
+    const replies: Message[] = [];
     this.#inFlight++;
     try {
-      await this.open(headers, onReply, message).ended;
+      await this.open(headers, (reply) => replies.push(reply), message).ended;
     } finally {
       this.#inFlight--;
     }
+    const reply = replies.at(-1);
     if (!reply) throw new Error('the server ended a call without a reply');
     this.stallDetector.recordProgress();
     return reply;
@@ -97,7 +90,7 @@ export class GrpcConnection {
     if (this.error) throw this.error;
     const stream = this.#http2.request({ ':method': 'POST', 'content-type': 'application/grpc', ...headers });
     const { promise: ended, resolve, reject } = defer<void>();
-    const frames = new FrameDecoder(HEADER_BYTES);
+    const decode = frameDecoder(HEADER_BYTES, (frame) => onMessage(new Message(frame)));
     const onStatus = ({ 'grpc-status': status, 'grpc-message': text }: IncomingHttpHeaders): void => {
       if (status === undefined || status === '0') return;
       reject(new GrpcError(Number(status), escapeControls(decodePercents(String(text)))));
@@ -111,7 +104,7 @@ export class GrpcConnection {
     });
     stream.on('data', (chunk: Buffer) => {
       try {
-        frames.push(chunk, (frame) => onMessage(new Message(frame)));
+        decode(chunk);
       } catch (error) {
         this.close(error as Error);
       }

@@ -21,31 +21,17 @@ export interface KeyValue {
   readonly lease: number;
 }
 
-interface Result {
-  /** Of a nested transaction: whether its conditions held. */
-  readonly succeeded: boolean;
-  /** Of a read. */
-  readonly found: KeyValue[];
-}
-
 export interface Committed {
   readonly succeeded: boolean;
   readonly revision: number;
   /** The Raft term that the member had applied. It rises with each election. */
   readonly term: number;
-  /** One for each operation. */
-  readonly results: Result[];
+  /** One for each operation: whether a nested transaction's conditions held, or what a read found. */
+  readonly results: { readonly succeeded: boolean; readonly found: KeyValue[] }[];
 }
 
 /** One key, or the range from `from` up to but not including `to`. */
 type Keys = string | { readonly from: string; readonly to: Bytes };
-
-interface ReadOptions {
-  readonly limit?: number;
-  readonly revision?: number;
-  readonly keysOnly?: boolean;
-  readonly createdUpTo?: number;
-}
 
 /** The keys with a prefix. UTF-8 never has the byte 0xff, so that ends the range. */
 export function under(prefix: string, from = prefix): Keys {
@@ -84,7 +70,7 @@ export function valueBelow(key: string, value: string): Bytes {
   return compare(key, 'value', 'less', sized(7, utf8(value)));
 }
 
-export function get(keys: Keys, { limit = 0, revision = 0, keysOnly, createdUpTo = 0 }: ReadOptions = {}): Bytes {
+export function get(keys: Keys, { limit = 0, revision = 0, keysOnly = false, createdUpTo = 0 } = {}): Bytes {
   const options = int(3, limit) + int(4, revision) + int(8, keysOnly ? 1 : 0) + int(13, createdUpTo);
   return sized(1, keyFields(keys, 1, 2) + options);
 }
@@ -190,29 +176,23 @@ export function authenticate(username: string, password: string): Request<string
   return { method: 'Auth/Authenticate', body, read: (reply) => reply.text(2) };
 }
 
-export interface Status {
-  readonly cluster: number;
-  readonly version: string;
-  /** Such as an alarm for lack of space. */
-  readonly error: string;
-  /** The size of the member's database. */
-  readonly bytes: number;
-  /** 0 before etcd 3.6. */
-  readonly quotaBytes: number;
+export type Status = ReturnType<typeof readStatus>;
+
+function readStatus(reply: Message) {
+  return {
+    cluster: reply.message(1).uint(1),
+    version: reply.text(2),
+    /** Such as an alarm for lack of space. */
+    error: reply.text(8),
+    /** The size of the member's database. */
+    bytes: reply.int(3),
+    /** 0 before etcd 3.6. */
+    quotaBytes: reply.int(12),
+  };
 }
 
 export function status(): Request<Status> {
-  return {
-    method: 'Maintenance/Status',
-    body: '',
-    read: (reply) => ({
-      cluster: reply.message(1).uint(1),
-      version: reply.text(2),
-      error: reply.text(8),
-      bytes: reply.int(3),
-      quotaBytes: reply.int(12),
-    }),
-  };
+  return { method: 'Maintenance/Status', body: '', read: readStatus };
 }
 
 export function countVoters(): Request<number> {
@@ -230,14 +210,7 @@ export function cancelWatch(id: number): Bytes {
   return sized(2, int(1, id));
 }
 
-export interface WatchResponse {
-  readonly id: number;
-  readonly isStarted: boolean;
-  readonly isCancelled: boolean;
-  readonly deletions: { readonly revision: number; readonly value: string }[];
-}
-
-export function readWatchResponse(reply: Message): WatchResponse {
+export function readWatchResponse(reply: Message) {
   return {
     id: reply.int(2),
     isStarted: reply.int(3) === 1,

@@ -1,7 +1,8 @@
 import { type Deferred, defer, ignore } from '../../util/promises.js';
 import type { EtcdClient } from './client.js';
 import type { Stream } from './grpc.js';
-import { cancelWatch, get, readWatchResponse, startWatch, txn, type WatchResponse } from './requests.js';
+import type { Message } from './protobuf.js';
+import { cancelWatch, get, readWatchResponse, startWatch, txn } from './requests.js';
 
 interface Watched {
   readonly key: string;
@@ -39,7 +40,7 @@ export class Watches {
 
   #open(): Promise<Stream> {
     const opening = this.#client.stream('Watch/Watch', (message) => {
-      if (this.#stream === opening) this.#receive(readWatchResponse(message));
+      if (this.#stream === opening) this.#receive(message);
     });
     void opening
       .then((stream) => stream.ended)
@@ -52,7 +53,8 @@ export class Watches {
     if (this.#watched.delete(id)) this.#stream?.then((stream) => stream.send(cancelWatch(id)), ignore);
   }
 
-  #receive({ id, isStarted, isCancelled, deletions }: WatchResponse): void {
+  #receive(message: Message): void {
+    const { id, isStarted, isCancelled, deletions } = readWatchResponse(message);
     const watched = this.#watched.get(id);
     // The server compacted events that a watch had yet to send, or rejected a new watch, as for a stale auth token.
     if (isCancelled && (watched || isStarted)) this.close();

@@ -14,7 +14,7 @@ export interface ConnectionOptions {
   onConnect?(connection: DriverConnection): void;
 }
 
-interface Call {
+export interface Call {
   readonly name: string;
   /** Called once connected, since a key's prefix may not be known before. */
   args(): readonly string[];

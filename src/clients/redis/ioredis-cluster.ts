@@ -57,18 +57,16 @@ export async function clusterDeployment(cluster: ClusterSettings): Promise<Deplo
     const { host, port } = create(node, { host: '127.0.0.1' }).options;
     return { host: host || '127.0.0.1', port: port || 6379 };
   }
-  function seeds(): Seed[] {
-    return startupNodes()
-      .map(addressOf)
-      .map((named) => ({
-        ...named,
-        async resolve(): Promise<Address> {
-          const at = await lookUp(named, cluster.options);
-          resolved.set(showAddress(named), showAddress(at));
-          return at;
-        },
-      }));
+  function seedOf(node: StartupNode): Seed {
+    const named = addressOf(node);
+    async function resolve(): Promise<Address> {
+      const at = await lookUp(named, cluster.options);
+      resolved.set(showAddress(named), showAddress(at));
+      return at;
+    }
+    return { ...named, resolve };
   }
+  const seeds = (): Seed[] => startupNodes().map(seedOf);
   const dial: Dial = (at, onBroken) => {
     const redisOptions = forMerging(cluster.options.redisOptions ?? {});
     const own = startupNodes().find((node) => {

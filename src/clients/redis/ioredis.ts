@@ -35,9 +35,6 @@ export interface Ioredis {
   on(event: string, listener: (...args: never[]) => void): void;
 }
 
-/** Makes a client that is never connected, and only holds settings. Where both give an option, the first wins. */
-export type CreateTemplate = (first: string | number | object, second?: string | number | object) => Ioredis;
-
 // Whatever the caller's client does, these connections send each command once, at once, and give plain replies.
 const PLAIN = {
   lazyConnect: true,
@@ -62,7 +59,8 @@ const PLAIN = {
   monitor: false,
 };
 
-export async function loadIoredis(): Promise<CreateTemplate> {
+/** Gives a function that makes a client only to hold settings. Where both arguments have an option, the first wins. */
+export async function loadIoredis(): Promise<(first: unknown, second?: unknown) => Ioredis> {
   const driver = await import('ioredis').catch(missingDriver('ioredis'));
   // The constructor reads three arguments, and ignores any more.
   const Redis = driver.default as unknown as new (a: unknown, b: unknown, c: unknown) => Ioredis;
@@ -130,11 +128,7 @@ function databaseOf({ status, options, condition, prevCondition }: Ioredis): num
 }
 
 /** A connection with all the settings that `template` has now, except for `PLAIN` and `overrides`. */
-export function connectionLike(
-  template: Ioredis,
-  overrides: object,
-  onBroken: (error: unknown) => void,
-): DriverConnection {
+export function connectionLike(template: Ioredis, overrides: object, onBroken: Parameters<Dial>[1]): DriverConnection {
   const client = template.duplicate({ ...PLAIN, ...overrides });
   const listeners = new Map<string, (message: string) => void>();
   // Any error ends the connection: after a failed SELECT, ioredis would go on in database 0.

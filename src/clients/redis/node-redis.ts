@@ -1,14 +1,8 @@
 import { LockUsageError } from '../../errors.js';
 import { ignore } from '../../util/promises.js';
 import { type Address, showAddress } from '../url.js';
-import {
-  type AddressMap,
-  CONNECT_TIMEOUT_MS,
-  type Deployment,
-  type Dial,
-  mapAddress,
-  unreadableSetting,
-} from './deployment.js';
+import type { AddressMap, Deployment, Dial } from './deployment.js';
+import { CONNECT_TIMEOUT_MS, mapAddress, unreadableSetting } from './deployment.js';
 import { clusterResolver } from './resolvers.js';
 
 interface Common {
@@ -107,10 +101,8 @@ async function askKeyPrefix(client: Common, key: string): Promise<string> {
 export async function nodeRedisDeployment(client: NodeRedis): Promise<Deployment> {
   if ('unref' in client) {
     const option = client.options?.keyPrefix;
-    return {
-      ...single(client),
-      keyPrefix: requireAppliedPrefix(option, (key) => (option ? askOnCopy(client, key) : '')),
-    };
+    const ask: Deployment['keyPrefix'] = (key) => (option ? askOnCopy(client, key) : '');
+    return { ...single(client), keyPrefix: requireAppliedPrefix(option, ask) };
   }
   // The other kinds keep their settings private, so one of their connections serves as the template.
   if (!client.isOpen) throw notConnected();

@@ -5,7 +5,7 @@ import { type Address, showAddress } from '../url.js';
 import { ReconnectingConnection } from './connection.js';
 import type { Deployment, PrimaryResolver } from './deployment.js';
 import { isDenied, isNotPrimary } from './errors.js';
-import { type Script, ScriptRunner } from './scripts.js';
+import { type Script, scriptRunner } from './scripts.js';
 import { Subscriber } from './subscriber.js';
 
 export interface PrimarySettings {
@@ -33,10 +33,11 @@ export function primaryOpener(deploy: () => Promise<Deployment>): OpenPrimary {
 export class PrimaryClient {
   /** For messages. It holds no password. */
   readonly address: string;
+  /** Runs a script with the key, after any key prefix, as KEYS[1]. Gives strings, numbers, null and arrays. */
+  readonly run: (script: Script, args: readonly string[]) => Promise<unknown>;
   readonly #deployment: Deployment;
   readonly #settings: PrimarySettings;
   readonly #connection: ReconnectingConnection;
-  readonly #scripts: ScriptRunner;
   readonly #subscriber: Subscriber;
   /** With its prefix. Set before the first dial, like the resolver and its poll timer. */
   #key: string | undefined;
@@ -64,12 +65,7 @@ export class PrimaryClient {
         if (connections++ > 0) this.#subscriber.reconnect();
       },
     });
-    this.#scripts = new ScriptRunner(this.#connection, key, (error) => this.#onScriptError(error));
-  }
-
-  /** Runs a script with the key, after any key prefix, as KEYS[1]. Gives strings, numbers, null and arrays. */
-  run(script: Script, args: readonly string[]): Promise<unknown> {
-    return this.#scripts.run(script, args);
+    this.run = scriptRunner(this.#connection, key, (error) => this.#onScriptError(error));
   }
 
   /**

@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
 import { reasonOf } from '../../util/text.js';
-import type { ReconnectingConnection } from './connection.js';
+import type { Call, ReconnectingConnection } from './connection.js';
 
 /** A Lua script, and the SHA-1 by which Redis caches it. */
 export interface Script {
@@ -12,73 +12,59 @@ export function defineScript(source: string): Script {
   return { source, sha: createHash('sha1').update(source).digest('hex') };
 }
 
-interface ScriptCall {
+type MapError = (error: unknown) => unknown;
+
+interface ScriptCall extends Pick<Call, 'resolve' | 'reject'> {
   readonly script: Script;
   readonly args: readonly string[];
-  resolve(reply: unknown): void;
-  reject(error: unknown): void;
 }
 
 /** Runs scripts on one key by their SHA, and keeps the calls in order when the server's script cache is flushed. */
-export class ScriptRunner {
-  readonly #connection: ReconnectingConnection;
-  readonly #key: () => string;
-  readonly #mapError: (error: unknown) => unknown;
-  readonly #cached = new Set<Script>();
+export function scriptRunner(connection: ReconnectingConnection, key: () => string, mapError: MapError) {
+  const cached = new Set<Script>();
   /** After a NOSCRIPT, sending pauses until every call in flight is answered. The missed calls then go first. */
-  #paused: { readonly missed: ScriptCall[]; readonly newer: ScriptCall[] } | undefined;
+  let paused: { readonly missed: ScriptCall[]; readonly newer: ScriptCall[] } | undefined;
 
-  constructor(connection: ReconnectingConnection, key: () => string, mapError: (error: unknown) => unknown) {
-    this.#connection = connection;
-    this.#key = key;
-    this.#mapError = mapError;
-  }
-
-  run(script: Script, args: readonly string[]): Promise<unknown> {
-    return new Promise((resolve, reject) => this.#send({ script, args, resolve, reject }));
-  }
-
-  #send(call: ScriptCall): void {
-    if (this.#paused) {
-      this.#paused.newer.push(call);
+  function send(call: ScriptCall): void {
+    if (paused) {
+      paused.newer.push(call);
       return;
     }
-    const cached = this.#cached.has(call.script);
-    if (!cached) this.#cached.add(call.script);
-    this.#connection.dispatch({
-      name: cached ? 'evalsha' : 'eval',
-      args: () => [cached ? call.script.sha : call.script.source, '1', this.#key(), ...call.args],
-      resolve: (reply) => {
-        this.#failOvertaken();
+    const isCached = cached.has(call.script);
+    if (!isCached) cached.add(call.script);
+    connection.dispatch({
+      name: isCached ? 'evalsha' : 'eval',
+      args: () => [isCached ? call.script.sha : call.script.source, '1', key(), ...call.args],
+      resolve(reply) {
+        failOvertaken();
         call.resolve(reply);
       },
-      reject: (error) => {
-        this.#cached.clear();
-        if (reasonOf(error).startsWith('NOSCRIPT')) return this.#resend(call);
-        this.#failOvertaken();
-        call.reject(this.#mapError(error));
+      reject(error) {
+        cached.clear();
+        if (reasonOf(error).startsWith('NOSCRIPT')) return paused ? paused.missed.push(call) : pause(call);
+        failOvertaken();
+        call.reject(mapError(error));
       },
     });
   }
 
-  #resend(call: ScriptCall): void {
-    if (this.#paused) {
-      this.#paused.missed.push(call);
-      return;
+  function pause(firstMissed: ScriptCall): void {
+    const calls = { missed: [firstMissed], newer: [] };
+    paused = calls;
+    function resume(): void {
+      paused = undefined;
+      for (const call of [...calls.missed, ...calls.newer]) send(call);
     }
-    const paused = { missed: [call], newer: [] };
-    this.#paused = paused;
-    const resume = (): void => {
-      this.#paused = undefined;
-      for (const waiting of [...paused.missed, ...paused.newer]) this.#send(waiting);
-    };
     // Replies come in order, so this one follows all those in flight.
-    this.#connection.dispatch({ name: 'ping', args: () => [], resolve: resume, reject: resume });
+    connection.dispatch({ name: 'ping', args: () => [], resolve: resume, reject: resume });
   }
 
   /** A later call has run, as when another client reloads the script, so a resend would be out of order. */
-  #failOvertaken(): void {
-    if (!this.#paused) return;
-    for (const call of this.#paused.missed.splice(0)) call.reject(new Error('The script cache was flushed.'));
+  function failOvertaken(): void {
+    if (!paused) return;
+    for (const call of paused.missed.splice(0)) call.reject(new Error('The script cache was flushed.'));
   }
+
+  return (script: Script, args: readonly string[]): Promise<unknown> =>
+    new Promise((resolve, reject) => send({ script, args, resolve, reject }));
 }

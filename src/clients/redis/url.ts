@@ -13,29 +13,10 @@ const REDIS_PORT = 6379;
 const SENTINEL_PORT = 26379;
 
 // Options of ioredis that a URL shared with the application may have. They are accepted and ignored.
-const IGNORED_PARAMS = [
-  'autoResendUnfulfilledCommands',
-  'autoResubscribe',
-  'blockingTimeout',
-  'clientInfoTag',
-  'commandTimeout',
-  'connectTimeout',
-  'disableClientInfo',
-  'disconnectTimeout',
-  'enableAutoPipelining',
-  'enableOfflineQueue',
-  'enableReadyCheck',
-  'lazyConnect',
-  'maintNotifications',
-  'maxLoadingRetryTime',
-  'maxRetriesPerRequest',
-  'noDelay',
-  'protocol',
-  'replyMapping',
-  'showFriendlyErrorStack',
-  'socketTimeout',
-  'stringNumbers',
-];
+const IGNORED_PARAMS = `autoResendUnfulfilledCommands autoResubscribe blockingTimeout clientInfoTag
+  commandTimeout connectTimeout disableClientInfo disconnectTimeout enableAutoPipelining enableOfflineQueue
+  enableReadyCheck lazyConnect maintNotifications maxLoadingRetryTime maxRetriesPerRequest noDelay protocol
+  replyMapping showFriendlyErrorStack socketTimeout stringNumbers`.split(/\s+/);
 
 /** Checks a URL of the Redis family. Gives one deployment, or for Redlock one for each node. */
 export function deploymentsOf(url: StoreUrl): Deploy[] {
@@ -50,9 +31,8 @@ function parse(url: StoreUrl): Deploy[] {
   if (url.scheme === 'redis+cluster') {
     if (options.db !== 0) throw new LockUsageError('A Redis cluster has only database 0. Remove the number.');
     const startupNodes = addressesOf(url, REDIS_PORT);
-    return [
-      () => clusterDeployment({ startupNodes, options: { keyPrefix: options.keyPrefix, redisOptions: options } }),
-    ];
+    const clusterOptions = { keyPrefix: options.keyPrefix, redisOptions: options };
+    return [() => clusterDeployment({ startupNodes, options: clusterOptions })];
   }
   if (url.scheme !== 'redlock') {
     const path = takeParam(url, 'path');
@@ -100,10 +80,7 @@ function addressesOf(url: StoreUrl, defaultPort: number): Address[] {
   return url.hosts.map(({ host, port = defaultPort }) => ({ host, port }));
 }
 
-function takeOptions(
-  url: StoreUrl,
-  database: string,
-): { db: number; tls: object | undefined; keyPrefix: string | undefined; [name: string]: unknown } {
+function takeOptions(url: StoreUrl, database: string) {
   for (const name of IGNORED_PARAMS) takeParam(url, name);
   const partOrParam = (name: string, part: string): string | undefined => {
     const parameter = takeParam(url, name);

@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net';
 import { type Deferred, defer } from '../../util/promises.js';
-import { FrameDecoder } from '../ensemble/frames.js';
+import { frameDecoder } from '../ensemble/frames.js';
 import { StallDetector } from '../stall-detector.js';
 import { openSocket, type TlsOptions } from '../tls.js';
 import type { Address } from '../url.js';
@@ -44,7 +44,7 @@ export class ServerConnection {
   );
   readonly #socket: Socket;
   readonly #listener: ConnectionListener;
-  readonly #frames = new FrameDecoder(4);
+  readonly #decode = frameDecoder(4, (frame) => this.#read(new Reader(frame)));
   #handshake: Deferred<SessionInfo> | undefined;
   #pending: Pending[] = [];
   #answered = 0;
@@ -109,7 +109,7 @@ export class ServerConnection {
     this.#bytesSinceProgress += chunk.length;
     if (this.#bytesSinceProgress >= PROGRESS_BYTES) this.#recordProgress();
     try {
-      this.#frames.push(chunk, (frame) => this.#read(new Reader(frame)));
+      this.#decode(chunk);
     } catch (error) {
       this.close(error as Error);
     }

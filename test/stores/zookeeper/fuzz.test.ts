@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { type AddressInfo, connect, createServer } from 'node:net';
 import fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
-import { FrameDecoder, MAX_REPLY_BYTES } from '../../../src/clients/ensemble/frames.js';
+import { frameDecoder, MAX_REPLY_BYTES } from '../../../src/clients/ensemble/frames.js';
 import { MalformedReply, Reader, Writer } from '../../../src/clients/zookeeper/jute.js';
 import { create, getChildren, getData, multi, multiRead } from '../../../src/clients/zookeeper/requests.js';
 import { ZookeeperSession } from '../../../src/clients/zookeeper/session.js';
@@ -38,9 +38,10 @@ test('frames come out whole however the stream is cut', () => {
     fc.integer({ min: 1, max: 40 }),
     (texts, size) => {
       const stream = texts.reduce((out, text) => out.text(text), new Writer()).done();
-      const [frames, found] = [new FrameDecoder(4), [] as string[]];
+      const found: string[] = [];
+      const decode = frameDecoder(4, (frame) => found.push(String(frame)));
       for (let at = 0; at < stream.length; at += size) {
-        frames.push(stream.subarray(at, at + size), (frame) => found.push(String(frame)));
+        decode(stream.subarray(at, at + size));
       }
       expect(found).toEqual(texts);
     },
@@ -49,9 +50,9 @@ test('frames come out whole however the stream is cut', () => {
 });
 
 test('a length that is only claimed takes no memory, and one beyond the bound is an error', () => {
-  const claim = (bytes: number, frames = new FrameDecoder(4)) => {
-    frames.push(new Writer().int(bytes).done(), () => expect.unreachable());
-    return frames;
+  const claim = (bytes: number, decode = frameDecoder(4, () => expect.unreachable())) => {
+    decode(new Writer().int(bytes).done());
+    return decode;
   };
   const before = process.memoryUsage().arrayBuffers;
   const waiting = claim(MAX_REPLY_BYTES - 4);
