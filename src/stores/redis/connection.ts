@@ -1,26 +1,111 @@
-import type { OpenPrimary } from '../../clients/redis/primary.js';
-import { type Batching, type Connection, claimId, type StoreSettings } from '../../store/contract.js';
-import { LeaseHistory } from './grace.js';
-import { RedisLease } from './lease.js';
-import { openClient, RedisServer } from './server.js';
+import type { OpenPrimary, PrimaryClient } from '../../clients/redis/primary.js';
+import type { Connection, Diagnosis, Holder, Lease, LeaseListener, StoreSettings } from '../../store/contract.js';
+import { type Batching, claimId, type StoredClaim } from '../../store/contract.js';
+import { diagnose } from './diagnose.js';
+import { Grace, LeaseHistory } from './grace.js';
+import { openLease } from './lease.js';
+import { IS_USED, LIST, READ, REVOKE } from './lua/reading.js';
+import { LOCK_PREFIX, MAX_PER_CALL, query } from './protocol.js';
 
-/** Small enough that client and server work at the same time, and that a renewal never waits behind much. */
-const BATCHING: Batching = { size: 64, maxInFlight: 8 };
+export interface RedisClaim extends StoredClaim {
+  /** The lease id as stored. Redlock adds a suffix, because one lease can have several sessions on a node in turn. */
+  readonly sessionId: string;
+  readonly ticket: number;
+}
 
-export async function redisConnection(openPrimary: OpenPrimary, settings: StoreSettings): Promise<Connection> {
-  const server = new RedisServer(await openClient(openPrimary, settings), settings, new LeaseHistory());
-  return {
-    batching: BATCHING,
-    async open(id, listener) {
-      const lease = new RedisLease(server, id, listener);
-      await lease.open();
-      return lease;
-    },
-    isUsed: () => server.isUsed(),
-    read: (name, limit) => server.read(name, limit),
-    list: (prefix) => server.list(prefix),
-    revoke: ({ name, leaseId, seq }) => server.revoke(name, claimId(leaseId, seq)),
-    diagnose: () => server.diagnose(),
-    close: async () => server.client.close(),
-  };
+type ClaimRow = [
+  sessionId: string,
+  seq: number,
+  label: string,
+  memo: string,
+  mode: StoredClaim['mode'],
+  since: number,
+  ticket: string,
+  token: string,
+];
+
+interface Page {
+  readonly field: string;
+  readonly claims?: ClaimRow[];
+  readonly next?: string;
+}
+
+const LEASE_ID_LENGTH = 24;
+
+export function openClient(openPrimary: OpenPrimary, { namespace, leaseMs }: StoreSettings): Promise<PrimaryClient> {
+  return openPrimary({ key: `${namespace}:locks`, leaseMs });
+}
+
+/** A namespace on one primary. */
+export class RedisConnection implements Connection {
+  /** Small enough that client and server work at the same time, and that a renewal never waits behind much. */
+  readonly batching: Batching = { size: 64, maxInFlight: 8 };
+  readonly client: PrimaryClient;
+  readonly settings: StoreSettings;
+  readonly grace: Grace;
+
+  constructor(client: PrimaryClient, settings: StoreSettings, history = new LeaseHistory()) {
+    this.client = client;
+    this.settings = settings;
+    this.grace = new Grace(settings, history);
+  }
+
+  open(id: string, listener: LeaseListener): Promise<Lease> {
+    return openLease(this, id, listener);
+  }
+
+  isUsed(): Promise<boolean> {
+    return query(this.client, IS_USED);
+  }
+
+  read(name: string, limit: number): Promise<RedisClaim[]> {
+    return this.#readPages({ field: LOCK_PREFIX + name, next: '' }, limit);
+  }
+
+  async *list(prefix: string): AsyncGenerator<RedisClaim[]> {
+    const pattern = `${LOCK_PREFIX}${prefix.replace(/[*?[\]\\]/g, '\\$&')}*`;
+    // HSCAN can return a field twice.
+    const seen = new Set<string>();
+    let cursor = '0';
+    do {
+      const reply = await query<{ cursor: string; pages?: Page[] }>(this.client, LIST, [pattern, cursor]);
+      const claims: RedisClaim[][] = [];
+      for (const page of reply.pages ?? []) {
+        if (seen.has(page.field)) continue;
+        seen.add(page.field);
+        claims.push(await this.#readPages(page, Infinity));
+      }
+      yield claims.flat();
+      cursor = reply.cursor;
+    } while (cursor !== '0');
+  }
+
+  async revoke({ name, leaseId, seq }: Holder): Promise<boolean> {
+    const args = [LOCK_PREFIX + name, claimId(leaseId, seq)];
+    return (await query<{ isRevoked?: true }>(this.client, REVOKE, args)).isRevoked ?? false;
+  }
+
+  diagnose(): Promise<Diagnosis> {
+    return diagnose(this.client, this.settings);
+  }
+
+  async close(): Promise<void> {
+    this.client.close();
+  }
+
+  async #readPages(first: Page, limit: number): Promise<RedisClaim[]> {
+    const name = first.field.slice(LOCK_PREFIX.length);
+    const claims = new Map<string, RedisClaim>();
+    for (let page = first; ; ) {
+      for (const row of page.claims ?? []) claims.set(claimId(row[0], row[1]), decodeClaim(name, row));
+      if (page.next === undefined || claims.size >= limit) return [...claims.values()].slice(0, limit);
+      const args = [page.field, page.next, Math.min(limit, MAX_PER_CALL)];
+      [page] = (await query<{ pages: [Page] }>(this.client, READ, args)).pages;
+    }
+  }
+}
+
+function decodeClaim(name: string, [sessionId, seq, label, memo, mode, since, ticket, token]: ClaimRow): RedisClaim {
+  const id = claimId(sessionId.slice(0, LEASE_ID_LENGTH), seq);
+  return { name, id, label, memo, mode, since, token: Number(token) || undefined, sessionId, ticket: Number(ticket) };
 }

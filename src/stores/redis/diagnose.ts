@@ -1,6 +1,6 @@
 import type { PrimaryClient } from '../../clients/redis/primary.js';
 import { clockDifference } from '../../store/clock.js';
-import type { Diagnosis, Finding, StoreSettings } from '../../store/contract.js';
+import type { Diagnosis, StoreSettings } from '../../store/contract.js';
 import { MIN_GRACE_MS } from './lua/leases.js';
 import { DESCRIBE } from './lua/reading.js';
 import { query } from './protocol.js';
@@ -15,57 +15,49 @@ export async function diagnose(client: PrimaryClient, { graceMs }: StoreSettings
   const sentAt = Date.now();
   const { nowMs, longestLeaseMs, canPublish } = await query<Description>(client, DESCRIBE);
   const clockAheadMs = clockDifference(nowMs, sentAt);
-  // An ACL or a hosting provider may deny either command.
+  // An ACL or a hosting provider may deny INFO.
   const text = (await client.command('INFO').catch(() => '')) as string;
   const info = (name: string): string | undefined => new RegExp(`^${name}:(.*?)\\r?$`, 'm').exec(text)?.[1];
   const policy = info('maxmemory_policy') ?? '';
   const maxMemory = Number(info('maxmemory') ?? 0);
 
-  const checks: (Finding | false)[] = [
+  const warnings = [
     text === '' && {
-      level: 'warning',
       problem: 'INFO is denied, so a restart or failover that loses locks can go unnoticed.',
       mend: 'Allow +info in the ACL.',
     },
     graceMs === 0 && {
-      level: 'warning',
       problem: 'grace is 0, so after a restart, flush or failover a second holder can enter before the first is told.',
       mend: 'Remove grace=0, unless this is a throwaway server.',
     },
     !!graceMs &&
       graceMs < longestLeaseMs && {
-        level: 'warning',
         problem: `grace is ${graceMs} ms, but a client of this namespace has used a lease of ${longestLeaseMs} ms.`,
         mend: 'Remove the grace option, or raise it to the longest lease.',
       },
     graceMs === undefined &&
       longestLeaseMs > 6 * MIN_GRACE_MS && {
-        level: 'warning',
         problem: `A client has used a lease of ${longestLeaseMs} ms, so no lock is granted for that long after a restart or failover.`,
         mend: 'Use short leases, which renew by themselves. Once every client does, set grace to the longest.',
       },
     maxMemory > 0 &&
       policy.startsWith('allkeys') && {
-        level: 'warning',
         problem: `maxmemory-policy is ${policy}, so a full server can evict every lock and once mark, and then pauses for grace.`,
         mend: 'Set maxmemory-policy to noeviction or a volatile-* policy.',
       },
     maxMemory > 0 &&
       policy === 'noeviction' &&
       Number(info('used_memory')) > 0.9 * maxMemory && {
-        level: 'warning',
         problem: 'The server is nearly full, and a full one refuses new locks.',
         mend: 'Raise maxmemory, or free memory.',
       },
     // INFO has this line only if min-replicas-to-write is set.
     Number(info('connected_slaves')) > 0 &&
       info('min_slaves_good_slaves') === undefined && {
-        level: 'warning',
         problem: 'min-replicas-to-write is 0, so a primary that is cut off goes on renewing locks after a failover.',
         mend: 'Set min-replicas-to-write 1, and min-replicas-max-lag to a small part of the lease.',
       },
     !canPublish && {
-      level: 'warning',
       problem: 'PUBLISH is denied, so waiters poll and enter later.',
       mend: "Allow +publish +subscribe +unsubscribe and the namespace's channels in the ACL.",
     },
@@ -74,6 +66,6 @@ export async function diagnose(client: PrimaryClient, { graceMs }: StoreSettings
   return {
     server: valkey ? `Valkey ${valkey}` : `Redis ${info('redis_version') ?? ''}`.trim(),
     clockAheadMs,
-    findings: checks.filter((finding) => finding !== false),
+    findings: warnings.filter((warning) => warning !== false).map((warning) => ({ level: 'warning', ...warning })),
   };
 }

@@ -3,7 +3,7 @@ import { type OpenPrimary, primaryOpener } from '../../clients/redis/primary.js'
 import { deploymentsOf } from '../../clients/redis/url.js';
 import type { StoreUrl } from '../../clients/url.js';
 import type { Store } from '../../store/contract.js';
-import { redisConnection } from './connection.js';
+import { openClient, RedisConnection } from './connection.js';
 
 /**
  * Keeps locks on the Redis or Valkey primary that `client` talks to. The store opens connections of its own with the
@@ -17,6 +17,9 @@ export function fromUrl(url: StoreUrl): Store {
   return createStore(deploymentsOf(url).map(primaryOpener)[0] as OpenPrimary);
 }
 
-function createStore(openPrimary: OpenPrimary): Store {
-  return { kind: 'redis', connect: (settings) => redisConnection(openPrimary, settings) };
+function createStore(open: OpenPrimary): Store {
+  return {
+    kind: 'redis',
+    connect: async (settings) => new RedisConnection(await openClient(open, settings), settings),
+  };
 }

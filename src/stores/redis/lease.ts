@@ -1,95 +1,71 @@
-import type { ClaimRef, ClaimRequest, Lease, LeaseListener, Mark, Outcome } from '../../store/contract.js';
+import type { ClaimRef, ClaimRequest, Lease, LeaseListener, Outcome } from '../../store/contract.js';
 import { CLAIM_GONE, LEASE_GONE, REVOKED } from '../../store/contract.js';
 import { pagesOf } from '../../util/collections.js';
 import { AuditCursor } from './audit.js';
 import { GRACE_REASON } from './grace.js';
-import type { RedisServer } from './server.js';
-import { type ClaimResult, RedisSession } from './session.js';
+import type { ClaimResult } from './protocol.js';
+import { RedisSession, type Server } from './session.js';
 
-/** Adapts a `RedisSession` to the store contract. */
-export class RedisLease implements Lease {
-  readonly leaseMs: number;
-  readonly #session: RedisSession;
+/** Adapts a `RedisSession` to the store contract. An uncontended acquire is one `add`, and its release one `remove`. */
+export async function openLease(server: Server, id: string, listener: LeaseListener): Promise<Lease> {
   /** Claims that may be in the store, for `close` to remove. */
-  readonly #claims = new Map<number, ClaimRequest>();
-  readonly #audit = new AuditCursor();
+  const stored = new Map<number, ClaimRequest>();
+  const audit = new AuditCursor();
+  const session = new RedisSession(server, id, {
+    granted: (seq, { value }) => listener.granted(seq, value),
+    revoked: (seq) => listener.lost(seq, REVOKED),
+    missing: (seq) => listener.lost(seq, CLAIM_GONE),
+    found: (claims) => {
+      for (const claim of claims) listener.found(claim);
+    },
+    ended: () => listener.ended(LEASE_GONE),
+  });
 
-  constructor({ client, settings, grace }: RedisServer, id: string, listener: LeaseListener) {
-    this.leaseMs = settings.leaseMs;
-    this.#session = new RedisSession(client, settings, grace, id, {
-      granted: (seq, { value }) => listener.granted(seq, value),
-      revoked: (seq) => listener.lost(seq, REVOKED),
-      missing: (seq) => listener.lost(seq, CLAIM_GONE),
-      found: (claims) => {
-        for (const claim of claims) listener.found(claim);
-      },
-      ended: () => listener.ended(LEASE_GONE),
-    });
-  }
-
-  open(): Promise<void> {
-    return this.#session.open();
-  }
-
-  add(requests: readonly ClaimRequest[]): Promise<Outcome[]> {
+  function add(claims: readonly ClaimRequest[]): Promise<Outcome[]> {
     // A lease belongs to one epoch, so grace cannot start between this check and the script.
-    const retryMs = this.#session.graceLeftMs();
-    if (retryMs > 0) return Promise.resolve(requests.map(() => ({ state: 'paused', retryMs, reason: GRACE_REASON })));
-    for (const request of requests) this.#claims.set(request.seq, request);
-    const recheckMs = this.#session.recheckMs();
-    return this.#session.add(requests).then((results) => this.#outcomes(requests, results, recheckMs));
+    const retryMs = session.graceLeftMs();
+    if (retryMs > 0) return Promise.resolve(claims.map(() => ({ state: 'paused', retryMs, reason: GRACE_REASON })));
+    for (const claim of claims) stored.set(claim.seq, claim);
+    const recheckMs = session.recheckMs();
+    return session.add(claims).then((results) => toOutcomes(claims, results, recheckMs));
   }
 
-  async check(claims: readonly ClaimRequest[]): Promise<Outcome[]> {
-    const recheckMs = this.#session.recheckMs();
+  async function check(claims: readonly ClaimRequest[]): Promise<Outcome[]> {
+    const recheckMs = session.recheckMs();
     const results: ClaimResult[] = [];
-    for (const page of pagesOf(claims, 1000)) results.push(...(await this.#session.check(page)));
-    return this.#outcomes(claims, results, recheckMs);
+    for (const page of pagesOf(claims, 1000)) results.push(...(await session.check(page)));
+    return toOutcomes(claims, results, recheckMs);
   }
 
-  remove(claims: readonly ClaimRef[]): Promise<void> {
-    return this.#remove(claims, false);
-  }
-
-  abandon(claims: readonly ClaimRequest[]): Promise<void> {
-    return this.#remove(claims, true);
-  }
-
-  renew(expected: readonly ClaimRequest[]): Promise<boolean> {
-    return this.#session.renew(this.#audit.next(expected));
-  }
-
-  mark(marks: readonly Mark[]): Promise<void> {
-    return this.#session.mark(marks);
-  }
-
-  marked(names: readonly string[]): Promise<boolean[]> {
-    return this.#session.marked(names);
-  }
-
-  async graceLeft(): Promise<number> {
-    return this.#session.graceLeftMs();
-  }
-
-  close(): Promise<void> {
-    return this.#session.close([...this.#claims.values()]);
-  }
-
-  #remove(claims: readonly ClaimRef[], guardLateAdds: boolean): Promise<void> {
-    return this.#session.remove(claims, guardLateAdds).then(() => {
-      for (const { seq } of claims) this.#claims.delete(seq);
+  function remove(claims: readonly ClaimRef[], guardLateAdds: boolean): Promise<void> {
+    return session.remove(claims, guardLateAdds).then(() => {
+      for (const { seq } of claims) stored.delete(seq);
     });
   }
 
-  #outcomes(requests: readonly ClaimRequest[], results: ClaimResult[], recheckMs: number): Outcome[] {
+  function toOutcomes(claims: readonly ClaimRef[], results: ClaimResult[], recheckMs: number): Outcome[] {
     return results.map(({ state, value }, index) => {
-      if (state === 'held') return { state, token: value };
+      if (state === 'held' || state === 'contested') return { state: 'held', token: value };
       if (state === 'queued') {
-        this.#session.listen();
+        session.listen();
         return { state, recheckMs };
       }
-      this.#claims.delete((requests[index] as ClaimRequest).seq);
+      stored.delete((claims[index] as ClaimRef).seq);
       return state === 'mismatch' ? { state, limit: value } : { state };
     });
   }
+
+  await session.open();
+  return {
+    leaseMs: server.settings.leaseMs,
+    add,
+    check,
+    remove: (claims) => remove(claims, false),
+    abandon: (claims) => remove(claims, true),
+    renew: (expected) => session.renew(audit.next(expected)),
+    mark: (marks) => session.mark(marks),
+    marked: (names) => session.marked(names),
+    graceLeft: async () => session.graceLeftMs(),
+    close: () => session.close([...stored.values()]),
+  };
 }

@@ -3,7 +3,7 @@
 import type { PrimaryClient } from '../../clients/redis/primary.js';
 import type { Script } from '../../clients/redis/scripts.js';
 import { LockUsageError } from '../../errors.js';
-import type { ClaimRef, ClaimRequest } from '../../store/contract.js';
+import type { ClaimRef } from '../../store/contract.js';
 import type { Heartbeat } from '../../store/failure-detector.js';
 import { unknownFormat } from '../../store/format.js';
 import { quote, reasonOf } from '../../util/text.js';
@@ -15,9 +15,18 @@ export const MARK_PREFIX = 'mark:';
 /** A call with more items would stall the server. */
 export const MAX_PER_CALL = 500;
 
-/** A claim's state, with its token if `held`, or the other limit if `mismatch`. A queue policy may add states. */
-export type EncodedResult = [state: string, value?: string, detail?: number];
-export type Notice = [seq: number, state: string, token: string];
+/** A claim's state on one server. Only Redlock's queue policy gives `contested` and `later`. */
+export interface ClaimResult {
+  /** `retry`: the server does not have the claim. `contested`: held, but a waiter has an earlier ticket. */
+  readonly state: 'held' | 'contested' | 'queued' | 'busy' | 'mismatch' | 'retry';
+  /** A holder's token, the other limit if `mismatch`, a digest of the holders if `later` is set, and otherwise 0. */
+  readonly value: number;
+  /** If `busy`: how many holders have later tickets, unless none has. */
+  readonly later?: number | undefined;
+}
+
+export type EncodedResult = [state: ClaimResult['state'], value?: string, later?: number];
+export type Notice = [seq: number, state: 'held' | 'contested' | 'revoked', token: string];
 
 /** Another client's lease, for the failure detector to judge. */
 export interface Suspect extends Heartbeat {
@@ -43,7 +52,7 @@ export interface Reply {
   readonly ended?: true;
   /** A later call has run already, so this one did nothing. */
   readonly late?: true;
-  /** Of every added claim that has no entry in `results`. */
+  /** The token of every added claim that has no entry in `results`. */
   readonly token?: string;
   readonly results?: Record<number, EncodedResult>;
   readonly notices?: Notice[];
@@ -73,18 +82,7 @@ export function lockFields(claims: readonly ClaimRef[]): string[] {
   return claims.map(({ name }) => LOCK_PREFIX + name);
 }
 
-/** The arguments of `ADD`. */
-export function encodeRequests(requests: readonly ClaimRequest[]): string {
-  const entries = requests.map(({ seq, mode, limit, mayQueue, memo }) =>
-    // The usual case is faster with fewer pieces to join.
-    mode === 'exclusive' && mayQueue
-      ? `${seq} 0 exclusive 0 1 ${memo}`
-      : `${seq} 0 ${mode} ${limit} ${+mayQueue} ${memo}`,
-  );
-  return JSON.stringify([lockFields(requests), entries]);
-}
-
-/** Two arguments: lock fields, and a seq and a space for each. */
+/** Two JSON arrays: the claims' lock fields, and their seqs, each followed by a space. */
 export function encodeRefs(claims: readonly ClaimRef[]): string {
   return `${JSON.stringify(lockFields(claims))},["${claims.map(({ seq }) => seq).join(' ","')} "]`;
 }

@@ -1,38 +1,30 @@
 import type { PrimaryClient } from '../../clients/redis/primary.js';
 import type { Script } from '../../clients/redis/scripts.js';
 import { LockUsageError } from '../../errors.js';
-import type { ClaimRef, ClaimRequest, Mark, Outcome, StoreSettings } from '../../store/contract.js';
+import type { ClaimRef, ClaimRequest, Mark, StoreSettings } from '../../store/contract.js';
 import { FailureDetector } from '../../store/failure-detector.js';
 import { pagesOf } from '../../util/collections.js';
 import { ignore, SingleFlight } from '../../util/promises.js';
 import type { Grace } from './grace.js';
 import { ADD, CHECK, REMOVE } from './lua/claims.js';
 import { CLOSE, MARK, MARKED, OPEN, RENEW, SWEEP } from './lua/leases.js';
-import type { EncodedResult, Notice, Reply, ServerStatus, Suspect } from './protocol.js';
-import {
-  encodeRefs,
-  encodeRequests,
-  LOCK_PREFIX,
-  lockFields,
-  MARK_PREFIX,
-  MAX_PER_CALL,
-  translateError,
-} from './protocol.js';
+import type { ClaimResult, EncodedResult, Notice, Reply, ServerStatus, Suspect } from './protocol.js';
+import { encodeRefs, LOCK_PREFIX, lockFields, MARK_PREFIX, MAX_PER_CALL, translateError } from './protocol.js';
 
-/** Once subscribed, a waiter checks only for dead holders and lost notices. */
+/** Once subscribed, a waiter checks only for dead holders and lost notices. Until then it polls, fast at first. */
 const RECHECK_MS = 300;
 const POLL_MS = 128;
 const SUBSCRIBING = { recheckMs: 16, forMs: 250 };
 
-export interface ClaimResult {
-  /** `retry` means that the server does not have the claim. */
-  readonly state: Exclude<Outcome['state'], 'paused'>;
-  /** The token if `held`, or the other limit if `mismatch`. */
-  readonly value: number;
+/** What the sessions on one server share. */
+export interface Server {
+  readonly client: PrimaryClient;
+  readonly settings: StoreSettings;
+  readonly grace: Grace;
 }
 
-export interface SessionListener<Result = ClaimResult> {
-  granted(seq: number, result: Result): void;
+export interface SessionListener {
+  granted(seq: number, result: ClaimResult): void;
   revoked(seq: number): void;
   /** The server did not have a claim that the audit expected. */
   missing(seq: number): void;
@@ -44,14 +36,13 @@ export interface SessionListener<Result = ClaimResult> {
 
 /**
  * Runs the scripts for one lease on one server. Calls that succeed take effect in the order made. An add that fails may
- * still take effect, but not after a later one has. The protected members are for a subclass with another queue policy.
+ * still take effect, but not after a later one has. The protected members are for Redlock's subclass.
  */
-export class RedisSession<Result = ClaimResult> {
-  readonly #client: PrimaryClient;
-  readonly #settings: StoreSettings;
-  readonly #grace: Grace;
+export class RedisSession {
+  protected readonly encodeRefs = encodeRefs;
+  readonly #server: Server;
   readonly #id: string;
-  readonly #listener: SessionListener<Result>;
+  readonly #listener: SessionListener;
   readonly #failureDetector = new FailureDetector();
   readonly #sweep = new SingleFlight<Reply>();
   #epoch: string;
@@ -62,24 +53,16 @@ export class RedisSession<Result = ClaimResult> {
   #isSubscribed = false;
   #isClosed = false;
 
-  constructor(
-    client: PrimaryClient,
-    settings: StoreSettings,
-    grace: Grace,
-    id: string,
-    listener: SessionListener<Result>,
-  ) {
-    this.#client = client;
-    this.#settings = settings;
-    this.#grace = grace;
+  constructor(server: Server, id: string, listener: SessionListener) {
+    this.#server = server;
     this.#id = id;
     this.#listener = listener;
-    this.#epoch = grace.epoch;
+    this.#epoch = server.grace.epoch;
   }
 
   async open(): Promise<void> {
-    const { label, leaseMs } = this.#settings;
-    const seenLeaseMs = this.#epoch === '' ? 0 : this.#grace.history.longestMs;
+    const { label, leaseMs } = this.#server.settings;
+    const seenLeaseMs = this.#epoch === '' ? 0 : this.#server.grace.history.longestMs;
     const reply = await this.run(OPEN, [label, leaseMs, Date.now(), seenLeaseMs]);
     this.#epoch = (reply.status as ServerStatus).epoch;
     this.#afterHeartbeat(reply);
@@ -87,7 +70,8 @@ export class RedisSession<Result = ClaimResult> {
 
   /** Also audits `expected`, which has at most `MAX_PER_CALL` claims. */
   async renew(expected: readonly ClaimRef[]): Promise<boolean> {
-    const args = `[${Date.now()},${this.#grace.forgottenLeaseMs},[${this.#revoked.splice(0)}],${this.encodeRefs(expected)}]`;
+    const { forgottenLeaseMs } = this.#server.grace;
+    const args = `[${Date.now()},${forgottenLeaseMs},[${this.#revoked.splice(0)}],${this.encodeRefs(expected)}]`;
     const reply = await this.#send(RENEW, args, (reply) => reply);
     if (reply.status) this.#afterHeartbeat(reply);
     this.#reportAudit(reply);
@@ -95,13 +79,13 @@ export class RedisSession<Result = ClaimResult> {
   }
 
   graceLeftMs(): number {
-    return this.#grace.leftMs();
+    return this.#server.grace.leftMs();
   }
 
   /** Subscribes to this lease's notices. Idempotent. */
   listen(): void {
     if (this.#subscription || this.#isClosed) return;
-    const stop = this.#client.subscribe(
+    const stop = this.#server.client.subscribe(
       `:${this.#id}`,
       (message) => this.#deliver(parseNotices(message)),
       () => {
@@ -119,12 +103,12 @@ export class RedisSession<Result = ClaimResult> {
   }
 
   // The busiest calls avoid `async`, which costs two more promises each time.
-  add(requests: readonly ClaimRequest[]): Promise<Result[]> {
+  add(requests: readonly ClaimRequest[]): Promise<ClaimResult[]> {
     return this.runOnClaims(ADD, encodeRequests(requests), requests);
   }
 
   /** Evicts the `dead` leases, then reads the claims. */
-  check(claims: readonly ClaimRef[], dead: readonly Suspect[] = []): Promise<Result[]> {
+  check(claims: readonly ClaimRef[], dead: readonly Suspect[] = []): Promise<ClaimResult[]> {
     return this.runOnClaims(CHECK, JSON.stringify([lockFields(claims), claims.map(({ seq }) => seq), dead]), claims);
   }
 
@@ -154,27 +138,15 @@ export class RedisSession<Result = ClaimResult> {
 
   protected onReply?(reply: Reply): void;
 
-  protected encodeRefs(claims: readonly ClaimRef[]): string {
-    return encodeRefs(claims);
-  }
-
-  protected decodeResult([state, value = '0']: EncodedResult): Result {
-    return { state, value: Number(value) } as Result;
-  }
-
-  protected isGrant(noticeState: string): boolean {
-    return noticeState === 'held';
-  }
-
   /** Runs an add or check. If a dead lease blocks the claims, it evicts that and reads them again. */
-  protected runOnClaims(script: Script, argsJson: string, claims: readonly ClaimRef[]): Promise<Result[]> {
+  protected runOnClaims(script: Script, argsJson: string, claims: readonly ClaimRef[]): Promise<ClaimResult[]> {
     return this.#send(script, argsJson, (reply) => {
       const { token, results, suspects } = reply;
       const dead = suspects && this.#deadLeases(reply);
       // Retry with a check, never an add, because the claims may have been abandoned meanwhile.
       if (dead?.length) return this.check(claims, dead);
-      const usual = this.decodeResult(token === undefined ? ['retry'] : ['held', token]);
-      return claims.map((_, index) => (results?.[index] ? this.decodeResult(results[index]) : usual));
+      const uncontended = decodeResult(token === undefined ? ['retry'] : ['held', token]);
+      return claims.map((_, index) => (results?.[index] ? decodeResult(results[index]) : uncontended));
     });
   }
 
@@ -183,7 +155,8 @@ export class RedisSession<Result = ClaimResult> {
   }
 
   #send<T>(script: Script, argsJson: string, read: (reply: Reply) => T | Promise<T>): Promise<T> {
-    return this.#client.run(script, [`["${this.#id}","${this.#epoch}","${++this.#calls}",${argsJson}]`]).then(
+    const { client } = this.#server;
+    return client.run(script, [`["${this.#id}","${this.#epoch}","${++this.#calls}",${argsJson}]`]).then(
       (text) => {
         const reply = JSON.parse(text as string) as Reply;
         this.onReply?.(reply);
@@ -193,18 +166,18 @@ export class RedisSession<Result = ClaimResult> {
         return read(reply);
       },
       (error: unknown) => {
-        throw translateError(this.#client, error);
+        throw translateError(client, error);
       },
     );
   }
 
   protected endedError(): Error {
-    return new Error(`Redis at ${this.#client.address} no longer has the lease.`);
+    return new Error(`Redis at ${this.#server.client.address} no longer has the lease.`);
   }
 
   #deliver(notices: Notice[]): void {
     for (const [seq, state, token] of notices) {
-      if (this.isGrant(state)) this.#listener.granted(seq, this.decodeResult([state, token]));
+      if (state === 'held' || state === 'contested') this.#listener.granted(seq, decodeResult([state, token]));
       else if (state === 'revoked') this.#listener.revoked(seq);
     }
   }
@@ -224,12 +197,12 @@ export class RedisSession<Result = ClaimResult> {
 
   #afterHeartbeat(reply: Reply): void {
     const status = reply.status as ServerStatus;
-    if (status.infoDenied && this.#settings.graceMs !== 0) {
+    if (status.infoDenied && this.#server.settings.graceMs !== 0) {
       throw new LockUsageError(
-        `Redis at ${this.#client.address} denies INFO, which shows whether it has restarted or failed over and forgotten locks. Allow it (+info in the ACL), or set grace=0 to do without.`,
+        `Redis at ${this.#server.client.address} denies INFO, which shows whether it has restarted or failed over and forgotten locks. Allow it (+info in the ACL), or set grace=0 to do without.`,
       );
     }
-    this.#grace.update(status);
+    this.#server.grace.update(status);
     this.sweepIfNeeded(reply);
   }
 
@@ -239,6 +212,21 @@ export class RedisSession<Result = ClaimResult> {
     if (this.#sweep.current || this.#isClosed || (dead.length === 0 && !reply.sweepAgain)) return;
     this.#sweep.run(() => this.run(SWEEP, dead)).then((next) => this.sweepIfNeeded(next), ignore);
   }
+}
+
+/** The arguments of `ADD`. */
+function encodeRequests(requests: readonly ClaimRequest[]): string {
+  const entries = requests.map(({ seq, mode, limit, mayQueue, memo }) =>
+    // The usual case is faster with fewer pieces to join.
+    mode === 'exclusive' && mayQueue
+      ? `${seq} 0 exclusive 0 1 ${memo}`
+      : `${seq} 0 ${mode} ${limit} ${+mayQueue} ${memo}`,
+  );
+  return JSON.stringify([lockFields(requests), entries]);
+}
+
+function decodeResult([state, value = '0', later]: EncodedResult): ClaimResult {
+  return { state, value: Number(value), later };
 }
 
 /** Anyone can publish on the channel, and a stray message must not throw in the background. */

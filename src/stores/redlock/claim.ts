@@ -1,7 +1,8 @@
 import type { Mode } from '../../store/admission.js';
 import type { ClaimRequest, Outcome } from '../../store/contract.js';
+import type { ClaimResult } from '../redis/protocol.js';
 import type { Batch } from './batch.js';
-import type { ClaimUpdate, NodeRequest, NodeResult } from './node.js';
+import type { ClaimUpdate, NodeRequest } from './node.js';
 import { ALL_NODES, countNodes, type NodeSet } from './quorum.js';
 
 /**
@@ -26,7 +27,7 @@ export class Claim implements NodeRequest {
   /** The `add` or `check` that awaits its outcome. */
   batch: Batch | undefined;
   /** By node, where the last answer was `busy` or `mismatch`. */
-  refusals: (NodeResult | undefined)[] | undefined;
+  refusals: (ClaimResult | undefined)[] | undefined;
   /** Set while a `SemaphoreCheck` finds too many possible holders: how many of them have later tickets. */
   laterRivals: number | undefined;
 
@@ -164,7 +165,7 @@ export class Claim implements NodeRequest {
   }
 
   /** Takes in a node's answer or notice. A notice can overtake an answer, so `queued` does not undo a grant. */
-  record(node: number, result: NodeResult): void {
+  record(node: number, result: ClaimResult): void {
     const { state, value } = result;
     this.#answered |= 1 << node;
     if (this.refusals) this.refusals[node] = undefined;

@@ -4,12 +4,13 @@ import { claimId, type Holder } from '../../store/contract.js';
 import { pagesOf } from '../../util/collections.js';
 import { ignore } from '../../util/promises.js';
 import { Backoff } from '../../util/retry.js';
+import type { RedisClaim } from '../redis/connection.js';
 import { MAX_PER_CALL } from '../redis/protocol.js';
 import { diagnose } from './diagnose.js';
 import { QuorumLease } from './lease.js';
 import { mergeQueues } from './merge.js';
 import { isPendingAfter, listedTwice, quorumAndStragglers, quorumOf } from './quorum.js';
-import type { NodeClaim, RedisNode } from './redis-node.js';
+import type { RedisNode } from './redis-node.js';
 
 /** How long to wait for the other nodes once a quorum has answered, where more answers give a more exact result. */
 const READ_STRAGGLER_MS = 50;
@@ -67,7 +68,7 @@ export class RedlockConnection implements Connection {
     const names = new Set<string>();
     let isScanning = true;
     const scans = this.#servers.map(async (server) => {
-      const view = new Map<string, NodeClaim[]>();
+      const view = new Map<string, RedisClaim[]>();
       for await (const page of server.list(prefix)) {
         if (!isScanning) break;
         for (const claim of page) {
@@ -82,7 +83,7 @@ export class RedlockConnection implements Connection {
     for (let seen = 0; await isPendingAfter(ended, 1000); seen = names.size) if (names.size > seen) yield [];
     const views = await scanned;
     isScanning = false;
-    const queuesOf = (name: string): NodeClaim[][] => views.map((view) => view.get(name) ?? []);
+    const queuesOf = (name: string): RedisClaim[][] => views.map((view) => view.get(name) ?? []);
     for (const page of pagesOf([...names], MAX_PER_CALL)) {
       yield page.flatMap((name) => mergeQueues(queuesOf(name), this.#quorum));
       await nextTurn();
@@ -93,14 +94,15 @@ export class RedlockConnection implements Connection {
    * The holder's next renewal reads a quorum, so it finds a revocation that a quorum has. Only a node with the claim can
    * record one, so this retries until the claim has spread to enough of the nodes that answer, or has gone.
    */
-  async revoke({ name, leaseId, seq }: Holder): Promise<boolean> {
+  async revoke(holder: Holder): Promise<boolean> {
+    const { name, leaseId, seq } = holder;
     const isHolder = ({ id }: StoredClaim): boolean => id === claimId(leaseId, seq);
     const recorded = new Set<RedisNode>();
     const deadline = performance.now() + REVOKE_TIMEOUT_MS;
     for (const backoff = new Backoff(); performance.now() < deadline; await sleep(backoff.next(), 0, { ref: false })) {
       const calls = this.#servers.map(async (server) => {
         const claim = (await server.read(name, Infinity)).find(isHolder);
-        if (claim && (await server.revoke(name, claim.storedId))) recorded.add(server);
+        if (claim && (await server.revoke({ ...holder, leaseId: claim.sessionId }))) recorded.add(server);
       });
       await quorumAndStragglers(this.#quorum, calls, READ_STRAGGLER_MS);
       if (recorded.size >= this.#quorum || !(await this.read(name, Infinity)).some(isHolder)) return true;

@@ -1,6 +1,6 @@
 import type { Outcome } from '../../store/contract.js';
+import type { ClaimResult } from '../redis/protocol.js';
 import type { Claim } from './claim.js';
-import type { NodeResult } from './node.js';
 import type { NodeSet } from './quorum.js';
 
 /** How long to wait for nodes that lag behind a quorum, or that still have a claim which is being removed. */
@@ -66,6 +66,6 @@ function isBusy(claim: Claim, ticks: number, { nodes, quorum }: Situation): bool
   return laterRivals < Math.max(claim.limit, 1) && ticks >= (1 + 4 * laterRivals) * STRAGGLER_TICKS;
 }
 
-function refusalsOf({ refusals = [] }: Claim, state: 'busy' | 'mismatch'): NodeResult[] {
-  return refusals.filter((refusal): refusal is NodeResult => refusal?.state === state);
+function refusalsOf({ refusals = [] }: Claim, state: 'busy' | 'mismatch'): ClaimResult[] {
+  return refusals.filter((refusal): refusal is ClaimResult => refusal?.state === state);
 }

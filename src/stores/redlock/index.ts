@@ -1,10 +1,10 @@
 import { driverOf, type RedisClient } from '../../clients/redis/client.js';
-import type { OpenPrimary } from '../../clients/redis/primary.js';
-import { primaryOpener } from '../../clients/redis/primary.js';
+import { type OpenPrimary, primaryOpener } from '../../clients/redis/primary.js';
 import { deploymentsOf } from '../../clients/redis/url.js';
 import type { StoreUrl } from '../../clients/url.js';
 import { LockUsageError } from '../../errors.js';
-import type { Connection, Store } from '../../store/contract.js';
+import type { Store } from '../../store/contract.js';
+import { openClient } from '../redis/connection.js';
 import { LeaseHistory } from '../redis/grace.js';
 import { RedlockConnection } from './connection.js';
 import { MAX_NODES } from './quorum.js';
@@ -20,17 +20,18 @@ export function fromUrl(url: StoreUrl): Store {
   return createStore(deploymentsOf(url).map(primaryOpener));
 }
 
-function createStore(openLinks: readonly OpenPrimary[]): Store {
-  if (openLinks.length < 3 || openLinks.length > MAX_NODES) {
+function createStore(openers: readonly OpenPrimary[]): Store {
+  if (openers.length < 3 || openers.length > MAX_NODES) {
     throw new LockUsageError(
-      `Redlock needs 3 to ${MAX_NODES} independent servers, not ${openLinks.length}. For one server, use redis:// or redisStore.`,
+      `Redlock needs 3 to ${MAX_NODES} independent servers, not ${openers.length}. For one server, use redis:// or redisStore.`,
     );
   }
   return {
     kind: 'redlock',
-    async connect(settings, signal): Promise<Connection> {
+    async connect(settings, signal) {
       const history = new LeaseHistory();
-      const servers = await Promise.all(openLinks.map((openLink) => RedisNode.open(openLink, settings, history)));
+      const clients = await Promise.all(openers.map((openPrimary) => openClient(openPrimary, settings)));
+      const servers = clients.map((client) => new RedisNode(client, settings, history));
       const connection = new RedlockConnection(servers, settings.leaseMs);
       signal.addEventListener('abort', () => void connection.close());
       await connection.rejectDuplicateServers();

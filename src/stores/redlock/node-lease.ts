@@ -2,9 +2,9 @@ import type { ClaimRef } from '../../store/contract.js';
 import { pagesOf } from '../../util/collections.js';
 import { ignore, RESOLVED, SingleFlight } from '../../util/promises.js';
 import { Backoff } from '../../util/retry.js';
-import { MAX_PER_CALL } from '../redis/protocol.js';
+import { type ClaimResult, MAX_PER_CALL } from '../redis/protocol.js';
 import type { Claim } from './claim.js';
-import type { Node, NodeResult, NodeSession } from './node.js';
+import type { Node, NodeSession } from './node.js';
 import { noVote } from './quorum.js';
 
 export interface NodeListener {
@@ -15,7 +15,7 @@ export interface NodeListener {
   onEnded(node: NodeLease): void;
   onFailed(): void;
   /** An answer or a notice. */
-  onResult(node: NodeLease, seq: number, result: NodeResult): void;
+  onResult(node: NodeLease, seq: number, result: ClaimResult): void;
   onRevoked(seq: number): void;
   onMissing(node: NodeLease, seq: number): void;
   onFound(node: NodeLease, claims: readonly ClaimRef[]): void;
@@ -199,12 +199,12 @@ export class NodeLease {
     if (checks.length > 0) this.#report(session, checks, session.check(checks.map((claim) => claim.updateFor(index))));
   }
 
-  #report(session: NodeSession, claims: Claim[], call: Promise<NodeResult[]>): void {
-    const finish = (results?: NodeResult[]): void => {
+  #report(session: NodeSession, claims: Claim[], call: Promise<ClaimResult[]>): void {
+    const finish = (results?: ClaimResult[]): void => {
       if (session !== this.session) return;
       claims.forEach((claim, index) => {
         const isWantedAgain = claim.endCall(this.index, !results);
-        if (results) this.#listener.onResult(this, claim.seq, results[index] as NodeResult);
+        if (results) this.#listener.onResult(this, claim.seq, results[index] as ClaimResult);
         else if (claim.state === 'removed') this.#toRemove.add(claim);
         if (isWantedAgain && claim.state !== 'removed') this.sync(claim);
       });

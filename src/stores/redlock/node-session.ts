@@ -1,23 +1,23 @@
-import type { ClaimRef } from '../../store/contract.js';
-import type { EncodedResult, Reply, Suspect } from '../redis/protocol.js';
+import type { ClaimResult, Reply, Suspect } from '../redis/protocol.js';
 import { encodeRefs, LOCK_PREFIX, lockFields } from '../redis/protocol.js';
 import { RedisSession } from '../redis/session.js';
 import { ADD, CHECK } from './lua/claims.js';
 import { HOLDERS } from './lua/reading.js';
-import type { ClaimUpdate, NodeRequest, NodeResult, NodeSession } from './node.js';
+import type { ClaimUpdate, NodeRequest, NodeSession } from './node.js';
 
 /** The Redis store's session, with tickets, claim updates and the reading of holders. */
-export class RedisNodeSession extends RedisSession<NodeResult> implements NodeSession {
+export class RedisNodeSession extends RedisSession implements NodeSession {
   serverId = '';
   clockMicros = 0;
   counter = 0;
+  protected override readonly encodeRefs = encodeRefsOnce;
 
-  override add(requests: readonly NodeRequest[]): Promise<NodeResult[]> {
+  override add(requests: readonly NodeRequest[]): Promise<ClaimResult[]> {
     return this.runOnClaims(ADD, encodeRequests(requests), requests);
   }
 
   /** `dead` is set only when a call is repeated after finding dead leases. Its updates are already applied. */
-  override check(claims: readonly ClaimUpdate[], dead?: readonly Suspect[]): Promise<NodeResult[]> {
+  override check(claims: readonly ClaimUpdate[], dead?: readonly Suspect[]): Promise<ClaimResult[]> {
     const updates = dead ? [] : claims.map(encodeUpdate);
     const args = [lockFields(claims), claims.map(({ seq }) => seq), dead ?? [], updates];
     return this.runOnClaims(CHECK, JSON.stringify(args), claims);
@@ -35,18 +35,6 @@ export class RedisNodeSession extends RedisSession<NodeResult> implements NodeSe
     this.counter = Math.max(this.counter, Number(counter ?? token ?? 0));
     if (serverId) this.serverId = serverId;
     if (status) this.clockMicros = Number(status.nowMicros);
-  }
-
-  protected override encodeRefs(claims: readonly ClaimRef[]): string {
-    return encodeRefsOnce(claims);
-  }
-
-  protected override decodeResult([state, value = '0', later]: EncodedResult): NodeResult {
-    return { state: state as NodeResult['state'], value: Number(value), later };
-  }
-
-  protected override isGrant(noticeState: string): boolean {
-    return noticeState === 'held' || noticeState === 'contested';
   }
 }
 

@@ -1,7 +1,8 @@
 // What Redlock needs of one server. These are interfaces so that the simulation can stand in for Redis.
 
 import type { ClaimRef, ClaimRequest } from '../../store/contract.js';
-import type { ClaimResult, SessionListener as RedisListener, RedisSession } from '../redis/session.js';
+import type { ClaimResult } from '../redis/protocol.js';
+import type { RedisSession, SessionListener } from '../redis/session.js';
 
 export interface NodeRequest extends ClaimRequest {
   /** Orders waiters in the same way on every node, and proposes the token. */
@@ -17,21 +18,6 @@ export interface ClaimUpdate extends ClaimRef {
   readonly isHeld?: boolean;
 }
 
-/** One node's view of a claim. */
-export interface NodeResult {
-  /** `contested` is held, with a waiter that precedes it. */
-  readonly state: ClaimResult['state'] | 'contested';
-  /**
-   * The token if `held` or `contested`, or the other limit if `mismatch`. If `busy` with `later` set, a digest that is
-   * equal on nodes with the same holders. Otherwise 0.
-   */
-  readonly value: number;
-  /** If `busy`: how many holders have later tickets, unless none has. */
-  readonly later?: number | undefined;
-}
-
-export type SessionListener = RedisListener<NodeResult>;
-
 type SharedMethod = 'open' | 'renew' | 'graceLeftMs' | 'listen' | 'recheckMs' | 'remove' | 'mark' | 'marked' | 'close';
 
 /** A lease on one node. Like an add, an update that fails may still take effect, but not after a later one has. */
@@ -42,8 +28,8 @@ export interface NodeSession extends Pick<RedisSession, SharedMethod> {
   readonly clockMicros: number;
   /** The highest token or ticket that the node has reported. */
   readonly counter: number;
-  add(requests: readonly NodeRequest[]): Promise<NodeResult[]>;
-  check(claims: readonly ClaimUpdate[]): Promise<NodeResult[]>;
+  add(requests: readonly NodeRequest[]): Promise<ClaimResult[]>;
+  check(claims: readonly ClaimUpdate[]): Promise<ClaimResult[]>;
   /** For each name, its holders as `TICKET-LEASE`, which identifies a claim in the same way on every node. */
   holders(names: readonly string[]): Promise<string[][]>;
 }

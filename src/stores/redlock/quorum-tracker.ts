@@ -2,11 +2,11 @@ import { type ClaimRef, type ClaimRequest, type LeaseListener, type Outcome, REV
 import { pagesOf } from '../../util/collections.js';
 import { ignore } from '../../util/promises.js';
 import { GRACE_REASON } from '../redis/grace.js';
-import { MAX_PER_CALL } from '../redis/protocol.js';
+import { type ClaimResult, MAX_PER_CALL } from '../redis/protocol.js';
 import { Batch } from './batch.js';
 import { Claim } from './claim.js';
 import { decide } from './decide.js';
-import type { Node, NodeResult, NodeSession } from './node.js';
+import type { Node, NodeSession } from './node.js';
 import { NodeLease, type NodeListener } from './node-lease.js';
 import { listedTwice, type NodeSet, noQuorum, nthSmallest, removeFromQuorum } from './quorum.js';
 import { SemaphoreCheck } from './semaphore-check.js';
@@ -108,7 +108,7 @@ export class QuorumTracker implements NodeListener {
     }
   }
 
-  onResult(node: NodeLease, seq: number, result: NodeResult): void {
+  onResult(node: NodeLease, seq: number, result: ClaimResult): void {
     const claim = this.claims.get(seq);
     if (!claim) return;
     const bit = 1 << node.index;

@@ -3,7 +3,8 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { admits, countHolders, type ModeAndLimit } from '../../../src/store/admission.js';
 import { claimId } from '../../../src/store/contract.js';
 import { ADMITS } from '../../../src/stores/redis/lua/queue.js';
-import type { NodeRequest, NodeResult } from '../../../src/stores/redlock/node.js';
+import type { ClaimResult } from '../../../src/stores/redis/protocol.js';
+import type { NodeRequest } from '../../../src/stores/redlock/node.js';
 import { describeNeeding } from '../../needs.js';
 import { claimRequest, randomLeaseId } from '../../support/fixture.js';
 import { seeded } from '../../support/scale.js';
@@ -73,7 +74,7 @@ describeNeeding('the Lua scripts', ['redis-server'], () => {
     const claims: NodeRequest[][] = [[], [], []];
     const tokens = new Map<string, number>();
     const firstTicket = sessions[0].counter + 1000;
-    const comparable = ({ state, value, later }: NodeResult) => [state, state === 'mismatch' ? value : later];
+    const comparable = ({ state, value, later }: ClaimResult) => [state, state === 'mismatch' ? value : later];
     let seq = 0;
 
     for (const step of plan) {

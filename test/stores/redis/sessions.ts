@@ -2,10 +2,10 @@ import { PrimaryClient } from '../../../src/clients/redis/primary.js';
 import { deploymentsOf } from '../../../src/clients/redis/url.js';
 import { parseStoreUrl } from '../../../src/clients/url.js';
 import type { StoreSettings } from '../../../src/store/contract.js';
+import { openClient, RedisConnection } from '../../../src/stores/redis/connection.js';
 import { LeaseHistory } from '../../../src/stores/redis/grace.js';
-import { openClient, RedisServer } from '../../../src/stores/redis/server.js';
+import type { SessionListener } from '../../../src/stores/redis/session.js';
 import { RedisSession } from '../../../src/stores/redis/session.js';
-import type { SessionListener } from '../../../src/stores/redlock/node.js';
 import { RedisNodeSession } from '../../../src/stores/redlock/node-session.js';
 import { randomLeaseId } from '../../support/fixture.js';
 
@@ -14,11 +14,11 @@ export async function bareServer(url: string, settings: Partial<StoreSettings> =
   const [deploy] = deploymentsOf(parseStoreUrl(url));
   const all = { namespace: 'fencepost', label: 'test', leaseMs: 60_000, graceMs: 0, ...settings };
   const client = await openClient(async (options) => new PrimaryClient(await deploy(), options), all);
-  const server = new RedisServer(client, all, history);
+  const server = new RedisConnection(client, all, history);
   return {
     server,
     async open(listener: Partial<SessionListener> = {}, id = randomLeaseId(), withTickets = false) {
-      const session = new (withTickets ? RedisNodeSession : RedisSession)(client, all, server.grace, id, {
+      const session = new (withTickets ? RedisNodeSession : RedisSession)(server, id, {
         granted() {},
         revoked() {},
         missing() {},

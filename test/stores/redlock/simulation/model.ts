@@ -1,5 +1,6 @@
 import { admits } from '../../../../src/store/admission.js';
-import type { ClaimUpdate, NodeRequest, NodeResult } from '../../../../src/stores/redlock/node.js';
+import type { ClaimResult } from '../../../../src/stores/redis/protocol.js';
+import type { ClaimUpdate, NodeRequest } from '../../../../src/stores/redlock/node.js';
 
 export interface ModelClaim extends NodeRequest {
   readonly session: string;
@@ -23,13 +24,13 @@ function precedes(a: ModelClaim, b: ModelClaim) {
 export class ModelQueues {
   counter = 0;
   readonly locks = new Map<string, Lock>();
-  readonly #notify: (claim: ModelClaim, result: NodeResult) => void;
+  readonly #notify: (claim: ModelClaim, result: ClaimResult) => void;
 
-  constructor(notify: (claim: ModelClaim, result: NodeResult) => void) {
+  constructor(notify: (claim: ModelClaim, result: ClaimResult) => void) {
     this.#notify = notify;
   }
 
-  add(session: string, request: NodeRequest): NodeResult {
+  add(session: string, request: NodeRequest): ClaimResult {
     const { seq, name, mode, limit, memo, mayQueue: queue, ticket = 0 } = request;
     if (this.#find(session, request)) return this.check(session, request);
     const claim = { session, seq, name, mode, limit, memo, queue, ticket, token: 0, isHeld: false };
@@ -50,7 +51,7 @@ export class ModelQueues {
     return this.check(session, request);
   }
 
-  check(session: string, { seq, name }: ClaimUpdate): NodeResult {
+  check(session: string, { seq, name }: ClaimUpdate): ClaimResult {
     const claim = this.#find(session, { seq, name });
     if (!claim?.token) return { state: claim ? 'queued' : 'retry', value: 0 };
     const [waiter] = this.locks.get(name)!.waiters;

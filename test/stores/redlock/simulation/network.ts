@@ -1,4 +1,6 @@
-import type { Node, NodeResult, NodeSession, SessionListener } from '../../../../src/stores/redlock/node.js';
+import type { ClaimResult } from '../../../../src/stores/redis/protocol.js';
+import type { SessionListener } from '../../../../src/stores/redis/session.js';
+import type { Node, NodeSession } from '../../../../src/stores/redlock/node.js';
 import { ModelQueues } from './model.js';
 import type { World } from './world.js';
 
@@ -8,7 +10,7 @@ const GIVE_UP_MS = LEASE_MS / 4;
 interface StoredSession {
   renewedAt: number;
   lastCall: number;
-  wake(seq: number, result: NodeResult): void;
+  wake(seq: number, result: ClaimResult): void;
 }
 
 /** A node that evicts a lease at the first moment that it may, and forgets everything when it restarts. */
@@ -104,7 +106,7 @@ export class Route implements Node {
     let graceEndsAt = 0;
     let isListening = false;
 
-    const wake = (seq: number, result: NodeResult) => {
+    const wake = (seq: number, result: ClaimResult) => {
       if (!isListening || world.now < this.cutUntil || world.chance(this.#weather.wakeUpLossOdds)) return;
       world.after(this.#delay(), () => listener.granted(seq, result));
     };
@@ -127,7 +129,7 @@ export class Route implements Node {
       session.clockMicros = reply.clock;
       return true;
     };
-    const absent = (claims: readonly unknown[]) => claims.map((): NodeResult => ({ state: 'retry', value: 0 }));
+    const absent = (claims: readonly unknown[]) => claims.map((): ClaimResult => ({ state: 'retry', value: 0 }));
     const unused = () => Promise.reject(new Error('not simulated'));
 
     const session = {

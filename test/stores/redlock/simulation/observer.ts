@@ -1,4 +1,6 @@
-import type { Node, NodeResult, NodeSession, SessionListener } from '../../../../src/stores/redlock/node.js';
+import type { ClaimResult } from '../../../../src/stores/redis/protocol.js';
+import type { SessionListener } from '../../../../src/stores/redis/session.js';
+import type { Node, NodeSession } from '../../../../src/stores/redlock/node.js';
 
 /** What one lease has heard from one node's current session. Times are positions in the order of events. */
 interface Heard {
@@ -39,12 +41,12 @@ export class Observer {
 
   #watch(node: Node, id: string, listener: SessionListener, { grantedAt, countedAt }: Heard): NodeSession {
     let hasEnded = false;
-    const hear = (seq: number, { state }: NodeResult) => {
+    const hear = (seq: number, { state }: ClaimResult) => {
       if (hasEnded || state === 'queued') return;
       if (state !== 'held' && state !== 'contested') grantedAt.delete(seq);
       else if (!grantedAt.has(seq)) grantedAt.set(seq, ++this.#clock);
     };
-    const hearAll = (claims: readonly { seq: number }[]) => (results: NodeResult[]) => {
+    const hearAll = (claims: readonly { seq: number }[]) => (results: ClaimResult[]) => {
       for (const [index, { seq }] of claims.entries()) hear(seq, results[index]);
       return results;
     };
