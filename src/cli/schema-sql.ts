@@ -1,10 +1,13 @@
-import { revokePublicGrants, schemaName, useSchemaOf } from '../clients/sql/postgres/catalog.js';
+import { revokePublicGrants, useSchemaOf } from '../clients/sql/postgres/catalog.js';
+import { quoteSchema } from '../clients/sql/statements.js';
+import { mysqlFenceSchema } from '../fences/mysql.js';
+import { postgresFenceSchema } from '../fences/postgres.js';
 import { fenceTable } from '../fences/sql.js';
 import { type Tables, tablesOf } from '../stores/sql/layout.js';
-import { mysqlFenceSchema, mysqlSchema } from '../stores/sql/mysql/schema.js';
-import { postgresFenceSchema, postgresSchema } from '../stores/sql/postgres/schema.js';
+import { mysqlSchema } from '../stores/sql/mysql/schema.js';
+import { postgresSchema } from '../stores/sql/postgres/schema.js';
 
-/** A script that makes a namespace's tables and the fence table. It is safe to run twice. */
+/** A script that makes a namespace's tables and the fence table. It is idempotent. */
 export function schemaSql(dialect: 'mysql' | 'postgres', namespace: string, schema?: string): string {
   const fences = fenceTable({}, dialect === 'mysql' ? '`' : '"');
   const statements =
@@ -12,7 +15,10 @@ export function schemaSql(dialect: 'mysql' | 'postgres', namespace: string, sche
       ? [...mysqlSchema(tablesOf(namespace, '`')), mysqlFenceSchema(fences)]
       : postgresStatements(tablesOf(namespace, '"'), fences);
   if (schema !== undefined) {
-    statements.unshift(`CREATE SCHEMA IF NOT EXISTS ${schemaName(schema)}`, `SET search_path = ${schemaName(schema)}`);
+    statements.unshift(
+      `CREATE SCHEMA IF NOT EXISTS ${quoteSchema(schema)}`,
+      `SET search_path = ${quoteSchema(schema)}`,
+    );
     statements.push('RESET search_path');
   }
   return statements.map((statement) => `${statement.replace(/^ {4}/gm, '')};\n`).join('\n');

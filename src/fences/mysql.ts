@@ -1,6 +1,5 @@
-import { errnoOf } from '../clients/sql/mysql/connection.js';
-import { toHex } from '../stores/sql/database.js';
-import { mysqlFenceSchema } from '../stores/sql/mysql/schema.js';
+import { classify, TABLE_OPTIONS } from '../clients/sql/mysql/connection.js';
+import { toHex } from '../clients/sql/statements.js';
 import { type FencedLock, grantsOf } from './grants.js';
 import {
   checkQueryable,
@@ -14,8 +13,15 @@ import {
   rowsOf,
 } from './sql.js';
 
-const NO_SUCH_TABLE = 1146;
+/** A flag in the server's status. */
 const IN_TRANSACTION = 1;
+
+export function mysqlFenceSchema(table: string): string {
+  return `CREATE TABLE IF NOT EXISTS ${table} (
+      name VARBINARY(512) PRIMARY KEY,
+      token BIGINT NOT NULL
+    ) ${TABLE_OPTIONS}`;
+}
 
 /** Makes the fence's table if it is missing. Call it outside any transaction, since DDL commits one. */
 export async function createFenceTable(pool: Queryable, options?: FenceOptions): Promise<void> {
@@ -30,24 +36,24 @@ export async function createFenceTable(pool: Queryable, options?: FenceOptions):
 export async function fence(connection: Queryable, lock: FencedLock, options?: FenceOptions): Promise<void> {
   const grants = grantsOf(lock);
   const table = fenceTable(options, '`');
-  const session = withPromises(connection);
+  const client = withPromises(connection);
   const names = grants.map(({ name }) => `x'${toHex(name)}'`);
   try {
-    const written = await session.query(`
+    const written = await client.query(`
       INSERT INTO ${table} (name, token) VALUES ${grants.map(({ token }, index) => `(${names[index]}, ${token})`)}
       ON DUPLICATE KEY UPDATE token = GREATEST(token, VALUES(token))`);
     // Some query builders do not pass the status on.
     const { serverStatus = IN_TRANSACTION } = (rowsOf(written) ?? {}) as { serverStatus?: number };
     if (!(serverStatus & IN_TRANSACTION)) throw outsideTransaction();
   } catch (error) {
-    throw errnoOf(error) === NO_SUCH_TABLE ? noFenceTable(error) : error;
+    throw classify(error) === 'no table' ? noFenceTable(error) : error;
   }
   // A locking read sees the latest row at every isolation level. The hint keeps it from locking others.
   const read = `SELECT HEX(name) AS name, token FROM ${table} f FORCE INDEX (PRIMARY) WHERE f.name IN (${names}) FOR UPDATE`;
-  checkRecorded(grants, rowsOf(await session.query(read)));
+  checkRecorded(grants, rowsOf(await client.query(read)));
 }
 
-/** mysql2's callback pools and connections have a twin that gives promises. */
+/** mysql2's callback pools and connections have a wrapper that gives promises. */
 function withPromises(connection: Queryable & { promise?: () => Queryable }): Queryable {
   checkQueryable(connection);
   return connection.promise?.() ?? connection;

@@ -1,7 +1,5 @@
 import { conflictingSchema, conflictingSchemaError, revokePublicGrants } from '../clients/sql/postgres/catalog.js';
-import { codeOf } from '../clients/sql/postgres/connection.js';
-import { toHex } from '../stores/sql/database.js';
-import { postgresFenceSchema } from '../stores/sql/postgres/schema.js';
+import { codeOf, toHex } from '../clients/sql/statements.js';
 import { type FencedLock, grantsOf } from './grants.js';
 import {
   checkQueryable,
@@ -18,15 +16,21 @@ import {
 const NO_TRANSACTION = '25P01';
 const NO_SUCH_TABLE = '42P01';
 
+export function postgresFenceSchema(table: string): string {
+  return `CREATE TABLE IF NOT EXISTS ${table} (
+      name bytea PRIMARY KEY,
+      token bigint NOT NULL
+    )`;
+}
+
 /** Makes the fence's table if it is missing. Call it outside any transaction. */
 export async function createFenceTable(pool: Queryable, options?: FenceOptions): Promise<void> {
   checkQueryable(pool);
   const table = fenceTable(options, '"');
   if (!table.includes('.')) {
-    const [{ rival } = {}] = (rowsOf(await pool.query(`SELECT ${conflictingSchema(table)} AS rival`)) ?? []) as {
-      rival?: string;
-    }[];
-    if (rival) throw conflictingSchemaError(table, rival);
+    const rows = rowsOf(await pool.query(`SELECT ${conflictingSchema(table)} AS conflict`));
+    const conflict = (rows as { conflict?: string }[] | undefined)?.[0]?.conflict;
+    if (conflict) throw conflictingSchemaError(table, conflict);
   }
   // An existing table's grants are its owner's choice.
   const create = ` IF to_regclass('${table}') IS NOT NULL THEN RETURN; END IF; ${postgresFenceSchema(table)};`;
@@ -42,7 +46,7 @@ export async function fence(connection: Queryable, lock: FencedLock, options?: F
   const table = fenceTable(options, '"');
   checkQueryable(connection);
   try {
-    // The INSERT would take this lock anyway. Asked for alone, it is refused outside a transaction.
+    // The INSERT would take this lock anyway. LOCK TABLE fails outside a transaction, which detects that mistake.
     await connection.query(`LOCK TABLE ${table} IN ROW EXCLUSIVE MODE`);
   } catch (error) {
     if (codeOf(error) === NO_TRANSACTION) throw outsideTransaction(error);

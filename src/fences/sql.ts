@@ -1,9 +1,8 @@
 // What the SQL fences share. A fence keeps the greatest token of each lock name in a row, and locks that row until the
-// caller's transaction ends. So a newer holder's transaction waits for an older one, and an older one is refused after.
+// caller's transaction ends. So a newer holder's transaction waits for an older one, and an older one is then rejected.
 
-import { schemaName } from '../clients/sql/postgres/catalog.js';
+import { fromHex, quoteSchema } from '../clients/sql/statements.js';
 import { LockUsageError } from '../errors.js';
-import { fromHex } from '../stores/sql/database.js';
 import { checkOptions } from '../util/input.js';
 import { show } from '../util/text.js';
 import { type Grant, staleToken } from './grants.js';
@@ -32,7 +31,7 @@ export function fenceTable(options: FenceOptions | undefined, quoteMark: '"' | '
   if (schema !== undefined && table.includes('.')) {
     throw new LockUsageError("Give a fence's schema once: as schema, or in table.");
   }
-  const quoted = `${schema === undefined ? '' : `${schemaName(schema)}.`}${table.replace(/\w+/g, '"$&"')}`;
+  const quoted = `${schema === undefined ? '' : `${quoteSchema(schema)}.`}${table.replace(/\w+/g, '"$&"')}`;
   return quoted.replaceAll('"', quoteMark);
 }
 
@@ -41,10 +40,10 @@ export function checkQueryable(connection: Queryable): void {
   throw new LockUsageError('A fence needs a connection, or an object whose query(sql) runs in your transaction.');
 }
 
-/** Makes a table, and minds a failure only if it is still missing: another client or an administrator may have made it. */
-export async function ensureTable(pool: Queryable, table: string, schema: string): Promise<void> {
+/** Creates a table. A failure counts only if it is still missing: another client or an administrator may have made it. */
+export async function ensureTable(pool: Queryable, table: string, create: string): Promise<void> {
   try {
-    await pool.query(schema);
+    await pool.query(create);
   } catch (failure) {
     try {
       await pool.query(`SELECT 1 FROM ${table} LIMIT 0`);

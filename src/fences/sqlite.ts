@@ -1,5 +1,5 @@
+import { toHex } from '../clients/sql/statements.js';
 import { LockUsageError } from '../errors.js';
-import { toHex } from '../stores/sql/database.js';
 import { reasonOf } from '../util/text.js';
 import { type FencedLock, grantsOf } from './grants.js';
 import { checkRecorded, type FenceOptions, fenceTable, noFenceTable, outsideTransaction } from './sql.js';
@@ -40,10 +40,8 @@ export function fence(database: SqliteHandle, lock: FencedLock, options?: FenceO
   } catch (error) {
     throw reasonOf(error).includes('no such table') ? noFenceTable(error) : error;
   }
-  checkRecorded(
-    grants,
-    database.prepare(`SELECT hex(name) AS hex, token FROM ${table} WHERE name IN (${names})`).all(),
-  );
+  const read = `SELECT hex(name) AS hex, token FROM ${table} WHERE name IN (${names})`;
+  checkRecorded(grants, database.prepare(read).all());
 }
 
 function checkHandle(database: SqliteHandle): void {

@@ -1,143 +1,100 @@
-import { LockUsageError, StoreUnavailableError } from '../../errors.js';
-import { FailureDetector } from '../../store/failure-detector.js';
-import { type Detector, MissingTableError, type Workload } from '../../stores/sql/database.js';
-import { reasonOf } from '../../util/text.js';
-import { REQUEST_TIMEOUT_MS, withTimeout } from '../../util/timeout.js';
+import { withTimeout } from '../../util/timeout.js';
+import { type ErrorKind, explain } from './errors.js';
 
 /** One connection to a server. It does not keep the process alive. */
 export interface PooledConnection {
   readonly ready: Promise<unknown>;
-  /** Closes it at once, even if the server is silent. */
+  /** Closes it at once, even if the server does not respond. */
   close(): void;
 }
 
-/** What a server's error means. Any other leaves the outcome of the call unknown. */
-export type ErrorKind = 'conflict' | 'credentials' | 'no database' | 'no table' | 'no right' | 'unsupported';
-
-export interface Dialer<W extends PooledConnection> {
-  /** The dialect, as `fencepost schema` names it. */
-  readonly kind: string;
-  /** Starts to connect. Calls `onBreak` if the connection fails later. */
-  dial(onBreak: () => void): W;
+export interface Dialer<Connection extends PooledConnection> {
+  /** As `fencepost schema` names it. */
+  readonly dialect: string;
+  /** Starts to connect. Calls `onError` if the connection fails later. */
+  dial(onError: () => void): Connection;
   classify(error: unknown): ErrorKind | undefined;
 }
 
-interface SubPool<W> {
-  readonly idle: W[];
-  readonly mostIdle: number;
+interface SubPool<Connection> {
+  readonly idle: Connection[];
+  readonly maxIdle: number;
   /** How many more calls may start now. */
-  room: number;
+  available: number;
   readonly waiting: (() => void)[];
 }
 
-const MOST_CONFLICTS = 20;
+const MAX_CONFLICT_RETRIES = 20;
 
-/** A client's few connections. Heartbeats have their own, so that no other work can hold them up. */
-export class ConnectionPool<W extends PooledConnection> {
-  readonly #dialer: Dialer<W>;
-  readonly #open = new Set<W>();
-  readonly #work: SubPool<W> = { idle: [], mostIdle: 3, room: 3, waiting: [] };
-  /** A renewal does not wait for the one before it, whose connection may have gone silent. */
-  readonly #heartbeats: SubPool<W> = { idle: [], mostIdle: 1, room: 4, waiting: [] };
-  #breaks = 0;
+/** A client's few connections. Heartbeats have their own, so that no other work can delay them. */
+export class ConnectionPool<Connection extends PooledConnection> {
+  /** How many calls and connections have failed so far. */
+  failures = 0;
+  readonly #dialer: Dialer<Connection>;
+  readonly #open = new Set<Connection>();
+  readonly #general: SubPool<Connection> = { idle: [], maxIdle: 3, available: 3, waiting: [] };
+  /** A heartbeat does not wait for the one before it, whose connection may have stalled. */
+  readonly #heartbeats: SubPool<Connection> = { idle: [], maxIdle: 1, available: 4, waiting: [] };
   #isClosed = false;
 
-  constructor(dialer: Dialer<W>) {
+  constructor(dialer: Dialer<Connection>) {
     this.#dialer = dialer;
   }
 
-  /** Runs `work` on a connection, and again if the server rolled it back to end a deadlock. */
-  async use<T>(topic: Workload, work: (wire: W) => Promise<T>): Promise<T> {
-    const lane = topic === 'heartbeats' ? this.#heartbeats : this.#work;
-    if (lane.room > 0) lane.room--;
-    else await new Promise<void>((resolve) => lane.waiting.push(resolve));
+  /** Runs `work` on a connection, and again if the server rolled it back after a deadlock or another conflict. */
+  async use<T>(work: (connection: Connection) => Promise<T>, { isHeartbeat = false } = {}): Promise<T> {
+    const pool = isHeartbeat ? this.#heartbeats : this.#general;
+    if (pool.available > 0) pool.available--;
+    else await new Promise<void>((resolve) => pool.waiting.push(resolve));
     try {
-      return await this.#useIn(lane, work);
+      return await this.#runIn(pool, work);
     } finally {
-      const next = lane.waiting.shift();
+      const next = pool.waiting.shift();
       if (next) next();
-      else lane.room++;
+      else pool.available++;
     }
-  }
-
-  /** A server that has crashed may draw a beat again that it had shown but not saved, so a break ends a watch. */
-  watch(): Detector {
-    let watch = new FailureDetector();
-    let breaks = this.#breaks;
-    const current = (): FailureDetector => {
-      if (breaks !== this.#breaks) watch = new FailureDetector();
-      breaks = this.#breaks;
-      return watch;
-    };
-    return { saw: (beat) => current().saw(beat), isDead: (heartbeat) => current().isDead(heartbeat) };
   }
 
   close(): void {
     this.#isClosed = true;
-    for (const wire of this.#open) this.#drop(wire);
+    for (const connection of this.#open) this.#drop(connection);
   }
 
-  async #useIn<T>(lane: SubPool<W>, work: (wire: W) => Promise<T>): Promise<T> {
+  async #runIn<T>(pool: SubPool<Connection>, work: (connection: Connection) => Promise<T>): Promise<T> {
     if (this.#isClosed) throw new Error('the connection is closed');
-    const idle = lane.idle.pop();
-    const wire = idle ?? this.#dial();
-    for (let conflicts = 0; ; conflicts++) {
+    const idle = pool.idle.pop();
+    const connection = idle ?? this.#dial();
+    for (let retries = 0; ; retries++) {
       try {
-        const result = await withTimeout(idle ? work(wire) : wire.ready.then(() => work(wire)), {
-          ms: REQUEST_TIMEOUT_MS,
-        });
-        if (this.#open.has(wire) && lane.idle.push(wire) > lane.mostIdle) this.#drop(lane.idle[0] as W);
+        const result = await withTimeout(idle ? work(connection) : connection.ready.then(() => work(connection)));
+        if (this.#open.has(connection)) pool.idle.push(connection);
+        if (pool.idle.length > pool.maxIdle) this.#drop(pool.idle[0] as Connection);
         return result;
       } catch (error) {
-        const trouble = this.#dialer.classify(error);
-        if (trouble === 'conflict' && conflicts < MOST_CONFLICTS) continue;
-        // The server may have become a replica, or the path to it may be dead. Either goes for the idle ones too.
-        for (const suspect of [wire, ...this.#work.idle]) this.#drop(suspect);
-        this.#breaks++;
-        throw explain(error, trouble, this.#dialer.kind);
+        const kind = this.#dialer.classify(error);
+        if (kind === 'conflict' && retries < MAX_CONFLICT_RETRIES) continue;
+        // The server may have become a replica, or the route to it may be dead. Either affects idle connections too.
+        for (const suspect of [connection, ...this.#general.idle]) this.#drop(suspect);
+        this.failures++;
+        throw explain(error, kind, this.#dialer.dialect);
       }
     }
   }
 
-  #dial(): W {
-    const wire: W = this.#dialer.dial(() => {
-      if (this.#open.has(wire)) this.#breaks++;
-      this.#drop(wire);
+  #dial(): Connection {
+    const connection: Connection = this.#dialer.dial(() => {
+      if (this.#open.has(connection)) this.failures++;
+      this.#drop(connection);
     });
-    this.#open.add(wire);
-    return wire;
+    this.#open.add(connection);
+    return connection;
   }
 
-  #drop(wire: W): void {
-    if (!this.#open.delete(wire)) return;
-    for (const { idle } of [this.#work, this.#heartbeats]) if (idle.includes(wire)) idle.splice(idle.indexOf(wire), 1);
-    wire.close();
-  }
-}
-
-function explain(cause: unknown, trouble: ErrorKind | undefined, kind: string): unknown {
-  const reason = reasonOf(cause);
-  const schema = `the statements that "fencepost schema ${kind}" prints`;
-  switch (trouble) {
-    case 'credentials':
-      return new StoreUnavailableError(`The ${kind} store refused the credentials: ${reason}`, { cause });
-    case 'no database':
-      return new LockUsageError(
-        `The ${kind} store cannot be used: ${reason}. Check that it exists, and that this account may use it.`,
-        { cause },
-      );
-    case 'no table':
-      return new MissingTableError(`a lock table is missing: ${reason}`, { cause });
-    case 'no right':
-      return new LockUsageError(
-        `The lock tables are missing, or this account may not use them: ${reason}. Have their owner run ${schema}, and grant SELECT, INSERT, UPDATE and DELETE on them.`,
-        { cause },
-      );
-    case 'unsupported':
-      return new LockUsageError(`The ${kind} server is too old, or has a setting that rules out locking: ${reason}`, {
-        cause,
-      });
-    default:
-      return cause;
+  #drop(connection: Connection): void {
+    if (!this.#open.delete(connection)) return;
+    for (const { idle } of [this.#general, this.#heartbeats]) {
+      if (idle.includes(connection)) idle.splice(idle.indexOf(connection), 1);
+    }
+    connection.close();
   }
 }

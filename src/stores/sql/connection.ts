@@ -1,4 +1,6 @@
-import { countHolders, type ModeAndLimit } from '../../store/admission.js';
+import { unlessMissing } from '../../clients/sql/errors.js';
+import { fromHex, toHex } from '../../clients/sql/statements.js';
+import { countHolders, type Mode } from '../../store/admission.js';
 import {
   type Batching,
   type Connection,
@@ -11,21 +13,15 @@ import {
   type StoreSettings,
 } from '../../store/contract.js';
 import { groupBy } from '../../util/collections.js';
-import { type Database, fromHex, toHex, unlessMissing } from './database.js';
+import type { Database } from './database.js';
 import { MODES } from './layout.js';
 import { SqlLease } from './lease.js';
+import { insertLease } from './renewal.js';
 
 const CLAIMS_PER_PAGE = 500;
 
-interface ClaimRow extends ModeAndLimit {
-  readonly name: string;
-  readonly token: number;
-  readonly lease: string;
-  readonly seq: number;
-  readonly label: string;
-  readonly memo: string;
-  readonly since: number;
-}
+/** Waiters have a token here too. */
+type ClaimRow = StoredClaim & { readonly limit: number };
 
 /** The store on any SQL database. */
 export class SqlConnection implements Connection {
@@ -43,7 +39,9 @@ export class SqlConnection implements Connection {
   async open(id: string, listener: LeaseListener): Promise<Lease> {
     await this.#database.prepare();
     this.#hasTables = true;
-    return SqlLease.open(this.#database, this.#settings, id, listener);
+    const { label, leaseMs } = this.#settings;
+    await insertLease(this.#database, id, label, leaseMs);
+    return new SqlLease(this.#database, id, leaseMs, listener);
   }
 
   async isUsed(): Promise<boolean> {
@@ -52,12 +50,12 @@ export class SqlConnection implements Connection {
   }
 
   async read(name: string, limit: number): Promise<StoredClaim[]> {
-    return describe(await this.#queue(name, limit));
+    return toStoredClaims(await this.#readQueue(name, limit));
   }
 
   async *list(prefix: string): AsyncIterable<StoredClaim[]> {
     const { bytes } = this.#database.syntax;
-    // No UTF-8 has the byte ff.
+    // UTF-8 never has the byte ff, so this bound is above every name with the prefix.
     const isBeforeEnd = `name < ${bytes(`${toHex(prefix)}ff`)}`;
     let isAfterStart = `name >= ${bytes(toHex(prefix))}`;
     for (;;) {
@@ -65,8 +63,8 @@ export class SqlConnection implements Connection {
       const queues = groupBy(rows, ({ name }) => name);
       const last = rows[CLAIMS_PER_PAGE - 1]?.name;
       // The page may have ended in the middle of this queue.
-      if (last !== undefined) queues.set(last, await this.#queue(last, Infinity));
-      yield [...queues.values()].flatMap(describe);
+      if (last !== undefined) queues.set(last, await this.#readQueue(last, Infinity));
+      yield [...queues.values()].flatMap(toStoredClaims);
       if (last === undefined) return;
       isAfterStart = `name > ${bytes(toHex(last))}`;
     }
@@ -75,7 +73,6 @@ export class SqlConnection implements Connection {
   async revoke({ leaseId, seq }: Holder): Promise<boolean> {
     const { syntax, tables } = this.#database;
     await this.#database.run(
-      'claims',
       `UPDATE ${tables.leases} SET revoked = ${syntax.concat('revoked', `' ${seq}'`)} WHERE id = '${leaseId}'`,
     );
     return true;
@@ -89,7 +86,7 @@ export class SqlConnection implements Connection {
     this.#database.close();
   }
 
-  async #queue(name: string, limit: number): Promise<ClaimRow[]> {
+  async #readQueue(name: string, limit: number): Promise<ClaimRow[]> {
     const hasName = `name = ${this.#database.syntax.bytes(toHex(name))}`;
     if (limit === Infinity) return this.#select([hasName]);
     const firsts = MODES.map((_, mode) => `${hasName} AND mode = ${mode} ORDER BY token LIMIT ${limit}`);
@@ -104,18 +101,16 @@ export class SqlConnection implements Connection {
       (condition) => `SELECT * FROM (SELECT * FROM ${syntax.queues} WHERE ${condition}) part`,
     );
     const reading = this.#database.run(
-      'claims',
       `SELECT ${syntax.hex('c.name')}, c.mode, c.slots, c.token, c.lease, c.seq, ${syntax.hex('c.memo')}, c.since,
          (SELECT ${syntax.hex('l.label')} FROM ${tables.leases} l WHERE l.id = c.lease)
        FROM (${parts.join(' UNION ALL ')}) c ORDER BY c.name, c.token`,
     );
     return ((await unlessMissing(reading)) ?? []).map(([name, mode, limit, token, lease, seq, memo, since, label]) => ({
       name: fromHex(name),
-      mode: MODES[Number(mode)] as ModeAndLimit['mode'],
+      mode: MODES[Number(mode)] as Mode,
       limit: Number(limit),
       token: Number(token),
-      lease: String(lease),
-      seq: Number(seq),
+      id: claimId(String(lease), Number(seq)),
       memo: fromHex(memo),
       since: Number(since),
       label: fromHex(label),
@@ -123,9 +118,8 @@ export class SqlConnection implements Connection {
   }
 }
 
-function describe(queue: readonly ClaimRow[]): StoredClaim[] {
+/** Only holders show their tokens. */
+function toStoredClaims(queue: readonly ClaimRow[]): StoredClaim[] {
   const holders = countHolders(queue);
-  return queue.map(({ name, mode, token, lease, seq, label, memo, since }, place) => {
-    return { name, id: claimId(lease, seq), label, memo, mode, since, token: place < holders ? token : undefined };
-  });
+  return queue.map(({ limit: _, ...claim }, place) => (place < holders ? claim : { ...claim, token: undefined }));
 }

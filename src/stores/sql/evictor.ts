@@ -1,13 +1,15 @@
 import type { Heartbeat } from '../../store/failure-detector.js';
-import { type Database, type Detector, idList } from './database.js';
+import { ignore, SingleFlight } from '../../util/promises.js';
+import type { Database, Detector } from './database.js';
+import { sweepMarks } from './marks.js';
 import type { QueueHead } from './queue-head.js';
 
-/** Each step of cleaning up touches at most this many leases or claims. */
+/** Each step of a clean-up touches at most this many leases or claims. */
 const LEASES_PER_STEP = 100;
 const CLAIMS_PER_STEP = 1000;
 
-/** On SQLite a trigger refuses to end a lease that has time left. */
-const END = 'ended = 1, lease_ms = 0';
+/** `lease_ms` is cleared because on SQLite a trigger refuses to end a lease that has time left. */
+const SET_ENDED = 'SET ended = 1, lease_ms = 0';
 
 interface LeaseRow extends Heartbeat {
   readonly id: string;
@@ -16,64 +18,85 @@ interface LeaseRow extends Heartbeat {
 }
 
 /**
- * Ends leases and clears up after them, in steps that anyone can repeat or take over: mark the lease as ended, so that
- * no renewal revives it; delete its gate, which waits for any add under way; delete its claims; delete its row.
+ * Ends leases and cleans up after them, in idempotent steps that any client can take over: set `ended`, so that no
+ * renewal revives the lease; delete its late-add guard, which waits for any add in flight; delete its claims; delete
+ * its row.
  */
 export class Evictor {
   readonly #database: Database;
-  readonly #watch: Detector;
+  readonly #detector: Detector;
   readonly #ownId: string;
+  readonly #leaseMs: number;
+  readonly #sweep = new SingleFlight();
+  #nextSweepAt = 0;
+  #isClosed = false;
 
-  constructor(database: Database, ownId: string) {
+  constructor(database: Database, ownId: string, leaseMs: number) {
     this.#database = database;
-    this.#watch = database.newDetector();
+    this.#detector = database.newDetector();
     this.#ownId = ownId;
+    this.#leaseMs = leaseMs;
   }
 
-  /** Evicts the dead among the leases at these fronts. True if that may have moved a queue. */
-  async evictBlockers(fronts: readonly QueueHead[]): Promise<boolean> {
-    const blockers = new Map(fronts.flatMap((front) => [...front.blockers]));
+  /** Evicts the dead among the leases at the heads of these queues. True if that may have moved a queue. */
+  async evictBlockers(heads: readonly QueueHead[]): Promise<boolean> {
+    const blockers = new Map(heads.flatMap((head) => [...head.blockers]));
     blockers.delete(this.#ownId);
     if (blockers.size === 0) return false;
-    const leases = await this.#read(`id IN (${idList(blockers.keys())})`);
-    // Those that have no row were cleared up just now, or by hand.
+    const leases = await this.#readLeases(`id IN (${idList(blockers.keys())})`);
+    // A lease with no row was cleaned up just now, or deleted by hand.
     const missing = new Set(blockers.keys());
     for (const { id } of leases) missing.delete(id);
-    const ended = [...missing, ...(await this.#end(leases))];
+    const ended = [...missing, ...(await this.#endDead(leases))];
     if (ended.length === 0) return false;
-    // However many other claims a dead client had, those in the way go first.
-    await this.#clear(ended, Math.min(...ended.map((id) => blockers.get(id) ?? 0)));
-    // Clients often die together, and the rest may be next in the queue.
-    await this.sweep();
+    // However many other claims a dead client had, delete the blocking ones first.
+    await this.#cleanUp(ended, Math.min(...ended.map((id) => blockers.get(id) ?? 0)));
+    // Clients often die together, and the others may be next in the queue.
+    await this.#sweepLeases();
     return true;
   }
 
+  /** About once a lease, evicts dead leases and deletes expired marks in the background. */
+  sweepIfDue(): void {
+    if (this.#sweep.current || this.#isClosed || performance.now() < this.#nextSweepAt) return;
+    this.#nextSweepAt = performance.now() + this.#leaseMs * 0.9;
+    void this.#sweep.run(() => this.#sweepAll().catch(ignore));
+  }
+
+  /** Also waits for the sweep's current step, so that a short-lived client does its share. */
+  async endOwnLease(): Promise<void> {
+    this.#isClosed = true;
+    await this.#database.run(`UPDATE ${this.#database.tables.leases} ${SET_ENDED} WHERE id = '${this.#ownId}'`);
+    while (!(await this.#cleanUp([this.#ownId])));
+    await this.#sweep.current;
+  }
+
+  async #sweepAll(): Promise<void> {
+    for (let hasMore = true; hasMore && !this.#isClosed; ) {
+      const foundLeases = await this.#sweepLeases();
+      hasMore = (await sweepMarks(this.#database)) || foundLeases;
+    }
+  }
+
   /** One step of evicting dead leases, whether or not they block anyone. True if it found any. */
-  async sweep(): Promise<boolean> {
-    const now = this.#database.syntax.now();
+  async #sweepLeases(): Promise<boolean> {
+    const { now } = this.#database.syntax;
     const isOverdue = `ended = 1 OR renewed_at + lease_ms < ${now} OR renewed_at - lease_ms > ${now}`;
-    const ended = await this.#end(await this.#read(`${isOverdue} ORDER BY beat LIMIT ${LEASES_PER_STEP}`));
-    if (ended.length > 0) await this.#clear(ended);
+    const ended = await this.#endDead(await this.#readLeases(`${isOverdue} ORDER BY beat LIMIT ${LEASES_PER_STEP}`));
+    if (ended.length > 0) await this.#cleanUp(ended);
     return ended.length > 0;
   }
 
-  async endOwnLease(): Promise<void> {
-    const { leases } = this.#database.tables;
-    await this.#database.run('claims', `UPDATE ${leases} SET ${END} WHERE id = '${this.#ownId}'`);
-    while (!(await this.#clear([this.#ownId])));
-  }
-
-  async #read(condition: string): Promise<LeaseRow[]> {
+  async #readLeases(condition: string): Promise<LeaseRow[]> {
     const { syntax, tables } = this.#database;
     const rows = await this.#database.run(
-      'claims',
-      `SELECT id, ended, beat, lease_ms, ${syntax.now()} - renewed_at, owner_stamp,
+      `SELECT id, ended, beat, lease_ms, ${syntax.now} - renewed_at, owner_stamp,
          (SELECT MAX(beat) FROM ${tables.leases}), (SELECT 1 FROM ${tables.leases} WHERE id = '${this.#ownId}')
        FROM ${tables.leases} WHERE ${condition}`,
     );
-    if (rows[0]) this.#watch.saw(Number(rows[0][6]));
-    return rows.map(([id, ended, beat, leaseMs, storeAgeMs, ownerStamp, , hasOwnLease]) => ({
-      // If this lease's row has gone, the table may have been truncated, and beats seen before mean nothing now.
+    if (rows[0]) this.#detector.saw(Number(rows[0][6]));
+    return rows.map(([id, ended, beat, leaseMs, storeAgeMs, ownerStamp, _maxBeat, hasOwnLease]) => ({
+      // If this client's own row is gone, the table may have been truncated, and beats seen before mean nothing now.
       mayEvict: hasOwnLease !== null && id !== this.#ownId,
       id: String(id),
       ended: Number(ended) === 1,
@@ -85,39 +108,41 @@ export class Evictor {
   }
 
   /** Ends those that are dead, unless they have renewed since they were read. Gives the ids of all that have ended. */
-  async #end(leases: readonly LeaseRow[]): Promise<string[]> {
+  async #endDead(leases: readonly LeaseRow[]): Promise<string[]> {
     const ended = leases.filter((lease) => lease.ended).map(({ id }) => id);
     const dead = leases
-      .filter((lease) => !lease.ended && lease.mayEvict && this.#watch.isDead(lease))
+      .filter((lease) => !lease.ended && lease.mayEvict && this.#detector.isDead(lease))
       .slice(0, LEASES_PER_STEP);
     if (dead.length === 0) return ended;
     const table = this.#database.tables.leases;
     const unchanged = dead.map(({ id, beat }) => `id = '${id}' AND beat = ${beat}`).join(' OR ');
-    const rows = await this.#database.run(
-      'claims',
-      `UPDATE ${table} SET ${END} WHERE ${unchanged}`,
+    const rows = await this.#database.run([
+      `UPDATE ${table} ${SET_ENDED} WHERE ${unchanged}`,
       `SELECT id FROM ${table} WHERE id IN (${idList(dead.map(({ id }) => id))}) AND ended = 1`,
-    );
+    ]);
     return [...ended, ...rows.map(([id]) => String(id))];
   }
 
-  /** One step of clearing up after ended leases. True if nothing is left of them. */
-  async #clear(ids: readonly string[], fromSeq = 0): Promise<boolean> {
-    const database = this.#database;
-    const { claims, gates, leases } = database.tables;
-    const these = idList(ids);
-    const rows = await database.run(
-      'claims',
-      `DELETE FROM ${gates} WHERE lease IN (${these})`,
-      `SELECT lease, seq FROM ${claims} WHERE lease IN (${these}) AND seq >= ${fromSeq}
+  /** One step of cleaning up after ended leases. True if nothing is left of them. */
+  async #cleanUp(ids: readonly string[], minSeq = 0): Promise<boolean> {
+    const { claims, gates, leases } = this.#database.tables;
+    const list = idList(ids);
+    const rows = await this.#database.run([
+      `DELETE FROM ${gates} WHERE lease IN (${list})`,
+      `SELECT lease, seq FROM ${claims} WHERE lease IN (${list}) AND seq >= ${minSeq}
        ORDER BY lease, seq LIMIT ${CLAIMS_PER_STEP}`,
-    );
+    ]);
     for (const id of new Set(rows.map(([lease]) => String(lease)))) {
       const seqs = rows.filter(([lease]) => lease === id).map(([, seq]) => Number(seq));
-      await database.remove(id, seqs);
+      await this.#database.remove(id, seqs);
     }
-    if (rows.length === CLAIMS_PER_STEP || fromSeq > 0) return false;
-    await database.run('claims', `DELETE FROM ${leases} WHERE id IN (${these})`);
+    if (rows.length === CLAIMS_PER_STEP || minSeq > 0) return false;
+    await this.#database.run(`DELETE FROM ${leases} WHERE id IN (${list})`);
     return true;
   }
+}
+
+/** Lease ids are hex digits, so they need no escapes. */
+function idList(ids: Iterable<string>): string {
+  return Array.from(ids, (id) => `'${id}'`).join(', ');
 }

@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import type { Mode } from '../../store/admission.js';
+import type { ClaimRequest } from '../../store/contract.js';
 import { unknownFormat } from '../../store/format.js';
 
 /** The version of the layout. */
@@ -8,15 +9,24 @@ export const FORMAT = 1;
 /** A mode is stored as its index here. */
 export const MODES: readonly Mode[] = ['exclusive', 'shared', 'semaphore'];
 
+/** All clients must put a name in the same bucket, so this and the hash in `bucketsOf` are part of the format. */
+export const BUCKETS = 32;
+
 /** The quoted names of a namespace's tables. */
 export interface Tables {
   /** One row, with the version of the layout. */
   readonly format: string;
-  /** A row for each holder or waiter. Nothing in it says which: that follows from the claims ahead of it. */
+  /** A row for each holder or waiter. A name's queue is its rows in `token` order. `slots` is a semaphore's limit. */
   readonly claims: string;
-  /** A row for each client, with its heartbeat. */
+  /**
+   * A row for each lease. Each heartbeat sets `beat` from a rising counter, `renewed_at` from the store's clock and
+   * `owner_stamp` from the client's. `revoked` lists the `seq` of each revoked claim that the client has yet to see.
+   */
   readonly leases: string;
-  /** A row for each lease that may add claims. It is apart from the heartbeat because adds lock it. */
+  /**
+   * The late-add guard: an add needs its lease's row here, and a `seq` above that row's `floor_seq`. Adds lock the row,
+   * so it is not in `leases`, where they would delay heartbeats.
+   */
   readonly gates: string;
   readonly marks: string;
   /** Names anything else of the namespace. `word` has lower-case letters only, and at most 10. */
@@ -36,7 +46,7 @@ export function tablesOf(namespace: string, quoteMark: '"' | '`'): Tables {
   };
 }
 
-/** Databases cut long names short, fold case or reserve `sqlite_`, so any other namespace is told apart by a digest. */
+/** Databases truncate long names, fold case or reserve `sqlite_`, so a namespace that is not plain gets a digest. */
 function prefixOf(namespace: string): string {
   if (/^(?!sqlite)[a-z\d_-]{1,44}$/.test(namespace)) return namespace;
   const hint = namespace.toLowerCase().replace(/[^a-z\d]+/g, '-');
@@ -46,4 +56,19 @@ function prefixOf(namespace: string): string {
 export function checkFormat(found: unknown, tables: Tables): void {
   if (Number(found) === FORMAT) return;
   throw unknownFormat(`The table ${tables.format} says that this namespace has format ${found}`, FORMAT, 'namespace');
+}
+
+/**
+ * The buckets of these names, in rising order. A bucket is a lock stripe: an add locks it from before it draws tokens
+ * until it commits, so that a name's tokens rise in commit order. Locking in one order keeps adds from deadlocking.
+ */
+export function bucketsOf(claims: readonly ClaimRequest[]): number[] {
+  const buckets = new Set<number>();
+  for (const { name } of claims) {
+    // FNV-1a, over UTF-16 code units.
+    let hash = 0x811c9dc5;
+    for (let index = 0; index < name.length; index++) hash = Math.imul(hash ^ name.charCodeAt(index), 0x01000193);
+    if (buckets.add((hash >>> 16) % BUCKETS).size === BUCKETS) break;
+  }
+  return [...buckets].sort((a, b) => a - b);
 }

@@ -1,83 +1,91 @@
-import type {
-  ClaimRef,
-  ClaimRequest,
-  Lease,
-  LeaseListener,
-  Mark,
-  Outcome,
-  StoreSettings,
-} from '../../store/contract.js';
-import { LEASE_GONE, REVOKED } from '../../store/contract.js';
-import { ignore } from '../../util/promises.js';
-import { Claims } from './claims.js';
-import { type Database, type Row, toHex, unlessMissing } from './database.js';
-import { Evictor } from './evictor.js';
-import { areMarked, sweepMarks, writeMarks } from './marks.js';
-import { Auditor } from './renewal.js';
+// Acquire: `add` runs the join protocol (store/join.ts) with the steps below. A free lock takes one round trip,
+// `takeIfFree`. Otherwise the claim is appended, and `Waiters` reads the head of its queue until it holds.
+// Release: `remove` deletes the claim's row. The next waiter finds that it holds at its next read, which a notice
+// brings forward on PostgreSQL.
 
-export class SqlLease implements Lease {
+import { MissingTableError } from '../../clients/sql/errors.js';
+import { refusalOf } from '../../store/admission.js';
+import type { ClaimRef, ClaimRequest, Lease, LeaseListener, Mark, Outcome } from '../../store/contract.js';
+import { LEASE_GONE } from '../../store/contract.js';
+import { type JoinSteps, join, RETRY, type Refusals } from '../../store/join.js';
+import type { Database } from './database.js';
+import { Evictor } from './evictor.js';
+import { areMarked, writeMarks } from './marks.js';
+import { firstToken, isAdmitted, type QueueHead, readHeads } from './queue-head.js';
+import { Renewer } from './renewal.js';
+import { Waiters } from './waiters.js';
+
+/** A mere race rarely makes this many adds in a row retry. */
+const RETRIES_BEFORE_REPAIR = 4;
+
+export class SqlLease implements Lease, JoinSteps<readonly ClaimRequest[]> {
   readonly leaseMs: number;
+  readonly isPerName = false;
   readonly #database: Database;
   readonly #id: string;
   readonly #listener: LeaseListener;
-  readonly #reaper: Evictor;
-  readonly #claims: Claims;
-  readonly #auditor: Auditor;
-  #sweeping: Promise<void> | undefined;
-  #sweptAt = -Infinity;
-  #isClosed = false;
+  readonly #evictor: Evictor;
+  readonly #waiters: Waiters;
+  readonly #renewer: Renewer;
+  /** The late-add guard: any add up to this `seq` that is still in flight has been abandoned. */
+  #abandonedUpTo = 0;
+  #retriesInARow = 0;
 
-  static async open(
-    database: Database,
-    { label, leaseMs }: StoreSettings,
-    id: string,
-    listener: LeaseListener,
-  ): Promise<Lease> {
-    const { syntax, tables } = database;
-    await database.run(
-      'heartbeats',
-      `INSERT INTO ${tables.leases} (id, label, lease_ms, beat, renewed_at, owner_stamp, ended, revoked)
-       VALUES ('${id}', ${syntax.bytes(toHex(label))}, ${Math.ceil(leaseMs)}, ${syntax.nextBeat()}, ${syntax.now()},
-         ${Date.now()}, 0, '')`,
-      `INSERT INTO ${tables.gates} (lease, floor_seq) VALUES ('${id}', 0)`,
-    );
-    return new SqlLease(database, leaseMs, id, listener);
-  }
-
-  private constructor(database: Database, leaseMs: number, id: string, listener: LeaseListener) {
+  /** Call after `insertLease`. */
+  constructor(database: Database, id: string, leaseMs: number, listener: LeaseListener) {
     this.leaseMs = leaseMs;
     this.#database = database;
     this.#id = id;
     this.#listener = listener;
-    this.#reaper = new Evictor(database, id);
-    this.#claims = new Claims(database, id, this.#reaper, listener);
-    this.#auditor = new Auditor(database, id, leaseMs, listener);
-    this.#sweepIfDue();
+    this.#evictor = new Evictor(database, id, leaseMs);
+    this.#waiters = new Waiters(database, id, this.#evictor, listener);
+    this.#renewer = new Renewer(database, id, leaseMs, listener);
+    this.#evictor.sweepIfDue();
   }
 
-  add(asks: readonly ClaimRequest[]): Promise<Outcome[]> {
-    return this.#claims.add(asks);
+  /** The core sends one add at a time, which keeps the claims on a name in `seq` order. */
+  async add(requests: readonly ClaimRequest[]): Promise<Outcome[]> {
+    const outcomes = await join(this, requests);
+    // Only a request that was never stored gets `RETRY` itself. A claim that vanished later gets an equal object.
+    if (outcomes.includes(RETRY)) await this.#checkForDeletedRows();
+    else this.#retriesInARow = 0;
+    return outcomes;
   }
 
   check(claims: readonly ClaimRequest[]): Promise<Outcome[]> {
-    return this.#claims.waiters.check(claims);
+    return this.#waiters.check(claims);
   }
 
-  remove(claims: readonly ClaimRef[]): Promise<void> {
-    return this.#claims.remove(claims);
+  async remove(claims: readonly ClaimRef[]): Promise<void> {
+    const queues = claims.flatMap(({ name }) => this.#waiters.queueOf(name) ?? []);
+    const minToken = queues.length === claims.length ? Math.min(...queues.map((queue) => queue.minToken)) : 0;
+    for (const claim of claims) this.#waiters.forget(claim);
+    const seqs = claims.map(({ seq }) => seq);
+    await this.#database.remove(this.#id, seqs, minToken);
+    // The server sends no notice to the lease that releases, though its own waiters may be next.
+    this.#waiters.refreshSoon(queues);
   }
 
-  /** This follows every failed add, so a client whose tables were dropped finds out here, before its next renewal. */
   async abandon(claims: readonly ClaimRequest[]): Promise<void> {
-    if (!(await unlessMissing(this.#claims.abandon(claims).then(() => true)))) this.#listener.ended(LEASE_GONE);
+    this.#abandonedUpTo = Math.max(this.#abandonedUpTo, ...claims.map(({ seq }) => seq));
+    try {
+      // This waits for an add that has passed the late-add guard, and makes the guard reject one that has not.
+      await this.#database.run(
+        `UPDATE ${this.#database.tables.gates} SET floor_seq = ${this.#abandonedUpTo}
+         WHERE lease = '${this.#id}' AND floor_seq < ${this.#abandonedUpTo}`,
+      );
+      await this.remove(claims);
+    } catch (error) {
+      if (!(error instanceof MissingTableError)) throw error;
+      // Every failed add is abandoned, so a client whose tables were dropped finds out here, before its next renewal.
+      this.#listener.ended(LEASE_GONE);
+    }
   }
 
   async renew(expected: readonly ClaimRequest[]): Promise<boolean> {
-    const row = await unlessMissing(this.#auditor.during(expected, (columns) => this.#heartbeat(columns)));
-    if (row === undefined) return false;
-    this.#claims.waiters.listenAgain();
-    this.#reportRevoked(String(row[0]).match(/ \d+/g) ?? []);
-    this.#sweepIfDue();
+    if (!(await this.#renewer.renew(expected))) return false;
+    this.#waiters.resubscribe();
+    this.#evictor.sweepIfDue();
     return true;
   }
 
@@ -89,52 +97,71 @@ export class SqlLease implements Lease {
     return areMarked(this.#database, names);
   }
 
-  async close(): Promise<void> {
-    this.#isClosed = true;
-    // A short-lived client does its share of the sweeping too.
-    await Promise.all([this.#reaper.endOwnLease(), this.#sweeping]);
+  close(): Promise<void> {
+    return this.#evictor.endOwnLease();
   }
 
-  /** Gives the revoked claims and these columns, or nothing if the lease has ended or has lost its gate. */
-  async #heartbeat(columns: readonly string[]): Promise<Row | undefined> {
-    const { syntax, tables } = this.#database;
-    const isAlive = `id = '${this.#id}' AND ended = 0`;
-    // A renewal that arrives after a later one must not make the lease look older.
-    const [stored, sent] = [`${tables.leases}.owner_stamp`, Date.now()];
-    const stamp = `CASE WHEN ${stored} > ${sent} THEN ${stored} ELSE ${sent} END`;
-    const [row] = await this.#database.run(
-      'heartbeats',
-      syntax.renewal(`renewed_at = ${syntax.now()}, owner_stamp = ${stamp}`, isAlive),
-      `SELECT ${['revoked', ...columns]} FROM ${tables.leases}
-       WHERE ${isAlive} AND EXISTS (SELECT 1 FROM ${tables.gates} WHERE lease = '${this.#id}')`,
-    );
-    return row;
+  // The steps of the join protocol.
+
+  isContended(name: string): boolean {
+    return this.#waiters.queueOf(name) !== undefined;
   }
 
-  #reportRevoked(seqs: readonly string[]): void {
-    if (seqs.length === 0) return;
-    for (const seq of seqs) this.#listener.lost(Number(seq), REVOKED);
-    // If another request has come meanwhile, all of them stay until the next renewal.
-    const unchanged = `id = '${this.#id}' AND revoked = '${seqs.join('')}'`;
-    this.#database
-      .run('claims', `UPDATE ${this.#database.tables.leases} SET revoked = '' WHERE ${unchanged}`)
-      .catch(ignore);
+  takeIfFree(requests: readonly ClaimRequest[]): Promise<ReadonlyMap<number, number>> {
+    return this.#database.append(this.#id, requests, true);
   }
 
-  #sweepIfDue(): void {
-    if (this.#sweeping || this.#isClosed || performance.now() - this.#sweptAt < this.leaseMs * 0.9) return;
-    this.#sweptAt = performance.now();
-    this.#sweeping = this.#sweep()
-      .catch(ignore)
-      .then(() => {
-        this.#sweeping = undefined;
-      });
-  }
-
-  async #sweep(): Promise<void> {
-    for (let hasMore = true; hasMore && !this.#isClosed; ) {
-      const foundLeases = await this.#reaper.sweep();
-      hasMore = (await sweepMarks(this.#database)) || foundLeases;
+  /** Also checks the limits of semaphores, and evicts dead leases that cause a refusal. */
+  async precheck(all: readonly ClaimRequest[]): Promise<Refusals> {
+    const refusals: Refusals = new Map();
+    const requests = all.filter(({ mayQueue, mode }) => !mayQueue || mode === 'semaphore');
+    if (requests.length === 0) return refusals;
+    const names = [...new Set(requests.map(({ name }) => name))];
+    const probes = names.map((name) => this.#waiters.queueOf(name) ?? { name, minToken: 0 });
+    const heads = await readHeads(this.#database, probes);
+    const blocking: QueueHead[] = [];
+    for (const request of requests) {
+      const head = heads.get(request.name) as QueueHead;
+      const refusal = refusalOf(request, head.limit, isAdmitted(head, request, Infinity));
+      if (refusal) blocking.push(head);
+      // Retry a try-lock whose name has become free: `takeIfFree` cannot leave it queued, even for a moment.
+      const isNowFree = !request.mayQueue && firstToken(head) === Infinity && !this.isContended(request.name);
+      if (refusal || isNowFree) refusals.set(request, refusal ?? RETRY);
     }
+    return (await this.#evictor.evictBlockers(blocking)) ? this.precheck(requests) : refusals;
+  }
+
+  async append(requests: readonly ClaimRequest[]): Promise<readonly ClaimRequest[] | undefined> {
+    this.#waiters.subscribe();
+    const tokens = await this.#database.append(this.#id, requests, false);
+    if (tokens.size === 0 || requests.some(({ seq }) => seq <= this.#abandonedUpTo)) return undefined;
+    for (const request of requests) this.#waiters.add(request, tokens.get(request.seq) as number);
+    return requests;
+  }
+
+  async readPositions(requests: readonly ClaimRequest[]): Promise<Refusals> {
+    const heads = await this.#waiters.refresh(this.#waiters.queuesOf(requests), new Set(requests));
+    const refusals: Refusals = new Map();
+    for (const request of requests) {
+      const outcome = this.outcomeOf(request);
+      if (outcome.state === 'held') continue;
+      const head = heads.get(request.name) as QueueHead;
+      const refusal = outcome.state === 'queued' ? refusalOf(request, head.limit, false) : outcome;
+      if (refusal) refusals.set(request, refusal);
+    }
+    return refusals;
+  }
+
+  outcomeOf(request: ClaimRequest): Outcome {
+    return this.#waiters.outcomeOf(request);
+  }
+
+  /** If someone deleted the late-add guard's row, or a row that all adds need, the core would retry for ever. */
+  async #checkForDeletedRows(): Promise<void> {
+    const [guard] = await this.#database.run(
+      `SELECT 1 FROM ${this.#database.tables.gates} WHERE lease = '${this.#id}'`,
+    );
+    if (!guard) this.#listener.ended(LEASE_GONE);
+    else if (++this.#retriesInARow % RETRIES_BEFORE_REPAIR === 0) await this.#database.prepare();
   }
 }

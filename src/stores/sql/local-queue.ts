@@ -1,72 +1,72 @@
 import type { ClaimRequest } from '../../store/contract.js';
 import { firstToken, type QueueHead } from './queue-head.js';
 
-/** A claim that is in the store, and was not granted as it went in. */
+/** A claim that is in the store, and was not granted when it was added. */
 export interface Waiter {
-  readonly ask: ClaimRequest;
+  readonly claim: ClaimRequest;
   readonly token: number;
-  readonly line: LocalQueue;
+  readonly queue: LocalQueue;
   readonly since: number;
   /** How many claims of the lease had queued before it. Replies can come out of order, so `seq` does not say. */
   readonly arrival: number;
   state: 'waiting' | 'held' | 'vanished';
 }
 
-const QUICKEST_POLL_MS = 1;
-const SLOWEST_POLL_MS = 300;
-/** Once a wake-up has come through, polls are only for lost ones and dead holders. */
-const QUICKEST_POLL_WITH_PUSH_MS = 20;
-/** How often the leases at the front of a queue that stands still are examined. */
-const SUSPICION_MS = 400;
+const MIN_POLL_MS = 1;
+const MAX_POLL_MS = 300;
+/** Once notices are known to arrive, polls are only for lost ones and for dead holders. */
+const MIN_POLL_WITH_NOTICES_MS = 20;
+/** How often the leases that block a stalled queue are checked for expiry. */
+const BLOCKER_CHECK_MS = 400;
 
-/** One lease's claims on one name, and what it has seen of that queue's progress. */
+/** This lease's claims in one name's queue, and how fast it has seen that queue move. */
 export class LocalQueue {
   readonly name: string;
-  /** In token order, but for a claim whose add timed out, until it is abandoned. */
+  /** In token order, except that a claim whose add timed out may be out of place until it is abandoned. */
   readonly waiting = new Set<Waiter>();
-  /** Counts those that now hold, too. */
+  /** Includes the claims that now hold. */
   size = 0;
   /** The lowest token at the last read. No lower one can appear. */
   minToken = 0;
   #readAt = performance.now();
   #movedAt = this.#readAt;
   #msPerToken = 0;
-  #suspectedIn = -1;
+  #lastCheckedPeriod = -1;
 
   constructor(name: string) {
     this.name = name;
   }
 
-  observe(front: QueueHead): void {
+  observe(head: QueueHead): void {
     const now = performance.now();
-    const head = firstToken(front);
-    if (head > this.minToken && head !== Infinity) {
-      // The estimate is slow to rise. Else one late poll would slow the queue, and so make the others' polls late too.
-      const slowest = Math.max(this.#msPerToken * 1.1, 0.25);
-      if (this.minToken > 0) this.#msPerToken = Math.min(slowest, (now - this.#readAt) / (head - this.minToken));
-      this.minToken = head;
+    const token = firstToken(head);
+    if (token > this.minToken && token !== Infinity) {
+      // The estimate rises slowly. Otherwise one late poll would slow the queue, and make others' polls late too.
+      const cap = Math.max(this.#msPerToken * 1.1, 0.25);
+      if (this.minToken > 0) this.#msPerToken = Math.min(cap, (now - this.#readAt) / (token - this.minToken));
+      this.minToken = token;
       this.#movedAt = now;
     }
     this.#readAt = now;
   }
 
   /**
-   * Half the time that the queue should take to reach the waiter, and longer the longer it has stood still. But a late
-   * poll adds at most a quarter to the wait so far.
+   * The delay before the next poll: half the time that the queue should take to reach the waiter, or more if it has
+   * stalled. It is capped so that a late poll adds at most a quarter to the wait so far.
    */
-  pollMs({ token, since }: Waiter, hasPush: boolean): number {
+  pollMs({ token, since }: Waiter, hasNotices: boolean): number {
     const now = performance.now();
     const expected = Math.max(((token - this.minToken) * this.#msPerToken) / 2, (now - this.#movedAt) / 4);
-    const quickest = hasPush ? QUICKEST_POLL_WITH_PUSH_MS : QUICKEST_POLL_MS;
-    return Math.max(quickest, Math.min(SLOWEST_POLL_MS, expected, (now - since) / 4));
+    const minMs = hasNotices ? MIN_POLL_WITH_NOTICES_MS : MIN_POLL_MS;
+    return Math.max(minMs, Math.min(MAX_POLL_MS, expected, (now - since) / 4));
   }
 
-  /** True now and then while the queue stands still. All lines keep the same time, so that they share one query. */
+  /** True once a period while the queue is stalled. All queues use the same periods, so that they share one query. */
   shouldCheckBlockers(): boolean {
     const now = performance.now();
-    const period = Math.floor(now / SUSPICION_MS);
-    if (period === this.#suspectedIn || now - this.#movedAt < SUSPICION_MS / 8) return false;
-    this.#suspectedIn = period;
+    const period = Math.floor(now / BLOCKER_CHECK_MS);
+    if (period === this.#lastCheckedPeriod || now - this.#movedAt < BLOCKER_CHECK_MS / 8) return false;
+    this.#lastCheckedPeriod = period;
     return true;
   }
 }

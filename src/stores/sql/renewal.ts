@@ -1,88 +1,113 @@
-// Compares the claims that the store has for a lease with those that its client expects. The server sums up each range
-// of `seq`, and only a range whose summary differs is listed.
+// A renewal is a heartbeat, which also reads the lease's revoked claims, and an audit. The audit compares the claims
+// that the store has for the lease with those that its client expects. The server sums up each range of `seq`, and only
+// a range whose summary differs is listed.
 
-import { CLAIM_GONE, type ClaimRequest, type LeaseListener } from '../../store/contract.js';
+import { unlessMissing } from '../../clients/sql/errors.js';
+import { fromHex, type Row, toHex } from '../../clients/sql/statements.js';
+import { CLAIM_GONE, type ClaimRequest, type LeaseListener, REVOKED } from '../../store/contract.js';
 import { pagesOf } from '../../util/collections.js';
-import { ignore } from '../../util/promises.js';
-import { type Database, fromHex, type Row } from './database.js';
+import { ignore, SingleFlight } from '../../util/promises.js';
+import type { Database } from './database.js';
 
 const MIN_CLAIMS_PER_RANGE = 500;
 const MAX_RANGES = 400;
 const ROWS_PER_PAGE = 2000;
 
-/** The numbers above `after` and up to `last`. Together, an audit's ranges cover every number. */
+/** The values of `seq` above `after` and up to `last`. Together, an audit's ranges cover every value. */
 interface Range {
   readonly after: number;
   readonly last: number;
   readonly expected: readonly ClaimRequest[];
 }
 
-export class Auditor {
-  readonly #database: Database;
-  readonly #lease: string;
-  readonly #listener: LeaseListener;
-  readonly #budgetMs: number;
-  #isRunning = false;
-  #isSlow = false;
+/** Stores a new lease, with its first heartbeat and its late-add guard. */
+export async function insertLease(database: Database, id: string, label: string, leaseMs: number): Promise<void> {
+  const { syntax, tables } = database;
+  const lease = `INSERT INTO ${tables.leases} (id, label, lease_ms, beat, renewed_at, owner_stamp, ended, revoked)
+    VALUES ('${id}', ${syntax.bytes(toHex(label))}, ${Math.ceil(leaseMs)}, ${syntax.nextBeat()}, ${syntax.now},
+      ${Date.now()}, 0, '')`;
+  await database.run([lease, `INSERT INTO ${tables.gates} (lease, floor_seq) VALUES ('${id}', 0)`], 'heartbeats');
+}
 
-  constructor(database: Database, lease: string, leaseMs: number, listener: LeaseListener) {
+export class Renewer {
+  readonly #database: Database;
+  readonly #leaseId: string;
+  readonly #listener: LeaseListener;
+  readonly #audit = new SingleFlight();
+  readonly #slowAuditMs: number;
+  #wasAuditSlow = false;
+
+  constructor(database: Database, leaseId: string, leaseMs: number, listener: LeaseListener) {
     this.#database = database;
-    this.#lease = lease;
+    this.#leaseId = leaseId;
     this.#listener = listener;
-    this.#budgetMs = leaseMs / 50;
+    this.#slowAuditMs = leaseMs / 50;
+  }
+
+  /** False if the lease has ended. The audit finishes in the background. */
+  async renew(expected: readonly ClaimRequest[]): Promise<boolean> {
+    const row = await unlessMissing(this.#audit.current ? this.#heartbeat([]) : this.#heartbeatWithAudit(expected));
+    if (row) this.#reportRevoked(String(row[0]).match(/ \d+/g) ?? []);
+    return row !== undefined;
+  }
+
+  /** Gives `revoked` and these other columns, or nothing if the lease has ended or its late-add guard is gone. */
+  async #heartbeat(columns: readonly string[]): Promise<Row | undefined> {
+    const { syntax, tables } = this.#database;
+    const isAlive = `id = '${this.#leaseId}' AND ended = 0`;
+    // A renewal that arrives after a later one must not make the lease look older.
+    const [stored, sent] = [`${tables.leases}.owner_stamp`, Date.now()];
+    const stamp = `CASE WHEN ${stored} > ${sent} THEN ${stored} ELSE ${sent} END`;
+    const write = syntax.renewal(`renewed_at = ${syntax.now}, owner_stamp = ${stamp}`, isAlive);
+    const read = `SELECT ${['revoked', ...columns]} FROM ${tables.leases}
+      WHERE ${isAlive} AND EXISTS (SELECT 1 FROM ${tables.gates} WHERE lease = '${this.#leaseId}')`;
+    return (await this.#database.run([write, read], 'heartbeats'))[0];
+  }
+
+  #reportRevoked(seqs: readonly string[]): void {
+    if (seqs.length === 0) return;
+    for (const seq of seqs) this.#listener.lost(Number(seq), REVOKED);
+    // If another claim has been revoked meanwhile, the whole list stays until the next renewal.
+    const unchanged = `id = '${this.#leaseId}' AND revoked = '${seqs.join('')}'`;
+    this.#database.run(`UPDATE ${this.#database.tables.leases} SET revoked = '' WHERE ${unchanged}`).catch(ignore);
   }
 
   /**
-   * Runs a renewal, and audits the lease in the background. `renew` gives a row that ends with the columns passed to it,
-   * or none if the lease has ended. Summaries that may be slow, because of many claims or of deleted rows that the
-   * server cannot purge yet, get a query of their own instead.
+   * The heartbeat's query normally reads the summaries too. They get a query of their own if they may be slow, because
+   * of many claims or of deleted rows that the server cannot purge yet.
    */
-  during(
-    expected: readonly ClaimRequest[],
-    renew: (columns: string[]) => Promise<Row | undefined>,
-  ): Promise<Row | undefined> {
-    if (this.#isRunning) return renew([]);
+  #heartbeatWithAudit(expected: readonly ClaimRequest[]): Promise<Row | undefined> {
     const ranges = rangesOf(expected);
-    const columns = ranges.map((range) => this.#summaryOf(range));
-    const isApart = this.#isSlow || ranges.length > 1;
+    const summary = this.#database.syntax.concat('COUNT(*)', "' '", 'COALESCE(SUM(seq), 0)');
+    const columns = ranges.map(({ after, last }) => `(SELECT ${summary} ${this.#fromRange(after, last)})`);
+    const needsOwnQuery = this.#wasAuditSlow || ranges.length > 1;
     const startedAt = performance.now();
-    const renewal = renew(isApart ? [] : columns);
-    this.#isRunning = true;
-    void renewal
-      .then(async (row) => (row && isApart ? (await this.#database.run('claims', `SELECT ${columns}`))[0] : row))
+    const heartbeat = this.#heartbeat(needsOwnQuery ? [] : columns);
+    const summaries = heartbeat
+      .then(async (row) => (row && needsOwnQuery ? (await this.#database.run(`SELECT ${columns}`))[0] : row))
       .finally(() => {
-        this.#isSlow = performance.now() - startedAt > this.#budgetMs;
-      })
-      .then((row) => row && this.#compare(ranges, row.slice(-ranges.length)))
-      .catch(ignore)
-      .then(() => {
-        this.#isRunning = false;
+        this.#wasAuditSlow = performance.now() - startedAt > this.#slowAuditMs;
       });
-    return renewal;
+    this.#audit.run(async () => this.#compare(ranges, await summaries)).catch(ignore);
+    return heartbeat;
   }
 
-  #summaryOf({ after, last }: Range): string {
-    return `(SELECT ${this.#database.syntax.concat('COUNT(*)', "' '", 'COALESCE(SUM(seq), 0)')} ${this.#from(after, last)})`;
-  }
-
-  #from(after: number, last: number): string {
-    return `FROM ${this.#database.tables.claims} WHERE lease = '${this.#lease}' AND seq > ${after} AND seq <= ${last}`;
-  }
-
-  async #compare(ranges: readonly Range[], summaries: Row): Promise<void> {
-    for (const [index, range] of ranges.entries()) {
+  /** `row` ends with a summary for each range. */
+  async #compare(ranges: readonly Range[], row: Row | undefined): Promise<void> {
+    for (const [index, summary] of row?.slice(-ranges.length).entries() ?? []) {
+      const range = ranges[index] as Range;
       const sum = range.expected.reduce((total, { seq }) => total + seq, 0);
-      if (String(summaries[index]) !== `${range.expected.length} ${sum}`) await this.#list(range);
+      if (String(summary) !== `${range.expected.length} ${sum}`) await this.#reportDifferences(range);
     }
   }
 
   /** Claims that were added or released meanwhile are reported too. The core knows of those, and ignores them. */
-  async #list({ after, last, expected }: Range): Promise<void> {
+  async #reportDifferences({ after, last, expected }: Range): Promise<void> {
     const missing = new Set(expected.map(({ seq }) => seq));
     const select = `SELECT seq, ${this.#database.syntax.hex('name')}`;
     for (let cursor = after; ; ) {
-      const page = `${select} ${this.#from(cursor, last)} ORDER BY seq LIMIT ${ROWS_PER_PAGE}`;
-      const rows = await this.#database.run('claims', page);
+      const page = `${select} ${this.#fromRange(cursor, last)} ORDER BY seq LIMIT ${ROWS_PER_PAGE}`;
+      const rows = await this.#database.run(page);
       for (const [seq, name] of rows) {
         cursor = Number(seq);
         if (!missing.delete(cursor)) this.#listener.found({ seq: cursor, name: fromHex(name) });
@@ -90,6 +115,10 @@ export class Auditor {
       if (rows.length < ROWS_PER_PAGE) break;
     }
     for (const seq of missing) this.#listener.lost(seq, CLAIM_GONE);
+  }
+
+  #fromRange(after: number, last: number): string {
+    return `FROM ${this.#database.tables.claims} WHERE lease = '${this.#leaseId}' AND seq > ${after} AND seq <= ${last}`;
   }
 }
 

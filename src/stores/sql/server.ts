@@ -1,13 +1,15 @@
-// What the dialects with a server have in common.
+// What MySQL and PostgreSQL share, as databases with a server.
 
-import type { Host, StoreUrl } from '../../clients/url.js';
-import { LockUsageError } from '../../errors.js';
+import { MissingTableError, unlessMissing } from '../../clients/sql/errors.js';
+import { ConnectionPool, type Dialer, type PooledConnection } from '../../clients/sql/pool.js';
+import type { Row } from '../../clients/sql/statements.js';
 import { clockDifference } from '../../store/clock.js';
 import type { Store } from '../../store/contract.js';
+import { FailureDetector } from '../../store/failure-detector.js';
 import { ignore } from '../../util/promises.js';
 import { SqlConnection } from './connection.js';
-import { type Database, MissingTableError, unlessMissing } from './database.js';
-import { checkFormat } from './layout.js';
+import type { Database, Detector } from './database.js';
+import { checkFormat, type Tables } from './layout.js';
 
 export function serverStore(kind: string, open: (namespace: string) => Promise<Database>): Store {
   return {
@@ -28,50 +30,73 @@ export function serverStore(kind: string, open: (namespace: string) => Promise<D
   };
 }
 
-/** What the format table says: undefined if it is missing, and null if it is empty. Refuses an unknown format. */
-export async function readFormat(database: Database): Promise<unknown> {
-  const rows = await unlessMissing(database.run('claims', `SELECT MAX(version) FROM ${database.tables.format}`));
-  const found = rows?.[0]?.[0];
-  if (found !== undefined && found !== null) checkFormat(found, database.tables);
-  return found;
-}
+export abstract class ServerDatabase<Connection extends PooledConnection> {
+  readonly batching = { size: 128, maxInFlight: 1 };
+  readonly tables: Tables;
+  protected readonly pool: ConnectionPool<Connection>;
 
-/** A dialect's steps of `prepareTables`. */
-export interface TableSetup {
-  /** Refuses a set-up that is unsafe. Gives false if a row that the dialect needs is missing. */
-  verify(): Promise<boolean>;
-  create(hasFormatTable: boolean): Promise<unknown>;
-  /** Inserts the rows that `create` does, which a test cleaner or a schema-only dump leaves out. */
-  refill(): Promise<unknown>;
-}
+  constructor(dialer: Dialer<Connection>, tables: Tables) {
+    this.pool = new ConnectionPool(dialer);
+    this.tables = tables;
+  }
 
-/** Looks first, so that an account without the right to create tables works once they are there. */
-export async function prepareTables(database: Database, setup: TableSetup): Promise<void> {
-  const { claims, leases, gates, marks } = database.tables;
-  const verify = async (): Promise<boolean> => {
-    await database.run('claims', `SELECT 1 FROM ${claims}, ${leases}, ${gates}, ${marks} LIMIT 0`);
-    return setup.verify();
-  };
-  const format = await readFormat(database);
-  const hasRows = format === undefined ? undefined : await unlessMissing(verify());
-  if (hasRows === undefined) {
-    // Another client may be creating them at the same time, so a failure counts only if something is still missing.
-    const failure = await setup.create(format !== undefined).then(ignore, (error: unknown) => error);
-    await readFormat(database);
-    await verify().catch((error: unknown) =>
-      Promise.reject(error instanceof MissingTableError ? (failure ?? error) : error),
-    );
-  } else if (!hasRows || format === null) await setup.refill();
-}
+  abstract run(sql: string): Promise<Row[]>;
+  /** Rejects a set-up that is unsafe. Gives false if a row that the dialect needs is missing. */
+  protected abstract checkSetup(): Promise<boolean>;
+  protected abstract createTables(hasFormatTable: boolean): Promise<unknown>;
+  /** Inserts the rows that `createTables` does, which a test cleaner or a schema-only dump leaves out. */
+  protected abstract insertFixedRows(): Promise<unknown>;
 
-/** The one host of a URL. There is no default, or an unset variable would give each machine its own locks. */
-export function onlyHost({ scheme, hosts }: StoreUrl, hasSocket: boolean): Host | undefined {
-  if (hosts.length === 1 || (hosts.length === 0 && hasSocket)) return hosts[0];
-  throw new LockUsageError(`A ${scheme}: URL names one host, the primary: ${scheme}://user:password@host/database.`);
+  async isUsed(): Promise<boolean> {
+    return (await this.#readFormat()) !== undefined;
+  }
+
+  /** It checks before it creates, so that an account without the right to create tables works once they exist. */
+  async prepare(): Promise<void> {
+    const format = await this.#readFormat();
+    const hasRows = format === undefined ? undefined : await unlessMissing(this.#checkTables());
+    if (hasRows === undefined) {
+      // Another client may be creating them at the same time, so a failure counts only if something is still missing.
+      const failure = await this.createTables(format !== undefined).then(ignore, (error: unknown) => error);
+      await this.#readFormat();
+      await this.#checkTables().catch((error: unknown) => {
+        throw error instanceof MissingTableError ? (failure ?? error) : error;
+      });
+    } else if (!hasRows || format === null) await this.insertFixedRows();
+  }
+
+  /** After a crash, a server may reissue a beat that it had shown but not saved. So any failure resets the detector. */
+  newDetector(): Detector {
+    let detector = new FailureDetector();
+    let failures = this.pool.failures;
+    const current = (): FailureDetector => {
+      if (failures !== this.pool.failures) detector = new FailureDetector();
+      failures = this.pool.failures;
+      return detector;
+    };
+    return { saw: (beat) => current().saw(beat), isDead: (heartbeat) => current().isDead(heartbeat) };
+  }
+
+  close(): void {
+    this.pool.close();
+  }
+
+  /** The stored format: undefined if its table is missing, and null if that is empty. Rejects an unknown format. */
+  async #readFormat(): Promise<unknown> {
+    const found = (await unlessMissing(this.run(`SELECT MAX(version) FROM ${this.tables.format}`)))?.[0]?.[0];
+    if (found !== undefined && found !== null) checkFormat(found, this.tables);
+    return found;
+  }
+
+  async #checkTables(): Promise<boolean> {
+    const { claims, leases, gates, marks } = this.tables;
+    await this.run(`SELECT 1 FROM ${claims}, ${leases}, ${gates}, ${marks} LIMIT 0`);
+    return this.checkSetup();
+  }
 }
 
 export async function clockAhead(database: Database): Promise<number> {
   const sentAt = Date.now();
-  const [row] = await database.run('claims', `SELECT ${database.syntax.now()}`);
+  const [row] = await database.run(`SELECT ${database.syntax.now}`);
   return clockDifference(Number(row?.[0]), sentAt);
 }

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import Database from 'libsql';
 import { expect, test } from 'vitest';
-import { seqIn } from '../../../src/stores/sql/mysql/ranges.js';
+import { seqIn } from '../../../src/stores/sql/mysql/database.js';
 import { seeded } from '../../support/scale.js';
 
 test('the condition matches the numbers given, in any order, and no others', () => {

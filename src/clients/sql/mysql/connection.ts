@@ -2,8 +2,9 @@ import type { EventEmitter } from 'node:events';
 import type { Socket } from 'node:net';
 import type { Connection, ConnectionOptions } from 'mysql2';
 import { missingDriver } from '../../driver.js';
-import { type ConnectHook, hooksOf, runHooks } from '../hooks.js';
-import type { Dialer, ErrorKind, PooledConnection } from '../pool.js';
+import type { ErrorKind } from '../errors.js';
+import type { Dialer, PooledConnection } from '../pool.js';
+import { type ConnectHook, hooksOf, runHooks } from '../settings.js';
 import type { MysqlSettings } from './settings.js';
 
 /** Whatever the server's defaults, statements commit by themselves, take no gap locks and do not wait for long. */
@@ -13,13 +14,16 @@ const SESSION = `
     time_zone = '+00:00', sql_safe_updates = 0, sql_big_selects = 1, sql_select_limit = 18446744073709551615,
     innodb_lock_wait_timeout = 4, lock_wait_timeout = 4`;
 
-const TROUBLES: Record<number, ErrorKind> = {
+/** Lock names need VARBINARY columns: every collation treats some as equal, if only those with trailing spaces. */
+export const TABLE_OPTIONS = 'ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARACTER SET ascii COLLATE ascii_bin';
+
+const ERROR_KINDS: Record<number, ErrorKind> = {
   1044: 'credentials',
   1045: 'credentials',
   1049: 'no database',
   1064: 'unsupported',
   1130: 'credentials',
-  1142: 'no right',
+  1142: 'no privilege',
   1146: 'no table',
   1213: 'conflict',
   1665: 'unsupported',
@@ -30,9 +34,12 @@ const TROUBLES: Record<number, ErrorKind> = {
   4151: 'credentials',
 };
 
-export async function mysqlDialer(read: () => MysqlSettings, pool?: EventEmitter): Promise<Dialer<MysqlConnection>> {
+export async function mysqlDialer(
+  settings: () => MysqlSettings,
+  pool?: EventEmitter,
+): Promise<Dialer<MysqlConnection>> {
   const { default: driver } = await import('mysql2').catch(missingDriver('mysql2'));
-  const ours: ConnectionOptions = {
+  const overrides: ConnectionOptions = {
     multipleStatements: true,
     rowsAsArray: true,
     trace: false,
@@ -40,26 +47,30 @@ export async function mysqlDialer(read: () => MysqlSettings, pool?: EventEmitter
     flags: ['-LOCAL_FILES'],
   };
   return {
-    kind: 'mysql',
-    dial: (onBreak) =>
-      new MysqlConnection(driver.createConnection({ ...read(), ...ours }), hooksOf(pool, 'connection'), onBreak),
-    classify: (error) => TROUBLES[errnoOf(error)],
+    dialect: 'mysql',
+    dial: (onError) =>
+      new MysqlConnection(
+        driver.createConnection({ ...settings(), ...overrides }),
+        hooksOf(pool, 'connection'),
+        onError,
+      ),
+    classify,
   };
 }
 
-export function errnoOf(error: unknown): number {
-  return Number((error as { errno?: unknown } | undefined)?.errno);
+export function classify(error: unknown): ErrorKind | undefined {
+  return ERROR_KINDS[Number((error as { errno?: unknown } | undefined)?.errno)];
 }
 
 export class MysqlConnection implements PooledConnection {
   readonly ready: Promise<unknown>;
   readonly #connection: Connection & { stream: Socket };
 
-  constructor(connection: Connection, hooks: ConnectHook[], onBreak: () => void) {
+  constructor(connection: Connection, hooks: ConnectHook[], onError: () => void) {
     this.#connection = connection as Connection & { stream: Socket };
-    // A custom stream, such as an SSH channel, may be no socket.
+    // A custom stream, such as an SSH channel, may not be a socket.
     this.#connection.stream.unref?.();
-    connection.on('error', onBreak);
+    connection.on('error', onError);
     this.ready = this.#setUp(hooks);
   }
 
@@ -68,7 +79,7 @@ export class MysqlConnection implements PooledConnection {
     if (hooks.length === 0) return;
     const database = this.#connection.escapeId(`${this.#connection.config.database}`);
     await runHooks(hooks, this.#connection, () => this.query('DO 0'));
-    // A hook may choose a role, but not other tables than those of a client with the same settings and no hook.
+    // A hook may choose a role. Undo the rest, so that this client uses the same tables as one without hooks.
     await this.query('SET NAMES utf8mb4 COLLATE utf8mb4_unicode_ci', SESSION, `USE ${database}`);
   }
 
@@ -90,7 +101,7 @@ export class MysqlConnection implements PooledConnection {
   }
 
   close(): void {
-    // The goodbye keeps the server's log free of aborted connections.
+    // Sending COM_QUIT keeps the server's log free of aborted connections.
     this.#connection.end(() => {});
     this.#connection.stream.destroy();
   }

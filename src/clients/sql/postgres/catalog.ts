@@ -1,18 +1,11 @@
-// Queries that find a set-up in which PostgreSQL would not keep the promises. Tables are given by their quoted names.
+// Catalog queries that find and fix an unsafe set-up. Tables are given by their quoted names.
 
 import { LockUsageError } from '../../../errors.js';
-import { quote, show } from '../../../util/text.js';
-
-/** Quotes a schema's name. The characters allowed are safe in a string literal and a function body too. */
-export function schemaName(name: unknown): string {
-  if (typeof name === 'string' && /^[\p{L}\p{N}_.@ -]+$/u.test(name) && Buffer.byteLength(name) <= 63)
-    return `"${name}"`;
-  throw new LockUsageError(`schema must be up to 63 bytes of letters, digits, spaces and _ . @ -, not ${show(name)}.`);
-}
+import { quote } from '../../../util/text.js';
 
 /**
- * The default `search_path` leads each role to its own schema or to public, so two roles can each make the table and
- * never meet. If no schema was chosen, this gives the schema of an older table of that name that the role does not see.
+ * The default `search_path` leads each role to its own schema or to public, so two roles can each create their own
+ * copy of a table. If no schema was chosen, this gives the schema of an older copy that this role does not use.
  */
 export function conflictingSchema(table: string): string {
   return `(
@@ -38,7 +31,7 @@ export function useSchemaOf(tables: readonly string[], scope: 'transaction' | 's
     FROM pg_class WHERE oid = COALESCE(${tables.map((table) => `to_regclass('${table}')`).join(', ')})`;
 }
 
-/** A sequence of the table's column that does not rise in the order in which connections draw from it, if any. */
+/** The column's sequence, if its values may not rise in the order in which connections draw them. */
 export function unorderedSequence(table: string, column: string): string {
   return `(
     SELECT seqrelid::regclass::text FROM pg_sequence
@@ -47,8 +40,8 @@ export function unorderedSequence(table: string, column: string): string {
 }
 
 /**
- * Rights to the tables and their sequences that default privileges gave to PUBLIC, or to a role that an HTTP gateway
- * switches to, such as Supabase's anon. An application's own account logs in, or inherits from its group.
+ * Privileges on the tables and their sequences that default privileges gave to PUBLIC, or to a role that an HTTP
+ * gateway switches to, such as Supabase's anon. Roles that log in, and the groups they inherit from, are left alone.
  */
 export function publicGrants(tables: readonly string[]): string {
   const oids = tables.map((table) => `to_regclass('${table}')`).join(', ');

@@ -3,12 +3,13 @@ import type { Socket } from 'node:net';
 import { promisify } from 'node:util';
 import type { Client, ClientConfig, QueryArrayResult } from 'pg';
 import { LockUsageError } from '../../../errors.js';
-import type { Row } from '../../../stores/sql/database.js';
 import { ignore } from '../../../util/promises.js';
 import { reasonOf } from '../../../util/text.js';
 import { missingDriver } from '../../driver.js';
-import { hooksOf, rejectSharedStream, runHooks } from '../hooks.js';
-import type { Dialer, ErrorKind, PooledConnection } from '../pool.js';
+import type { ErrorKind } from '../errors.js';
+import type { Dialer, PooledConnection } from '../pool.js';
+import { hooksOf, rejectSharedStream, runHooks } from '../settings.js';
+import { codeOf, type Row } from '../statements.js';
 
 /** A pool's settings, or a URL's. */
 export interface PostgresSettings extends ClientConfig {
@@ -24,35 +25,37 @@ export interface PostgresSource {
   readonly Client?: typeof Client;
 }
 
-const TROUBLES: Record<string, ErrorKind> = {
+const ERROR_KINDS: Record<string, ErrorKind> = {
   '28000': 'credentials',
   '28P01': 'credentials',
   '3D000': 'no database',
   '3F000': 'no database',
   '40001': 'conflict',
   '40P01': 'conflict',
-  '42501': 'no right',
+  '42501': 'no privilege',
   '42883': 'no table',
   '42P01': 'no table',
 };
 
-/** Refusals with no code of their own: PgBouncer's, and pg's when the server wants a password and there is none. */
-const REFUSAL = /^(SASL|password) authentication failed|client password must be/;
+/** Failures with no code of their own: PgBouncer's, and pg's when the server wants a password and there is none. */
+const AUTH_FAILURE = /^(SASL|password) authentication failed|client password must be/;
 
 /** Leaves every value as text, whatever parsers the application has set. */
 const AS_TEXT = { getTypeParser: () => (text: string) => text } as ClientConfig['types'];
 
-/** `table` is any one of the lock tables. */
+/** `table` is any one of the store's tables, to check that the pool's hooks do not hide it. */
 export async function postgresDialer(source: PostgresSource, table: string): Promise<Dialer<PostgresConnection>> {
-  const pool = 'rawListeners' in source ? (source as PostgresSource & EventEmitter) : undefined;
-  const Driver = pool ? pool.Client : (await import('pg').catch(missingDriver('pg'))).default.Client;
+  const Driver = isPool(source) ? source.Client : (await import('pg').catch(missingDriver('pg'))).default.Client;
   if (!Driver) throw new LockUsageError('postgresStore cannot tell which Client this pool uses. Use connect(url).');
   return {
-    kind: 'postgres',
-    dial: (onBreak) =>
-      new PostgresConnection(newClient(Driver, source.options), { settings: source.options, pool, table }, onBreak),
-    classify: (error) => TROUBLES[codeOf(error)] ?? (REFUSAL.test(reasonOf(error)) ? 'credentials' : undefined),
+    dialect: 'postgres',
+    dial: (onError) => new PostgresConnection(newClient(Driver, source.options), source, table, onError),
+    classify: (error) => ERROR_KINDS[codeOf(error)] ?? (AUTH_FAILURE.test(reasonOf(error)) ? 'credentials' : undefined),
   };
+}
+
+function isPool(source: object): source is EventEmitter {
+  return 'rawListeners' in source;
 }
 
 function newClient(Driver: typeof Client, settings: PostgresSettings): Client {
@@ -68,21 +71,11 @@ function newClient(Driver: typeof Client, settings: PostgresSettings): Client {
   throw new LockUsageError("The store needs pg's JavaScript client: it cannot close a silent pg-native connection.");
 }
 
-/** What pg makes of `sslmode` and its kin, with their files as they are now. This client never connects. */
+/** How pg interprets the URL's `ssl` parameters, with their files as they are now. This client never connects. */
 function tlsOf(Driver: typeof Client, { tlsUrl, ssl }: PostgresSettings): ClientConfig['ssl'] {
   const parsed = new Driver({ connectionString: tlsUrl, ssl }).ssl;
   if (parsed === undefined) throw new Error('pg does not show its TLS settings');
   return parsed;
-}
-
-interface SetUp {
-  readonly settings: PostgresSettings;
-  readonly pool: EventEmitter | undefined;
-  readonly table: string;
-}
-
-export function codeOf(error: unknown): string {
-  return String((error as { code?: unknown } | undefined)?.code ?? 'invalid');
 }
 
 export class PostgresConnection implements PooledConnection {
@@ -92,29 +85,30 @@ export class PostgresConnection implements PooledConnection {
   readonly #client: Client & { processID: number };
   #channel: string | undefined;
 
-  constructor(client: Client, setUp: SetUp, onBreak: () => void) {
+  constructor(client: Client, source: PostgresSource, table: string, onError: () => void) {
     this.#client = client as Client & { processID: number };
-    client.on('error', onBreak);
-    this.ready = this.#connect(setUp);
-    // A custom stream may be no socket.
+    client.on('error', onError);
+    this.ready = this.#connect(source, table);
+    // A custom stream may not be a socket.
     (client.connection.stream as Partial<Socket>).unref?.();
   }
 
   /** Takes the same steps as the pool does with a new client. */
-  async #connect({ settings, pool, table }: SetUp): Promise<void> {
+  async #connect(source: PostgresSource, table: string): Promise<void> {
+    const settings = source.options;
     await this.#client.connect();
     await settings.onConnect?.(this.#client);
-    const hooks = hooksOf(pool, 'connect');
+    const hooks = hooksOf(isPool(source) ? source : undefined, 'connect');
     if (hooks.length === 0 && !settings.verify) return;
-    const find = async (): Promise<unknown> =>
+    const tableOid = async (): Promise<unknown> =>
       (await this.query(`SELECT to_regclass(${this.#client.escapeLiteral(table)})::oid`))[0]?.[0];
-    const before = await find().catch(ignore);
+    const before = await tableOid().catch(ignore);
     const [[searchPath] = []] = await this.query('SHOW search_path');
     await runHooks(hooks, this.#client, () => this.query('SELECT 1'));
     if (settings.verify) await promisify(settings.verify).call(settings, this.#client);
     // Version 0.1 runs no listeners, and must find the same tables. A listener's SET ROLE can still change "$user".
     await this.query(`SELECT set_config('search_path', ${this.#client.escapeLiteral(String(searchPath))}, false)`);
-    if (before && before !== (await find())) {
+    if (before && before !== (await tableOid())) {
       throw new LockUsageError(
         `The pool's connect listener or verify option leads away from the existing lock table ${table}, so two clients could hold one lock. Name the schema with the option schema.`,
       );
@@ -125,18 +119,18 @@ export class PostgresConnection implements PooledConnection {
   query(text: string): Promise<Row[]> {
     return new Promise((resolve, reject) => {
       this.#client.query({ text, rowMode: 'array', types: AS_TEXT }, (error, results) => {
-        if (error && TROUBLES[codeOf(error)] === 'conflict') this.hasHadConflict = true;
+        if (error && ERROR_KINDS[codeOf(error)] === 'conflict') this.hasHadConflict = true;
         if (error) reject(error);
         else resolve(((Array.isArray(results) ? results.at(-1) : results) as QueryArrayResult).rows);
       });
     });
   }
 
-  /** Listens on this channel alone. Does nothing if it has already. */
+  /** Listens on this channel alone. Idempotent. */
   async listen(channel: string, onMessage: (payload: string | undefined) => void): Promise<void> {
     if (this.#channel === channel) return;
     this.#channel = channel;
-    // A pooler makes up the process id. Behind one, the notifications would go to whoever has the backend next.
+    // A pooler reports a false process id. Behind one, do not listen: notices would go to the backend's next user.
     const [backend] = await this.query('SELECT pg_backend_pid()');
     if (Number(backend?.[0]) !== this.#client.processID) return;
     this.#client.removeAllListeners('notification').on('notification', ({ payload }) => onMessage(payload));

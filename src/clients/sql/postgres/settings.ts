@@ -1,8 +1,8 @@
 import { LockUsageError } from '../../../errors.js';
-import { onlyHost } from '../../../stores/sql/server.js';
 import { quote } from '../../../util/text.js';
 import { takeTlsParams } from '../../tls.js';
 import { refuseOtherParams, type StoreUrl, takeParam } from '../../url.js';
+import { onlyHost } from '../settings.js';
 import type { PostgresSettings } from './connection.js';
 
 /** What pg reads from a URL, and what hosting providers put in one for it to ignore. */
@@ -26,15 +26,15 @@ export function settingsOfUrl(url: StoreUrl): PostgresSettings {
   }
   if (ssl && [...params.keys()].some((name) => name.startsWith('ssl'))) {
     throw new LockUsageError(
-      'The store URL sets TLS in two ways. Use either sslmode and its kin, or tls, ca, cert and key.',
+      'The store URL sets TLS in two ways. Use either sslmode and the other ssl parameters, or tls, ca, cert and key.',
     );
   }
-  // pg would take the text "false" for yes.
+  // pg would treat the text "false" as true.
   if (params.get('ssl') === 'false') params.set('ssl', '0');
 
   const given = Object.fromEntries([...params].filter(([, value]) => value));
   const { host, port } = onlyHost(url, 'host' in given) ?? {};
-  // A socket's folder beside a placeholder host is how some providers write their URLs.
+  // Some providers' URLs have a placeholder host, and a socket's folder in the parameter.
   if (host && given.host && given.host !== host && !given.host.startsWith('/')) {
     throw new LockUsageError('The store URL names two hosts. Remove the parameter host.');
   }

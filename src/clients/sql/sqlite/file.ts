@@ -1,26 +1,26 @@
 import { realpathSync, type Stats, statSync } from 'node:fs';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import type Libsql from 'libsql';
-import type { Row } from '../../../stores/sql/database.js';
+import { codeOf, isSelect, type Row } from '../statements.js';
 import { journalGroupFixer } from './permissions.js';
 
-/** Other processes keep the file for microseconds, so the first tries come without a pause. */
+/** Other processes lock the file for microseconds, so the first retries have no delay. */
 const QUICK_TRIES = 3;
-const GIVE_UP_MS = 4000;
+const BUSY_TIMEOUT_MS = 4000;
 
-/** With the file's lock taken at the start, neither a statement nor the commit can be refused half-way. */
+/** With the file's lock taken at the start, neither a statement nor the commit can get SQLITE_BUSY half-way. */
 const BEGIN = { read: 'BEGIN; PRAGMA schema_version', write: 'BEGIN EXCLUSIVE' };
 
 export type Access = keyof typeof BEGIN;
 
 /** One database file. The driver's calls block the event loop, so nothing here waits inside one. */
 export class SqliteFile {
-  /** Every spelling of the path leads here. */
+  /** The same for every path to the file. */
   readonly realPath: string;
   readonly #path: string;
   readonly #stats: Stats;
   readonly #handle: Libsql.Database;
-  readonly #shareJournal: (() => void) | undefined;
+  readonly #fixJournalGroup: (() => void) | undefined;
   readonly #prepared = new Map<string, Libsql.Statement>();
   /** Run before the first transaction. Even a pragma can find the file locked. */
   #pragmas: string;
@@ -36,7 +36,7 @@ export class SqliteFile {
     this.#path = path;
     this.#stats = stats;
     this.#handle = new Driver(path);
-    this.#shareJournal = journalGroupFixer(this.realPath, stats);
+    this.#fixJournalGroup = journalGroupFixer(this.realPath, stats);
     this.#pragmas = pragmas;
   }
 
@@ -46,7 +46,7 @@ export class SqliteFile {
     return stats?.ino !== this.#stats.ino || stats.dev !== this.#stats.dev;
   }
 
-  /** Throws SQLITE_BUSY if the file is in use. The file is never kept across a turn of the event loop. */
+  /** Throws SQLITE_BUSY if the file is in use. Its lock is never held across a turn of the event loop. */
   transact<T>(access: Access, work: (file: SqliteFile) => T): T {
     const handle = this.#handle;
     if (this.#pragmas) handle.exec(this.#pragmas);
@@ -54,7 +54,7 @@ export class SqliteFile {
     try {
       handle.exec(BEGIN[access]);
       const result = work(this);
-      if (access === 'write') this.#shareJournal?.();
+      if (access === 'write') this.#fixJournalGroup?.();
       handle.exec('COMMIT');
       return result;
     } catch (error) {
@@ -70,7 +70,7 @@ export class SqliteFile {
     return select === undefined ? [] : (this.#handle.prepare(select).raw().all() as Row[]);
   }
 
-  /** A statement that is used again and again. */
+  /** A cached statement. */
   prepared(sql: string): Libsql.Statement {
     let statement = this.#prepared.get(sql);
     if (statement === undefined) {
@@ -87,28 +87,20 @@ export class SqliteFile {
   }
 }
 
-/** Repeats `attempt` for as long as it finds a file in use, up to a limit. */
+/** The driver's own busy timeout would block the event loop. */
 export async function retryWhileBusy<T>(attempt: () => T): Promise<T> {
   const start = performance.now();
   for (let tries = 1; ; tries++) {
     try {
       return attempt();
     } catch (error) {
-      if (!isBusy(error) || performance.now() - start > GIVE_UP_MS) throw error;
+      if (!isBusy(error) || performance.now() - start > BUSY_TIMEOUT_MS) throw error;
     }
     const waited = performance.now() - start;
     await (tries <= QUICK_TRIES ? nextTurn() : sleep(1 + Math.random() * Math.min(waited / 16, 20), 0, { ref: false }));
   }
 }
 
-export function isSelect(statement: string | undefined): boolean {
-  return statement?.trimStart().startsWith('SELECT') ?? false;
-}
-
 export function isBusy(error: unknown): boolean {
   return codeOf(error).startsWith('SQLITE_BUSY');
-}
-
-export function codeOf(error: unknown): string {
-  return String((error as { code?: unknown } | undefined)?.code);
 }

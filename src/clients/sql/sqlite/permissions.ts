@@ -1,8 +1,9 @@
-// Whoever may write to a folder may use the store in it. That opens nothing further: such a user could replace the
+// Whoever may write to a folder may use the store in it. That grants nothing new: such a user could replace the
 // files anyway, or plant a journal that rewrites them.
 
 import { closeSync, existsSync, fchmodSync, fchownSync, fstatSync, lchownSync, openSync, type Stats } from 'node:fs';
 
+/** Bit offsets in a file's mode. */
 const GROUP = 3;
 const OTHERS = 0;
 
@@ -30,7 +31,7 @@ export function createLike(path: string, model: Stats): void {
   }
 }
 
-/** SQLite gives a journal its database's mode, but its creator's group. Gives a call that corrects that, if need be. */
+/** SQLite gives a journal its database's mode, but its creator's group. Gives a function that fixes that, if needed. */
 export function journalGroupFixer(path: string, { mode, gid }: Stats): (() => void) | undefined {
   const isForGroup = (mode & 0o022) === 0o020 && gid !== process.getegid?.();
   return isForGroup ? () => ifAllowed(() => lchownSync(`${path}-journal`, -1, gid)) : undefined;

@@ -1,38 +1,34 @@
 import type { ResultSetHeader } from 'mysql2';
 import type { MysqlConnection } from '../../../clients/sql/mysql/connection.js';
-import type { ConnectionPool } from '../../../clients/sql/pool.js';
+import type { Dialer } from '../../../clients/sql/pool.js';
+import { isSelect, type Row, toHex } from '../../../clients/sql/statements.js';
 import { LockUsageError } from '../../../errors.js';
 import type { ClaimRequest, Diagnosis } from '../../../store/contract.js';
-import { BUCKETS, bucketsOf } from '../buckets.js';
-import { type Database, type Detector, type Probe, type Row, type Syntax, toHex, type Workload } from '../database.js';
-import { MODES, type Tables } from '../layout.js';
+import type { Database, Probe, Syntax, Workload } from '../database.js';
+import { BUCKETS, bucketsOf, MODES, tablesOf } from '../layout.js';
 import { firstClaims } from '../queue-head.js';
-import { prepareTables, readFormat } from '../server.js';
+import { ServerDatabase } from '../server.js';
 import { diagnose } from './diagnose.js';
-import { seqIn } from './ranges.js';
 import { mysqlRows, mysqlSchema } from './schema.js';
 
 const NOW = 'ROUND(UNIX_TIMESTAMP(NOW(3)) * 1000)';
 
-export class MysqlDatabase implements Database {
-  readonly batching = { size: 128, maxInFlight: 1 };
-  readonly tables: Tables;
+export class MysqlDatabase extends ServerDatabase<MysqlConnection> implements Database {
   readonly syntax: Syntax;
-  readonly #wires: ConnectionPool<MysqlConnection>;
   readonly #sql: Record<'appendOne' | 'appendOneIfFree' | 'removeOne' | 'probeOne' | 'probe', string>;
 
-  constructor(wires: ConnectionPool<MysqlConnection>, tables: Tables) {
-    this.#wires = wires;
-    this.tables = tables;
+  constructor(dialer: Dialer<MysqlConnection>, namespace: string) {
+    super(dialer, tablesOf(namespace, '`'));
+    const { tables } = this;
     const leaseColumns = 'id, label, lease_ms, renewed_at, owner_stamp, ended, revoked';
     this.syntax = {
       bytes: (hex) => `x'${hex}'`,
       hex: (column) => `HEX(${column})`,
       queues: `${tables.claims} c FORCE INDEX (queues)`,
       concat: (...parts) => `CONCAT(${parts.join(', ')})`,
-      now: () => NOW,
+      now: NOW,
       nextBeat: () => 'NULL',
-      // Only an INSERT draws from AUTO_INCREMENT. This one always meets the row that it has just locked.
+      // Only an INSERT draws from AUTO_INCREMENT. This one always collides with the row that it has just locked.
       renewal: (values, condition) => `
         INSERT INTO ${tables.leases} (${leaseColumns})
         SELECT ${leaseColumns} FROM ${tables.leases} l WHERE ${condition} FOR UPDATE
@@ -51,87 +47,71 @@ export class MysqlDatabase implements Database {
     };
   }
 
-  async run(topic: Workload, ...statements: string[]): Promise<Row[]> {
-    // A read comes after the commit, so that no row stays locked while the client takes its time over the result.
-    const read = statements.at(-1)?.trimStart().startsWith('SELECT') ? statements.splice(-1) : [];
+  async run(sql: string | readonly string[], workload?: Workload): Promise<Row[]> {
+    const statements = [sql].flat();
+    // A read comes after the commit, so that no row stays locked while a slow client fetches the result.
+    const read = isSelect(statements.at(-1)) ? statements.splice(-1) : [];
     const writes = statements.length > 1 ? ['BEGIN', ...statements, 'COMMIT'] : statements;
-    const rows = await this.#wires.use(topic, (wire) => wire.query<Row[]>(...writes, ...read));
+    const isHeartbeat = workload === 'heartbeats';
+    const rows = await this.pool.use((connection) => connection.query<Row[]>(...writes, ...read), { isHeartbeat });
     return read.length > 0 ? rows : [];
   }
 
-  async append(lease: string, asks: readonly ClaimRequest[], onlyIfFree: boolean): Promise<Map<number, number>> {
-    if (asks.length > 1) return this.#appendMany(lease, asks, onlyIfFree);
-    const { seq, name, mode, limit, memo } = asks[0] as ClaimRequest;
-    const hex = toHex(name);
+  async append(leaseId: string, claims: readonly ClaimRequest[], onlyIfFree: boolean): Promise<Map<number, number>> {
+    if (claims.length > 1) return this.#appendMany(leaseId, claims, onlyIfFree);
+    const columns = columnsOf(claims[0] as ClaimRequest);
+    const [seq, name] = columns;
     const sql = onlyIfFree ? this.#sql.appendOneIfFree : this.#sql.appendOne;
-    const claim = [seq, hex, MODES.indexOf(mode), limit, toHex(memo)];
-    const values = [...claim, ...(onlyIfFree ? [hex] : []), ...bucketsOf(asks), lease, seq];
-    const { affectedRows, insertId } = await this.#wires.use('claims', (wire) =>
-      wire.execute<ResultSetHeader>(sql, values),
-    );
+    const values = [...columns, ...(onlyIfFree ? [name] : []), ...bucketsOf(claims), leaseId, seq];
+    const { affectedRows, insertId } = await this.#execute<ResultSetHeader>(sql, values);
     return new Map(affectedRows === 1 ? [[seq, Number(insertId)]] : []);
   }
 
   probe(probes: readonly Probe[]): Promise<Row[]> {
-    const keys = probes.map(({ name, minToken: from }) => [toHex(name), from]);
-    // Only with constants does the search start at `from`, and not at rows that are deleted but not yet purged.
-    return this.#wires.use('claims', (wire) =>
-      keys.length === 1
-        ? wire.execute(
-            this.#sql.probeOne,
-            MODES.flatMap(() => keys.flat()),
-          )
-        : wire.execute(this.#sql.probe, [JSON.stringify(keys)]),
-    );
+    const keys = probes.map(({ name, minToken }) => [toHex(name), minToken]);
+    if (keys.length !== 1) return this.#execute(this.#sql.probe, [JSON.stringify(keys)]);
+    // Only with constants does the scan start at `minToken`, and not at rows that are deleted but not yet purged.
+    const values = MODES.flatMap(() => keys.flat());
+    return this.#execute(this.#sql.probeOne, values);
   }
 
-  remove(lease: string, seqs: readonly number[]): Promise<void> {
-    return this.#wires.use('claims', (wire) =>
-      seqs.length === 1
-        ? wire.execute(this.#sql.removeOne, [lease, ...seqs])
-        : wire.query(
-            `DELETE c FROM ${this.tables.claims} c FORCE INDEX (PRIMARY) WHERE lease = '${lease}' AND ${seqIn(seqs)}`,
-          ),
-    );
-  }
-
-  newDetector(): Detector {
-    return this.#wires.watch();
-  }
-
-  async isUsed(): Promise<boolean> {
-    return (await readFormat(this)) !== undefined;
-  }
-
-  prepare(): Promise<void> {
-    const execute = (statements: string[]): Promise<unknown> =>
-      this.#wires.use('claims', (wire) => wire.query(...statements));
-    return prepareTables(this, {
-      verify: async () => {
-        const [[buckets, version] = []] = await this.run(
-          'claims',
-          `SELECT COUNT(*), VERSION() FROM ${this.tables.named('buckets')}`,
-        );
-        if (!String(version).includes('TiDB')) return Number(buckets) === BUCKETS;
-        throw new LockUsageError(
-          'TiDB is not supported: each of its nodes caches AUTO_INCREMENT values, so two callers could hold one lock.',
-        );
-      },
-      create: () => execute(mysqlSchema(this.tables)),
-      refill: () => execute(mysqlRows(this.tables)),
-    });
+  remove(leaseId: string, seqs: readonly number[]): Promise<void> {
+    if (seqs.length === 1) return this.#execute(this.#sql.removeOne, [leaseId, ...seqs]);
+    const claims = `${this.tables.claims} c FORCE INDEX (PRIMARY)`;
+    return this.#query([`DELETE c FROM ${claims} WHERE lease = '${leaseId}' AND ${seqIn(seqs)}`]);
   }
 
   diagnose(): Promise<Diagnosis> {
     return diagnose(this);
   }
 
-  close(): void {
-    this.#wires.close();
+  protected async checkSetup(): Promise<boolean> {
+    const [[buckets, version] = []] = await this.run(`SELECT COUNT(*), VERSION() FROM ${this.tables.named('buckets')}`);
+    if (!String(version).includes('TiDB')) return Number(buckets) === BUCKETS;
+    throw new LockUsageError(
+      'TiDB is not supported: each of its nodes caches AUTO_INCREMENT values, so two callers could hold one lock.',
+    );
   }
 
-  // Both kinds of append are one statement, which locks the buckets and the gate, then looks for claims on the name,
-  // and only then inserts and so draws tokens. Its reads lock, so they see what was committed while it waited.
+  protected createTables(): Promise<void> {
+    return this.#query(mysqlSchema(this.tables));
+  }
+
+  protected insertFixedRows(): Promise<void> {
+    return this.#query(mysqlRows(this.tables));
+  }
+
+  /** Each statement commits by itself. */
+  #query(statements: string[]): Promise<void> {
+    return this.pool.use((connection) => connection.query(...statements));
+  }
+
+  #execute<Result>(sql: string, values: (string | number)[]): Promise<Result> {
+    return this.pool.use((connection) => connection.execute(sql, values));
+  }
+
+  // Both kinds of append are one statement, which locks the buckets and the late-add guard, then looks for claims on
+  // the name, and only then inserts and so draws tokens. Its reads lock, so they see what was committed meanwhile.
   #appendOne(onlyIfFree: boolean): string {
     const { claims, gates, named } = this.tables;
     return `
@@ -143,16 +123,14 @@ export class MysqlDatabase implements Database {
       FOR UPDATE`;
   }
 
-  async #appendMany(lease: string, asks: readonly ClaimRequest[], onlyIfFree: boolean): Promise<Map<number, number>> {
+  async #appendMany(
+    leaseId: string,
+    batch: readonly ClaimRequest[],
+    onlyIfFree: boolean,
+  ): Promise<Map<number, number>> {
     const { claims, gates, named } = this.tables;
-    const buckets = bucketsOf(asks);
-    const rows = asks.map(({ seq, name, mode, limit, memo }) => [
-      seq,
-      toHex(name),
-      MODES.indexOf(mode),
-      limit,
-      toHex(memo),
-    ]);
+    const buckets = bucketsOf(batch);
+    const rows = batch.map(columnsOf);
     // No wider than needed, or the server keeps its temporary table on disk.
     const textOf = (column: number): string =>
       `VARCHAR(${Math.max(1, ...rows.map((row) => `${row[column]}`.length))}) CHARACTER SET ascii PATH '$[${column}]'`;
@@ -165,14 +143,31 @@ export class MysqlDatabase implements Database {
           seq BIGINT PATH '$[0]', name ${textOf(1)}, mode INT PATH '$[2]',
           slots BIGINT PATH '$[3]', memo ${textOf(4)})) j) a
         ${onlyIfFree ? `LEFT JOIN ${this.syntax.queues} ON c.name = UNHEX(a.name)` : ''}
-      WHERE b.locked = ${buckets.length} AND g.lease = '${lease}' AND g.floor_seq < ${asks[0]?.seq}
+      WHERE b.locked = ${buckets.length} AND g.lease = '${leaseId}' AND g.floor_seq < ${batch[0]?.seq}
         ${onlyIfFree ? 'AND c.name IS NULL' : 'ORDER BY a.seq'}
       FOR UPDATE`;
-    const stored = await this.run(
-      'claims',
-      insert,
-      `SELECT seq, token FROM ${claims} WHERE lease = '${lease}' AND ${seqIn(asks.map(({ seq }) => seq))}`,
-    );
-    return new Map(stored.map(([seq, token]) => [Number(seq), Number(token)]));
+    const seqs = batch.map(({ seq }) => seq);
+    const select = `SELECT seq, token FROM ${claims} WHERE lease = '${leaseId}' AND ${seqIn(seqs)}`;
+    return new Map((await this.run([insert, select])).map(([seq, token]) => [Number(seq), Number(token)]));
   }
+}
+
+function columnsOf({ seq, name, mode, limit, memo }: ClaimRequest): [number, string, number, number, string] {
+  return [seq, toHex(name), MODES.indexOf(mode), limit, toHex(memo)];
+}
+
+/**
+ * A condition that matches exactly these claims of a lease. A batch's numbers are mostly consecutive, and the server
+ * deletes a range three times as fast as it does a list.
+ */
+export function seqIn(seqs: readonly number[]): string {
+  const sorted = seqs.toSorted((a, b) => a - b);
+  const ranges: string[] = [];
+  let start = 0;
+  for (const [index, seq] of sorted.entries()) {
+    if (sorted[index + 1] === seq + 1) continue;
+    ranges.push(start === index ? `seq = ${seq}` : `seq BETWEEN ${sorted[start]} AND ${seq}`);
+    start = index + 1;
+  }
+  return `(${ranges.join(' OR ')})`;
 }

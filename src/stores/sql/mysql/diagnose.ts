@@ -4,7 +4,6 @@ import { clockAhead } from '../server.js';
 
 export async function diagnose(database: Database): Promise<Diagnosis> {
   const [row = []] = await database.run(
-    'claims',
     'SELECT VERSION(), @@innodb_flush_log_at_trx_commit, @@log_bin, @@sync_binlog, @@auto_increment_increment',
   );
   const [flush, hasBinlog, syncBinlog, increment] = row.slice(1).map(Number);

@@ -1,10 +1,8 @@
 import type { EventEmitter } from 'node:events';
 import { mysqlDialer } from '../../../clients/sql/mysql/connection.js';
 import { type MysqlSettings, settingsOfPool, settingsOfUrl } from '../../../clients/sql/mysql/settings.js';
-import { ConnectionPool } from '../../../clients/sql/pool.js';
 import type { StoreUrl } from '../../../clients/url.js';
 import type { Store } from '../../../store/contract.js';
-import { tablesOf } from '../layout.js';
 import { serverStore } from '../server.js';
 import { MysqlDatabase } from './database.js';
 
@@ -14,8 +12,8 @@ export interface MysqlPool {
   getConnection(...args: never[]): unknown;
 }
 
-interface PoolInsides extends EventEmitter {
-  readonly pool?: PoolInsides;
+interface PoolInternals extends EventEmitter {
+  readonly pool?: PoolInternals;
   readonly config?: { readonly connectionConfig?: MysqlSettings };
 }
 
@@ -24,12 +22,12 @@ interface PoolInsides extends EventEmitter {
  * settings, so the pool's work cannot starve it. It never uses or closes the pool.
  */
 export function mysqlStore(pool: MysqlPool): Store {
-  const given = pool as (MysqlPool & PoolInsides) | undefined;
+  const given = pool as (MysqlPool & PoolInternals) | undefined;
   const core = given?.pool ?? given;
-  const read = (): MysqlSettings => settingsOfPool(core?.config?.connectionConfig);
-  // Refuses an unusable pool at once.
-  read();
-  return createStore(read, core);
+  const settings = (): MysqlSettings => settingsOfPool(core?.config?.connectionConfig);
+  // Rejects an unusable pool at once.
+  settings();
+  return createStore(settings, core);
 }
 
 export function fromUrl(url: StoreUrl): Store {
@@ -37,9 +35,6 @@ export function fromUrl(url: StoreUrl): Store {
   return createStore(() => settings);
 }
 
-function createStore(read: () => MysqlSettings, pool?: EventEmitter): Store {
-  return serverStore(
-    'mysql',
-    async (namespace) => new MysqlDatabase(new ConnectionPool(await mysqlDialer(read, pool)), tablesOf(namespace, '`')),
-  );
+function createStore(settings: () => MysqlSettings, pool?: EventEmitter): Store {
+  return serverStore('mysql', async (namespace) => new MysqlDatabase(await mysqlDialer(settings, pool), namespace));
 }

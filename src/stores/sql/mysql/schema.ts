@@ -1,8 +1,5 @@
-import { BUCKETS } from '../buckets.js';
-import { FORMAT, type Tables } from '../layout.js';
-
-// Only VARBINARY keeps all names apart. Every collation merges some, if only those with trailing spaces.
-const OPTIONS = 'ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARACTER SET ascii COLLATE ascii_bin';
+import { TABLE_OPTIONS } from '../../../clients/sql/mysql/connection.js';
+import { BUCKETS, FORMAT, type Tables } from '../layout.js';
 
 export function mysqlSchema(tables: Tables): string[] {
   const { claims, leases, gates, marks, format, named } = tables;
@@ -19,7 +16,7 @@ export function mysqlSchema(tables: Tables): string[] {
       PRIMARY KEY (lease, seq),
       KEY queues (name, mode, token),
       KEY tokens (token)
-    ) ${OPTIONS}`,
+    ) ${TABLE_OPTIONS}`,
     `CREATE TABLE IF NOT EXISTS ${leases} (
       id CHAR(24) PRIMARY KEY,
       label BLOB NOT NULL,
@@ -30,18 +27,18 @@ export function mysqlSchema(tables: Tables): string[] {
       ended TINYINT NOT NULL,
       revoked MEDIUMTEXT NOT NULL,
       KEY beats (beat)
-    ) ${OPTIONS}`,
+    ) ${TABLE_OPTIONS}`,
     `CREATE TABLE IF NOT EXISTS ${gates} (
       lease CHAR(24) PRIMARY KEY,
       floor_seq BIGINT NOT NULL
-    ) ${OPTIONS}`,
+    ) ${TABLE_OPTIONS}`,
     `CREATE TABLE IF NOT EXISTS ${marks} (
       name VARBINARY(512) PRIMARY KEY,
       expires_at BIGINT NOT NULL,
       KEY expiry (expires_at)
-    ) ${OPTIONS}`,
-    `CREATE TABLE IF NOT EXISTS ${named('buckets')} (id INT PRIMARY KEY) ${OPTIONS}`,
-    `CREATE TABLE IF NOT EXISTS ${format} (version INT PRIMARY KEY) ${OPTIONS}`,
+    ) ${TABLE_OPTIONS}`,
+    `CREATE TABLE IF NOT EXISTS ${named('buckets')} (id INT PRIMARY KEY) ${TABLE_OPTIONS}`,
+    `CREATE TABLE IF NOT EXISTS ${format} (version INT PRIMARY KEY) ${TABLE_OPTIONS}`,
     ...mysqlRows(tables),
   ];
 }
@@ -53,11 +50,4 @@ export function mysqlRows({ format, named }: Tables): string[] {
     `INSERT IGNORE INTO ${named('buckets')} VALUES ${buckets}`,
     `INSERT IGNORE INTO ${format} VALUES (${FORMAT})`,
   ];
-}
-
-export function mysqlFenceSchema(table: string): string {
-  return `CREATE TABLE IF NOT EXISTS ${table} (
-      name VARBINARY(512) PRIMARY KEY,
-      token BIGINT NOT NULL
-    ) ${OPTIONS}`;
 }

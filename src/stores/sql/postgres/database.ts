@@ -1,15 +1,22 @@
-import type { ConnectionPool } from '../../../clients/sql/pool.js';
+import type { Dialer } from '../../../clients/sql/pool.js';
+import {
+  conflictingSchema,
+  conflictingSchemaError,
+  unorderedSequence,
+  useSchemaOf,
+} from '../../../clients/sql/postgres/catalog.js';
 import type { PostgresConnection } from '../../../clients/sql/postgres/connection.js';
+import { type Row, toHex } from '../../../clients/sql/statements.js';
+import { LockUsageError } from '../../../errors.js';
 import type { ClaimRequest, Diagnosis } from '../../../store/contract.js';
-import { bucketsOf } from '../buckets.js';
-import { type Database, type Detector, type Probe, type Row, type Syntax, toHex, type Workload } from '../database.js';
-import { MODES, type Tables } from '../layout.js';
-import { prepareTables, readFormat } from '../server.js';
+import type { Database, Probe, Syntax, Workload } from '../database.js';
+import { bucketsOf, MODES, type Tables } from '../layout.js';
+import { ServerDatabase } from '../server.js';
 import { diagnose } from './diagnose.js';
-import { postgresSetup } from './setup.js';
-import { postgresSyntax } from './syntax.js';
+import { postgresSyntax } from './functions.js';
+import { postgresFormatRow, postgresSchema } from './schema.js';
 
-// Nothing is set for the session, which a pooler would hand to someone else.
+// Settings last for one transaction, because a pooler such as PgBouncer hands the server's session to others.
 const ISOLATION = 'SET TRANSACTION ISOLATION LEVEL READ COMMITTED';
 const SETTINGS = `${ISOLATION}; SELECT set_config('synchronous_commit', 'on', true),
   set_config('lock_timeout', '4s', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)`;
@@ -17,81 +24,102 @@ const SETTINGS = `${ISOLATION}; SELECT set_config('synchronous_commit', 'on', tr
 /** A release this small does not wait for the disk. If a crash loses it, the next renewal's audit finds the claim. */
 const MAX_UNFLUSHED_CLAIMS = 4;
 
-export class PostgresDatabase implements Database {
-  readonly batching = { size: 128, maxInFlight: 1 };
-  readonly tables: Tables;
+/** The advisory lock under which tables are created, so that `conflictingSchema` sees any that are older. */
+const CREATION_LOCK = 0x66656e6365;
+
+/** `append`, `probe` and `remove` each call the stored function of the same name. See functions.ts. */
+export class PostgresDatabase extends ServerDatabase<PostgresConnection> implements Database {
   readonly syntax: Syntax;
-  readonly #wires: ConnectionPool<PostgresConnection>;
   /** Starts each transaction. The functions find their tables by `search_path`, so qualified names would not do. */
   readonly #useSchema: string;
 
-  /** `schema` is quoted. */
-  constructor(wires: ConnectionPool<PostgresConnection>, tables: Tables, schema: string | undefined) {
-    this.#useSchema = schema ? `SET LOCAL search_path = ${schema}; ` : '';
-    this.#wires = wires;
-    this.tables = tables;
+  constructor(dialer: Dialer<PostgresConnection>, tables: Tables, quotedSchema: string | undefined) {
+    super(dialer, tables);
+    this.#useSchema = quotedSchema ? `SET LOCAL search_path = ${quotedSchema}; ` : '';
     this.syntax = postgresSyntax(tables);
   }
 
-  run(topic: Workload, ...statements: string[]): Promise<Row[]> {
-    return this.#wires.use(topic, (wire) => wire.query(`${this.#useSchema}${SETTINGS}; ${statements.join(';')}`));
+  run(sql: string | readonly string[], workload?: Workload): Promise<Row[]> {
+    const text = `${this.#useSchema}${SETTINGS}; ${[sql].flat().join(';')}`;
+    return this.pool.use((connection) => connection.query(text), { isHeartbeat: workload === 'heartbeats' });
   }
 
-  async append(lease: string, asks: readonly ClaimRequest[], onlyIfFree: boolean): Promise<Map<number, number>> {
-    const column = (of: (ask: ClaimRequest) => string | number): string => `'{${asks.map(of)}}'`;
-    const [[stored] = []] = await this.#call('append', [
-      `'${lease}', '{${bucketsOf(asks)}}', ${onlyIfFree}`,
-      column(({ seq }) => seq),
-      column(({ name }) => toHex(name)),
-      column(({ mode }) => MODES.indexOf(mode)),
-      column(({ limit }) => limit),
-      column(({ memo }) => (memo ? toHex(memo) : '""')),
+  async append(leaseId: string, claims: readonly ClaimRequest[], onlyIfFree: boolean): Promise<Map<number, number>> {
+    const array = (field: (claim: ClaimRequest) => string | number): string => `'{${claims.map(field)}}'`;
+    const [[pairs] = []] = await this.#call('append', [
+      `'${leaseId}', '{${bucketsOf(claims)}}', ${onlyIfFree}`,
+      array(({ seq }) => seq),
+      array(({ name }) => toHex(name)),
+      array(({ mode }) => MODES.indexOf(mode)),
+      array(({ limit }) => limit),
+      array(({ memo }) => (memo ? toHex(memo) : '""')),
     ]);
     const tokens = new Map<number, number>();
-    const numbers = stored ? String(stored).split(' ').map(Number) : [];
+    const numbers = pairs ? String(pairs).split(' ').map(Number) : [];
     for (let at = 0; at < numbers.length; at += 2) tokens.set(numbers[at] as number, numbers[at + 1] as number);
     return tokens;
   }
 
   probe(probes: readonly Probe[]): Promise<Row[]> {
-    return this.#call('probe', [
-      `'{${probes.map(({ name }) => toHex(name))}}'`,
-      `'{${probes.map(({ minToken: from }) => from)}}'`,
-    ]);
+    const names = probes.map(({ name }) => toHex(name));
+    return this.#call('probe', [`'{${names}}'`, `'{${probes.map(({ minToken }) => minToken)}}'`]);
   }
 
-  async remove(lease: string, seqs: readonly number[], from = 0): Promise<void> {
-    const flushes = seqs.length > MAX_UNFLUSHED_CLAIMS;
-    await this.#call('remove', [`'${lease}', '{${seqs}}', ${from}, '${flushes ? 'on' : 'off'}'`]);
+  async remove(leaseId: string, seqs: readonly number[], minToken = 0): Promise<void> {
+    const synchronousCommit = seqs.length > MAX_UNFLUSHED_CLAIMS ? 'on' : 'off';
+    await this.#call('remove', [`'${leaseId}', '{${seqs}}', ${minToken}, '${synchronousCommit}'`]);
   }
 
-  listen(lease: string, wake: (seq: number) => void): Promise<void> {
-    return this.#wires.use('heartbeats', (wire) => wire.listen(lease, (seq) => wake(Number(seq))));
-  }
-
-  newDetector(): Detector {
-    return this.#wires.watch();
-  }
-
-  async isUsed(): Promise<boolean> {
-    return (await readFormat(this)) !== undefined;
-  }
-
-  prepare(): Promise<void> {
-    return prepareTables(this, postgresSetup(this));
+  /** The channel is the lease's id. */
+  listen(leaseId: string, onNotice: (seq: number) => void): Promise<void> {
+    const onPayload = (seq: string | undefined): void => onNotice(Number(seq));
+    return this.pool.use((connection) => connection.listen(leaseId, onPayload), { isHeartbeat: true });
   }
 
   diagnose(): Promise<Diagnosis> {
     return diagnose(this);
   }
 
-  close(): void {
-    this.#wires.close();
-  }
-
-  /** Most servers are at the right level already, and a statement fewer is a good part of the cost. */
+  /** It sets the isolation level only after a conflict: most servers need no change, and the statement is costly. */
   #call(name: string, args: readonly string[]): Promise<Row[]> {
     const call = `${this.#useSchema}SELECT ${name === 'probe' ? '* FROM ' : ''}${this.tables.named(name)}(${args})`;
-    return this.#wires.use('claims', (wire) => wire.query(wire.hasHadConflict ? `${ISOLATION}; ${call}` : call));
+    return this.pool.use((connection) => connection.query(connection.hasHadConflict ? `${ISOLATION}; ${call}` : call));
+  }
+
+  protected async checkSetup(): Promise<boolean> {
+    const { claims, leases, named } = this.tables;
+    const [sequence] = await this.#checkSchema(
+      `COALESCE(${unorderedSequence(claims, 'token')}, ${unorderedSequence(leases, 'beat')})`,
+      // The cast fails if the function is missing.
+      ...['append', 'probe', 'wake', 'remove'].map((name) => `'${named(name)}'::regproc`),
+    );
+    if (!sequence) return true;
+    throw new LockUsageError(
+      `The sequence ${sequence} is cached, cycles or falls, so two callers could hold one lock. Run ALTER SEQUENCE ${sequence} CACHE 1 NO CYCLE INCREMENT 1.`,
+    );
+  }
+
+  protected async createTables(hasFormatTable: boolean): Promise<void> {
+    await this.#checkSchema();
+    // Of several new clients, all but one fail at the first statement, before they lock a table that is in use.
+    const [createFormat = '', ...rest] = postgresSchema(this.tables);
+    await this.run([
+      'SET LOCAL lock_timeout = 0',
+      `SELECT pg_advisory_xact_lock(${CREATION_LOCK})`,
+      useSchemaOf([this.tables.format, this.tables.claims], 'transaction'),
+      ...(hasFormatTable ? rest : [createFormat.replace('IF NOT EXISTS ', ''), ...rest]),
+    ]);
+  }
+
+  protected insertFixedRows(): Promise<unknown> {
+    return this.run(postgresFormatRow(this.tables));
+  }
+
+  /** Rejects a conflicting schema. The same query reads `columns`, and gives their values. */
+  async #checkSchema(...columns: string[]): Promise<unknown[]> {
+    const { format } = this.tables;
+    const [[conflict, ...values] = []] = await this.run(`SELECT ${[conflictingSchema(format), ...columns]}`);
+    if (conflict) throw conflictingSchemaError(format, String(conflict));
+    return values;
   }
 }

@@ -5,17 +5,16 @@ import { clockAhead } from '../server.js';
 
 export async function diagnose(database: Database): Promise<Diagnosis> {
   const [[version, fsync, autovacuum, synchronousStandbys, standbys] = []] = await database.run(
-    'claims',
     `SELECT current_setting('server_version'), current_setting('fsync'), current_setting('autovacuum'),
        current_setting('synchronous_standby_names'), (SELECT count(*) FROM pg_stat_replication)`,
   );
   const findings: Finding[] = [];
   const { format, claims, leases, gates, marks } = database.tables;
-  const [open] = await database.run('claims', publicGrants([format, claims, leases, gates, marks, 'fencepost_fences']));
-  if (open) {
+  const [exposed] = await database.run(publicGrants([format, claims, leases, gates, marks, 'fencepost_fences']));
+  if (exposed) {
     findings.push({
       level: 'fault',
-      problem: `Default privileges have opened ${open[0]} to ${open[1]}, so a public API key may be able to change it.`,
+      problem: `Default privileges have opened ${exposed[0]} to ${exposed[1]}, so a public API key may be able to change it.`,
       mend: 'Have its owner run the statements that "fencepost schema postgres" prints.',
     });
   }

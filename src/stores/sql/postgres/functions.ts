@@ -1,9 +1,10 @@
-// The busy statements are functions, so that the server plans them once for each backend, also behind a pooler that
-// allows no prepared statements. Each statement in a function sees what was committed while the last one waited.
+// The hot statements are stored functions, so that the server plans them once for each backend, even behind a pooler
+// that allows no prepared statements. Each statement in a function sees what was committed while the one before waited.
+// In their bodies, `owner` is the caller's lease id and `lowest` is a probe's `minToken`.
 
+import type { Syntax } from '../database.js';
 import type { Tables } from '../layout.js';
 import { firstClaims } from '../queue-head.js';
-import { postgresSyntax } from './syntax.js';
 
 /** A plan made while the table was empty must still be right when it is not, so every search goes by its index. */
 const SETTINGS = `LANGUAGE plpgsql
@@ -12,17 +13,33 @@ const SETTINGS = `LANGUAGE plpgsql
 /** Readers beyond this many find their grant by polling. */
 const MAX_READERS_NOTIFIED = 1000;
 
+export function postgresSyntax({ claims, leases }: Tables): Syntax {
+  return {
+    bytes: (hex) => `decode('${hex}', 'hex')`,
+    hex: (column) => `encode(${column}, 'hex')`,
+    queues: `${claims} c`,
+    concat: (...parts) => parts.join(' || '),
+    now: "(date_part('epoch', statement_timestamp()) * 1000)::bigint",
+    nextBeat: () => 'DEFAULT',
+    renewal: (values, condition) => `UPDATE ${leases} SET beat = DEFAULT, ${values} WHERE ${condition}`,
+    orUpdate: (key, column) => `ON CONFLICT (${key}) DO UPDATE SET ${column} = excluded.${column}`,
+  };
+}
+
 export function postgresFunctions(tables: Tables): string[] {
   return [append(tables), probe(tables), wake(tables), remove(tables)];
 }
 
-/** Sets how the transaction commits, and how long it waits. The caller asks again at the right isolation level. */
+/** Sets how the transaction commits, and how long it waits. At the wrong isolation level it fails, for a retry. */
 function prologue(synchronousCommit: string): string {
   return `IF current_setting('transaction_isolation') <> 'read committed' THEN RAISE serialization_failure; END IF;
       ignored := set_config('synchronous_commit', ${synchronousCommit}, true) || set_config('lock_timeout', '4s', true);`;
 }
 
-/** Gives "seq token" for each claim that it stored, with spaces between. */
+/**
+ * Acquire: locks the names' buckets, checks the late-add guard, and inserts the claims, which draws their tokens. Gives
+ * "seq token" for each claim that it stored, with spaces between.
+ */
 function append(tables: Tables): string {
   const { claims, gates, named } = tables;
   const insert = (seq: string, name: string, mode: string, limit: string, memo: string, from: string): string =>
@@ -37,7 +54,7 @@ function append(tables: Tables): string {
       seqs bigint[], names text[], modes smallint[], limits bigint[], memos text[]
     ) RETURNS text ${SETTINGS} AS $$
     DECLARE
-      stamp bigint := ${postgresSyntax(tables).now()};
+      stamp bigint := ${postgresSyntax(tables).now};
       bucket int;
       stored text;
       ignored text;
@@ -68,7 +85,7 @@ function probe(tables: Tables): string {
     END $$`;
 }
 
-/** Notifies the other leases at the front of a queue. NOTIFY takes a server-wide lock, so it is sent only to them. */
+/** Notifies only the other leases at the head of a queue, because NOTIFY takes a server-wide lock. See `MODES`. */
 function wake({ claims, named }: Tables): string {
   return `CREATE OR REPLACE FUNCTION ${named('wake')}(owner text, queue bytea, left_mode smallint, lowest bigint)
     RETURNS void LANGUAGE plpgsql AS $$
@@ -89,7 +106,10 @@ function wake({ claims, named }: Tables): string {
     END $$`;
 }
 
-/** Each claim is sought by its whole key: given a list, the planner may prefer to read all the lease's claims. */
+/**
+ * Release: deletes the claims, and calls `wake` for each name that may have others. It looks each claim up by its whole
+ * key, because with a list the planner may prefer to read all the lease's claims.
+ */
 function remove({ claims, named }: Tables): string {
   const hasOthers = `(lowest > 0 OR (SELECT 1 FROM ${claims} c WHERE c.name = d.name AND c.ctid <> d.ctid LIMIT 1) IS NOT NULL)`;
   return `CREATE OR REPLACE FUNCTION ${named('remove')}(owner text, seqs bigint[], lowest bigint, flushes text)

@@ -1,7 +1,6 @@
-import { ConnectionPool } from '../../../clients/sql/pool.js';
-import { schemaName } from '../../../clients/sql/postgres/catalog.js';
 import { type PostgresSource, postgresDialer } from '../../../clients/sql/postgres/connection.js';
 import { settingsOfUrl } from '../../../clients/sql/postgres/settings.js';
+import { quoteSchema } from '../../../clients/sql/statements.js';
 import { type StoreUrl, takeParam } from '../../../clients/url.js';
 import { LockUsageError } from '../../../errors.js';
 import type { Store } from '../../../store/contract.js';
@@ -41,10 +40,10 @@ export function fromUrl(url: StoreUrl): Store {
 }
 
 function createStore(source: PostgresSource, schema: unknown): Store {
-  const quoted = schema === undefined ? undefined : schemaName(schema);
+  const quoted = schema === undefined ? undefined : quoteSchema(schema);
   return serverStore('postgres', async (namespace) => {
     const tables = tablesOf(namespace, '"');
     const dialer = await postgresDialer(source, quoted ? `${quoted}.${tables.format}` : tables.format);
-    return new PostgresDatabase(new ConnectionPool(dialer), tables, quoted);
+    return new PostgresDatabase(dialer, tables, quoted);
   });
 }

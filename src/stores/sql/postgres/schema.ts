@@ -2,7 +2,7 @@ import { revokePublicGrants } from '../../../clients/sql/postgres/catalog.js';
 import { FORMAT, type Tables } from '../layout.js';
 import { postgresFunctions } from './functions.js';
 
-/** Rows come and go quickly. Giving pages back would take a lock on the whole table. */
+/** Rows come and go quickly, so vacuum often. Truncating empty pages would lock the whole table. */
 const VACUUM = 'WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = off)';
 
 /** The first statement makes the format table. */
@@ -50,11 +50,4 @@ export function postgresSchema(tables: Tables): string[] {
 
 export function postgresFormatRow({ format }: Tables): string {
   return `INSERT INTO ${format} VALUES (${FORMAT}) ON CONFLICT DO NOTHING`;
-}
-
-export function postgresFenceSchema(table: string): string {
-  return `CREATE TABLE IF NOT EXISTS ${table} (
-      name bytea PRIMARY KEY,
-      token bigint NOT NULL
-    )`;
 }

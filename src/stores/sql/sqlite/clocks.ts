@@ -1,4 +1,4 @@
-// When another client's lease is over. Processes may disagree on the monotonic clock, as containers do, and the wall
+// SQLite's failure detector. Processes may disagree on the monotonic clock, as containers do, and the wall
 // clock may be set. So neither ends a lease by itself.
 
 import { uptime as machineUptime } from 'node:os';
@@ -8,7 +8,7 @@ import type { Tables } from '../layout.js';
 /** The wall clock in SQL. It is read inside the transaction, so a call that waited for the file leaves no old stamp. */
 export const NOW = "CAST((julianday('now') - 2440587.5) * 86400000 + 0.5 AS INTEGER)";
 
-const MAX_WATCHED_LEASES = 10_000;
+const MAX_OBSERVED_LEASES = 10_000;
 
 /** Under Bun and Deno, `hrtime` starts with the process. */
 const ORIGIN_MICROS =
@@ -23,9 +23,9 @@ export function uptime(): number {
   return ORIGIN_MICROS + hrtimeMicros();
 }
 
-/** A lease is dead once this process has seen its beat stand still for that long, or when the stamps say so. */
+/** A lease is dead once this process has seen the same beat for a whole lease, or when its timestamps agree on it. */
 export function newDetector(): Detector {
-  const sightings = new Map<string, { beat: number; at: number }>();
+  const observations = new Map<string, { beat: number; at: number }>();
   return {
     saw() {},
     isDead({ id, beat, leaseMs, storeAgeMs, ownerStamp }) {
@@ -34,19 +34,20 @@ export function newDetector(): Detector {
       // A beat from the future was made before the machine last started, or on another clock.
       const beatAgeMs = Math.abs(uptime() - beat) / 1000;
       if (storeAgeMs > leaseMs && Math.max(beatAgeMs, overdueForMs) > leaseMs) return true;
-      const sighting = sightings.get(id);
-      if (sighting?.beat === beat) return performance.now() - sighting.at > leaseMs;
-      sightings.delete(id);
-      sightings.set(id, { beat, at: performance.now() });
-      if (sightings.size > MAX_WATCHED_LEASES) sightings.delete(sightings.keys().next().value as string);
+      const observation = observations.get(id);
+      if (observation?.beat === beat) return performance.now() - observation.at > leaseMs;
+      observations.delete(id);
+      observations.set(id, { beat, at: performance.now() });
+      if (observations.size > MAX_OBSERVED_LEASES) observations.delete(observations.keys().next().value as string);
       return false;
     },
   };
 }
 
 /**
- * Lets clients that exit too soon to watch a lease evict it in the end, whatever the clocks have done. A stamp from the
- * future is moved to now. An overdue lease gets minus the time at which that was first seen, which a renewal overwrites.
+ * Lets clients that are too short-lived to observe a whole lease still evict it, whatever the clocks have done. A
+ * `renewed_at` in the future is moved to now. An overdue lease's `owner_stamp` records, negated, when it was first seen
+ * to be overdue. A renewal overwrites that.
  */
 export function stampOverdueLeases({ leases }: Tables): string {
   return `
@@ -56,8 +57,8 @@ export function stampOverdueLeases({ leases }: Tables): string {
 }
 
 /**
- * Earlier versions evict by the beat alone, so this makes them wait for the wall clock too. It does not hold back the
- * present one, which sets `lease_ms` to 0 as it ends a lease.
+ * Earlier versions of fencepost evict by the beat alone, so this makes them wait for the wall clock too. It does not
+ * affect this version, which sets `lease_ms` to 0 as it ends a lease.
  */
 export function evictionGuard({ leases, named }: Tables): string {
   return `

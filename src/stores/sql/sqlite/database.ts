@@ -1,6 +1,7 @@
-import { isSelect, type SqliteFile } from '../../../clients/sql/sqlite/file.js';
+import type { SqliteFile } from '../../../clients/sql/sqlite/file.js';
+import { isSelect, type Row } from '../../../clients/sql/statements.js';
 import type { ClaimRequest, Diagnosis } from '../../../store/contract.js';
-import type { Database, Detector, Probe, Row, Syntax, Workload } from '../database.js';
+import type { Database, Detector, Probe, Syntax, Workload } from '../database.js';
 import { MODES, type Tables } from '../layout.js';
 import { firstClaims } from '../queue-head.js';
 import { NOW, newDetector, uptime } from './clocks.js';
@@ -15,7 +16,7 @@ export class SqliteDatabase implements Database {
   readonly tables: Tables;
   readonly syntax: Syntax;
   readonly #files: SqliteFiles;
-  readonly #sql: Record<'next' | 'count' | 'append' | 'appendIfFree' | 'probe' | 'remove', string>;
+  readonly #sql: Record<'nextToken' | 'setCounter' | 'append' | 'appendIfFree' | 'probe' | 'remove', string>;
   /** The main file's ceiling is known to be at least this. */
   #ceiling = 0;
 
@@ -27,7 +28,7 @@ export class SqliteDatabase implements Database {
       hex: (column) => `hex(${column})`,
       queues: `${tables.claims} c`,
       concat: (...parts) => parts.join(' || '),
-      now: () => NOW,
+      now: NOW,
       nextBeat: () => `${uptime()}`,
       // A renewal that had to wait for the file can commit after a later one. Each must change the beat.
       renewal: (values, condition) =>
@@ -38,8 +39,9 @@ export class SqliteDatabase implements Database {
     const append = `INSERT INTO ${claims} (lease, seq, name, mode, token, slots, memo, since)
       SELECT ?1, ?2, CAST(?3 AS BLOB), ?4, ?5, ?6, CAST(?7 AS BLOB), ?8`;
     this.#sql = {
-      next: `SELECT token + 1 FROM ${named('counter')}, ${gates} WHERE lease = ? AND floor_seq < ?`,
-      count: `UPDATE ${named('counter')} SET token = CAST(? AS INTEGER)`,
+      // It gives no row if the late-add guard rejects the add.
+      nextToken: `SELECT token + 1 FROM ${named('counter')}, ${gates} WHERE lease = ? AND floor_seq < ?`,
+      setCounter: `UPDATE ${named('counter')} SET token = CAST(? AS INTEGER)`,
       append,
       appendIfFree: `${append} WHERE NOT EXISTS (SELECT 1 FROM ${claims} WHERE name = CAST(?3 AS BLOB))`,
       probe: `SELECT ?1, ${firstClaims(this.syntax, 'CAST(?2 AS BLOB)', '?3')}`,
@@ -56,35 +58,36 @@ export class SqliteDatabase implements Database {
     this.#ceiling = await this.#files.prepare(this.#ceiling);
   }
 
-  /** Where the queue's file or tables are gone, so are the leases and claims: there are no rows. */
-  async run(topic: Workload, ...statements: string[]): Promise<Row[]> {
+  /** If the queue's file or tables are gone, so are the leases and claims, and it gives no rows. */
+  async run(sql: string | readonly string[], workload?: Workload): Promise<Row[]> {
+    const statements = [sql].flat();
     const access = statements.every(isSelect) ? 'read' : 'write';
     const execute = (file: SqliteFile): Row[] => file.execute(...statements);
     this.#files.closeIfMoved();
-    if (topic === 'marks' && access === 'write') return this.#writeMain(execute);
-    const rows = (await this.#files.transact(topic === 'marks' ? 'main' : 'queue', access, execute)) ?? [];
+    if (workload === 'marks' && access === 'write') return this.#writeMain(execute);
+    const rows = (await this.#files.transact(workload === 'marks' ? 'main' : 'queue', access, execute)) ?? [];
     // A long clean-up is many of these calls, and must let renewals in between.
-    if (rows.length > 0 && topic !== 'heartbeats') await new Promise(setImmediate);
+    if (rows.length > 0 && workload !== 'heartbeats') await new Promise(setImmediate);
     return rows;
   }
 
-  async append(lease: string, asks: readonly ClaimRequest[], onlyIfFree: boolean): Promise<Map<number, number>> {
+  async append(leaseId: string, claims: readonly ClaimRequest[], onlyIfFree: boolean): Promise<Map<number, number>> {
     const tokens = new Map<number, number>();
     let last = 0;
     const isStored = await this.#files.transact('queue', 'write', (queue) => {
       tokens.clear();
-      const next = queue.prepared(this.#sql.next).get([lease, asks[0]?.seq]) as Row | undefined;
+      const next = queue.prepared(this.#sql.nextToken).get([leaseId, claims[0]?.seq]) as Row | undefined;
       if (next === undefined) return false;
       const insert = queue.prepared(onlyIfFree ? this.#sql.appendIfFree : this.#sql.append);
       const since = Date.now();
       let token = Number(next[0]);
-      for (const { seq, name, mode, limit, memo } of asks) {
-        const { changes } = insert.run([lease, seq, name, MODES.indexOf(mode), token, limit, memo, since]);
+      for (const { seq, name, mode, limit, memo } of claims) {
+        const { changes } = insert.run([leaseId, seq, name, MODES.indexOf(mode), token, limit, memo, since]);
         if (changes === 1) tokens.set(seq, token++);
       }
       if (tokens.size === 0) return false;
       last = token - 1;
-      queue.prepared(this.#sql.count).run([last]);
+      queue.prepared(this.#sql.setCounter).run([last]);
       return true;
     });
     if (!isStored) return new Map();
@@ -97,15 +100,15 @@ export class SqliteDatabase implements Database {
     this.#files.closeIfMoved();
     const rows = await this.#files.transact('queue', 'read', (queue) => {
       const select = queue.prepared(this.#sql.probe);
-      return probes.map(({ name, minToken: from }, index) => select.get([index, name, from]) as Row);
+      return probes.map(({ name, minToken }, index) => select.get([index, name, minToken]) as Row);
     });
     return rows ?? probes.map((_, index) => [index]);
   }
 
-  remove(lease: string, seqs: readonly number[]): Promise<void> {
+  remove(leaseId: string, seqs: readonly number[]): Promise<void> {
     return this.#files.transact('queue', 'write', (queue) => {
       const remove = queue.prepared(this.#sql.remove);
-      for (const seq of seqs) remove.run([lease, seq]);
+      for (const seq of seqs) remove.run([leaseId, seq]);
     });
   }
 

@@ -1,16 +1,16 @@
-// The store is two files. The main one has the marks and a ceiling on tokens, and every commit to it reaches the disk.
-// The queue file beside it has the claims and leases, and is never synced: a process that dies cannot damage it, and a
-// power cut, which can, also ends every holder. So a lock costs no fsync.
+// The store is two files. The main one has the marks and the `ceiling`, an upper bound on all tokens in use, and every
+// commit to it is synced. The queue file beside it has the claims and leases, and is never synced: a process that dies
+// cannot damage it, and a power cut, which can, also ends every holder. So a lock costs no fsync.
 
-import { existsSync, mkdirSync, rmSync, statSync } from 'node:fs';
+import { existsSync, mkdirSync, realpathSync, rmSync, statfsSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import type Libsql from 'libsql';
-import { type Access, codeOf, isBusy, retryWhileBusy, SqliteFile } from '../../../clients/sql/sqlite/file.js';
+import { type Access, isBusy, retryWhileBusy, SqliteFile } from '../../../clients/sql/sqlite/file.js';
 import { createLike } from '../../../clients/sql/sqlite/permissions.js';
+import { codeOf } from '../../../clients/sql/statements.js';
 import { LockError, LockUsageError } from '../../../errors.js';
 import { quote, reasonOf } from '../../../util/text.js';
 import { checkFormat, type Tables } from '../layout.js';
-import { checkBeforeOpening, checkJournalMode } from './checks.js';
 import { stampOverdueLeases, uptime } from './clocks.js';
 import { mainSchema, queueSchema } from './schema.js';
 
@@ -34,13 +34,16 @@ export class SqliteFiles {
 
   isUsed(): Promise<boolean> {
     const needs = 'It needs database files that this user can read.';
-    return this.#explained(needs, () => this.#openMain()?.transact('read', (main) => this.#checkMain(main)) ?? false);
+    return this.#withExplainedErrors(
+      needs,
+      () => this.#openMain()?.transact('read', (main) => this.#checkMain(main)) ?? false,
+    );
   }
 
-  /** Creates what is missing, raises the token counter to the stored ceiling and to `floor`, and gives that ceiling. */
-  prepare(floor: number): Promise<number> {
+  /** Creates what is missing, raises the token counter to the stored ceiling and to `minToken`, and gives that ceiling. */
+  prepare(minToken: number): Promise<number> {
     const needs = 'It needs database files that this user can write to, or none yet, in a folder that it can write to.';
-    return this.#explained(needs, () => {
+    return this.#withExplainedErrors(needs, () => {
       const folder = dirname(this.path);
       mkdirSync(folder, { recursive: true });
       createLike(this.path, statSync(folder));
@@ -53,7 +56,7 @@ export class SqliteFiles {
           mainSchema(this.#tables),
           `SELECT token FROM ${this.#tables.named('ceiling')}`,
         );
-        this.#prepareQueue(`${main.realPath}-queue`, Math.max(Number(ceiling), floor));
+        this.#prepareQueue(`${main.realPath}-queue`, Math.max(Number(ceiling), minToken));
         return Number(ceiling);
       });
     });
@@ -73,10 +76,10 @@ export class SqliteFiles {
     return retryWhileBusy(attempt);
   }
 
-  /** Lets go of files that were deleted or replaced, and says so. SQLite refuses writes to those, but not reads. */
+  /** True if it closed files that were deleted or replaced. SQLite refuses writes to those, but not reads. */
   closeIfMoved(): boolean {
     if (!this.#main?.hasMoved() && !this.#queue?.hasMoved()) return false;
-    this.#release();
+    this.#closeFiles();
     return true;
   }
 
@@ -89,10 +92,10 @@ export class SqliteFiles {
 
   close(): void {
     this.#isClosed = true;
-    this.#release();
+    this.#closeFiles();
   }
 
-  #release(): void {
+  #closeFiles(): void {
     this.#queue?.close();
     this.#main?.close();
     this.#queue = this.#main = undefined;
@@ -116,7 +119,7 @@ export class SqliteFiles {
     if (this.#isClosed) throw new Error('the database is closed');
   }
 
-  /** Refuses a file that is not ours to use. False if it has nothing of the namespace. */
+  /** Rejects a file in WAL mode or of an unknown format. False if it has nothing of the namespace. */
   #checkMain(main: SqliteFile): boolean {
     const { format } = this.#tables;
     checkJournalMode(this.path, main);
@@ -148,8 +151,8 @@ export class SqliteFiles {
     }
   }
 
-  /** Runs `work` on the present files, once they are free. A failure that will not pass says what the store `needs`. */
-  async #explained<T>(needs: string, work: () => T): Promise<T> {
+  /** Runs `work` on the current files, once they are free. An error's message ends with what the store `needs`. */
+  async #withExplainedErrors<T>(needs: string, work: () => T): Promise<T> {
     try {
       return await retryWhileBusy(() => {
         this.#checkOpen();
@@ -158,12 +161,12 @@ export class SqliteFiles {
       });
     } catch (error) {
       if (isBusy(error) || this.#isClosed) throw error;
-      const mayPass =
+      const isTransient =
         this.closeIfMoved() || [this.path, `${this.#main?.realPath ?? this.path}-queue`].some(isBeingCreated);
-      this.#release();
+      this.#closeFiles();
       if (error instanceof LockError) throw error;
       const message = `The SQLite store at ${quote(this.path)} cannot be opened: ${reasonOf(error)}. ${needs}`;
-      throw new (mayPass ? Error : LockUsageError)(message, { cause: error });
+      throw new (isTransient ? Error : LockUsageError)(message, { cause: error });
     }
   }
 }
@@ -179,14 +182,39 @@ function existing(file: SqliteFile | undefined): SqliteFile {
   throw Object.assign(new Error('its files were deleted meanwhile'), { code: 'SQLITE_BUSY' });
 }
 
-/** A lease whose two stamps imply this boot's time was made by a client that has checked the file since. */
+/** Whether the newest lease was renewed since the machine booted. If so, its client has already checked the file. */
 function isFromThisBoot(queue: SqliteFile, { leases }: Tables): boolean {
   const [newest] = queue.execute(`SELECT renewed_at - beat / 1000 FROM ${leases} ORDER BY beat DESC LIMIT 1`);
   return Math.abs(Number(newest?.[0]) - (Date.now() - uptime() / 1000)) < 1000;
 }
 
-/** Reads the whole file, and keeps all others out meanwhile. */
+/** Reads the whole file, and blocks all other clients meanwhile. */
 function checkIntegrity(queue: SqliteFile): void {
-  const [verdict] = queue.execute('SELECT * FROM pragma_integrity_check(1)');
-  if (verdict?.[0] !== 'ok') throw Object.assign(new Error(String(verdict)), { code: 'SQLITE_CORRUPT' });
+  const [result] = queue.execute('SELECT * FROM pragma_integrity_check(1)');
+  if (result?.[0] !== 'ok') throw Object.assign(new Error(String(result)), { code: 'SQLITE_CORRUPT' });
+}
+
+/** Checks a file without opening it: closing it again would drop the locks that this process has on it. */
+function checkBeforeOpening(path: string): void {
+  if (!existsSync(path)) return;
+  const real = realpathSync(path);
+  if (existsSync(`${real}-wal`)) throw inWalMode(path);
+  const stats = statSync(real);
+  // Those who reach the file through another folder would keep their claims in another queue file.
+  if (stats.isFile() && (stats.nlink > 1 || statfsSync(real).type !== statfsSync(dirname(real)).type)) {
+    throw new LockUsageError(
+      `The SQLite store at ${quote(path)} has a hard link or is mounted by itself, and each of its paths would have its own locks. Share its folder, or use a symbolic link.`,
+    );
+  }
+}
+
+function checkJournalMode(path: string, file: SqliteFile): void {
+  if (file.execute('SELECT * FROM pragma_journal_mode')[0]?.[0] === 'wal') throw inWalMode(path);
+}
+
+/** Two copies of SQLite in one process do not see each other's locks, and one deletes the log that the other uses. */
+function inWalMode(path: string): LockUsageError {
+  return new LockUsageError(
+    `The SQLite store at ${quote(path)} is another program's database in WAL mode, which could lose commits if it were shared. Give the locks a file of their own.`,
+  );
 }

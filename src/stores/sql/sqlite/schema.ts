@@ -1,7 +1,7 @@
 import { FORMAT, type Tables } from '../layout.js';
 import { evictionGuard } from './clocks.js';
 
-/** What must outlive a power cut. Like the queue's schema, it also puts back rows that were deleted. */
+/** The data that must survive a power cut. Like the queue's schema, it also restores rows that were deleted. */
 export function mainSchema({ format, marks, named }: Tables): string {
   return `
     CREATE TABLE IF NOT EXISTS ${marks} (name BLOB PRIMARY KEY, expires_at INTEGER NOT NULL) WITHOUT ROWID;
@@ -12,7 +12,7 @@ export function mainSchema({ format, marks, named }: Tables): string {
     INSERT INTO ${format} SELECT ${FORMAT} WHERE NOT EXISTS (SELECT 1 FROM ${format})`;
 }
 
-/** What means nothing once the machine has stopped. */
+/** The data that is obsolete after a reboot. */
 export function queueSchema(tables: Tables): string {
   const { claims, leases, gates, named } = tables;
   return `

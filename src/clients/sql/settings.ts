@@ -1,12 +1,13 @@
-// What the dialects have in common when they connect as an application's pool would.
+// What MySQL and PostgreSQL share when they connect with a URL's settings, or with a pool's settings and hooks.
 
 import type { EventEmitter } from 'node:events';
 import { LockUsageError } from '../../errors.js';
 import { ignore } from '../../util/promises.js';
+import type { Host, StoreUrl } from '../url.js';
 
 export type ConnectHook = (connection: object) => unknown;
 
-/** Leaves out those added with `once`, which are waiting for one of the pool's own connections. */
+/** A pool's listeners, except those added with `once`, which are waiting for one of the pool's own connections. */
 export function hooksOf(pool: EventEmitter | undefined, event: string): ConnectHook[] {
   const listeners = pool?.rawListeners(event) ?? [];
   return listeners.filter((listener) => !('listener' in listener)).map((listener) => listener.bind(pool));
@@ -38,4 +39,10 @@ export async function runHooks(
 export function rejectSharedStream(stream: unknown): void {
   if (!stream || typeof stream === 'function') return;
   throw new LockUsageError('The store opens several connections, so stream must be a function that makes a new one.');
+}
+
+/** The one host of a URL. There is no default, or an unset variable would give each machine its own locks. */
+export function onlyHost({ scheme, hosts }: StoreUrl, hasSocket: boolean): Host | undefined {
+  if (hosts.length === 1 || (hosts.length === 0 && hasSocket)) return hosts[0];
+  throw new LockUsageError(`A ${scheme}: URL names one host, the primary: ${scheme}://user:password@host/database.`);
 }

@@ -1,0 +1,37 @@
+import { LockUsageError, StoreUnavailableError } from '../../errors.js';
+import { reasonOf } from '../../util/text.js';
+
+/** What a server's error means. After an error of no known kind, the outcome of the call is unknown. */
+export type ErrorKind = 'conflict' | 'credentials' | 'no database' | 'no table' | 'no privilege' | 'unsupported';
+
+/** A table or function is missing. It is not fatal: the next lease to open creates what is missing. */
+export class MissingTableError extends Error {}
+
+/** Undefined if a table that the statement needs is missing. */
+export function unlessMissing<T>(call: Promise<T>): Promise<T | undefined> {
+  return call.catch((error: unknown) => (error instanceof MissingTableError ? undefined : Promise.reject(error)));
+}
+
+/** Turns a driver's error into one that says what to do, and whether to retry. */
+export function explain(cause: unknown, kind: ErrorKind | undefined, dialect: string): unknown {
+  const reason = reasonOf(cause);
+  const usageError = (message: string): Error => new LockUsageError(message, { cause });
+  switch (kind) {
+    case 'credentials':
+      return new StoreUnavailableError(`The ${dialect} store refused the credentials: ${reason}`, { cause });
+    case 'no database':
+      return usageError(
+        `The ${dialect} store cannot be used: ${reason}. Check that it exists, and that this account may use it.`,
+      );
+    case 'no table':
+      return new MissingTableError(`a lock table is missing: ${reason}`, { cause });
+    case 'no privilege':
+      return usageError(
+        `The lock tables are missing, or this account may not use them: ${reason}. Have their owner run the statements that "fencepost schema ${dialect}" prints, and grant SELECT, INSERT, UPDATE and DELETE on them.`,
+      );
+    case 'unsupported':
+      return usageError(`The ${dialect} server is too old, or has a setting that rules out locking: ${reason}`);
+    default:
+      return cause;
+  }
+}
