@@ -28,7 +28,8 @@ export class Claim implements NodeRequest {
   batch: Batch | undefined;
   /** By node, where the last answer was `busy` or `mismatch`. */
   refusals: (ClaimResult | undefined)[] | undefined;
-  /** Set while a `SemaphoreCheck` finds too many possible holders: how many of them have later tickets. */
+  isCountRequested = false;
+  /** Set while `countHolders` finds too many possible holders: how many of them have later tickets. */
   laterRivals: number | undefined;
 
   /** Nodes that may have the claim, that are known to, and that have granted it. */
@@ -38,7 +39,6 @@ export class Claim implements NodeRequest {
   /** A semaphore's grants that a passed count of its holders covers, and those that the running count would. */
   #counted: NodeSet = 0;
   #counting: NodeSet = 0;
-  #isCountRequested = false;
   /** Nodes with a call in flight, and those of them that need another. One call at a time keeps answers in order. */
   #inFlight: NodeSet = 0;
   #callAgain: NodeSet = 0;
@@ -94,7 +94,7 @@ export class Claim implements NodeRequest {
   }
 
   get needsRecount(): boolean {
-    return this.limit > 0 && !this.#isCountRequested && this.#granted !== this.#counted;
+    return this.limit > 0 && !this.isCountRequested && this.#granted !== this.#counted;
   }
 
   get grantsBeingCounted(): number {
@@ -207,10 +207,6 @@ export class Claim implements NodeRequest {
     this.mayQueue = true;
   }
 
-  requestCount(): void {
-    this.#isCountRequested = true;
-  }
-
   /** A count covers only the grants that precede it. Later ones need a recount. */
   beginCount(): void {
     this.#counting = this.#granted;
@@ -219,7 +215,7 @@ export class Claim implements NodeRequest {
   endCount(hasPassed: boolean): void {
     if (hasPassed) this.#counted |= this.#counting;
     this.#counting = 0;
-    this.#isCountRequested = false;
+    this.isCountRequested = false;
     this.laterRivals = undefined;
   }
 

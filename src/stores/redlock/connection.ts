@@ -54,20 +54,18 @@ export class RedlockConnection implements Connection {
   }
 
   async isUsed(): Promise<boolean> {
-    const calls = this.#servers.map((server) => server.isUsed());
-    return (await quorumAndStragglers(this.#quorum, calls, READ_STRAGGLER_MS)).includes(true);
+    return (await this.#askNodes((server) => server.isUsed())).includes(true);
   }
 
   async read(name: string, limit: number): Promise<StoredClaim[]> {
-    const calls = this.#servers.map((server) => server.read(name, limit));
-    return mergeQueues(await quorumAndStragglers(this.#quorum, calls, READ_STRAGGLER_MS), this.#quorum).slice(0, limit);
+    return mergeQueues(await this.#askNodes((server) => server.read(name, limit)), this.#quorum).slice(0, limit);
   }
 
   /** Nodes scan in different orders, so no name is known in full until the scans end. Empty pages show progress. */
   async *list(prefix: string): AsyncGenerator<StoredClaim[]> {
     const names = new Set<string>();
     let isScanning = true;
-    const scans = this.#servers.map(async (server) => {
+    const scanned = this.#askNodes(async (server) => {
       const view = new Map<string, RedisClaim[]>();
       for await (const page of server.list(prefix)) {
         if (!isScanning) break;
@@ -78,7 +76,6 @@ export class RedlockConnection implements Connection {
       }
       return view;
     });
-    const scanned = quorumAndStragglers(this.#quorum, scans, READ_STRAGGLER_MS);
     const ended = scanned.then(ignore, ignore);
     for (let seen = 0; await isPendingAfter(ended, 1000); seen = names.size) if (names.size > seen) yield [];
     const views = await scanned;
@@ -100,11 +97,10 @@ export class RedlockConnection implements Connection {
     const recorded = new Set<RedisNode>();
     const deadline = performance.now() + REVOKE_TIMEOUT_MS;
     for (const backoff = new Backoff(); performance.now() < deadline; await sleep(backoff.next(), 0, { ref: false })) {
-      const calls = this.#servers.map(async (server) => {
+      await this.#askNodes(async (server) => {
         const claim = (await server.read(name, Infinity)).find(isHolder);
         if (claim && (await server.revoke({ ...holder, leaseId: claim.sessionId }))) recorded.add(server);
       });
-      await quorumAndStragglers(this.#quorum, calls, READ_STRAGGLER_MS);
       if (recorded.size >= this.#quorum || !(await this.read(name, Infinity)).some(isHolder)) return true;
     }
     throw new Error(`only ${recorded.size} of its ${this.#servers.length} nodes recorded the revocation`);
@@ -116,6 +112,10 @@ export class RedlockConnection implements Connection {
 
   async close(): Promise<void> {
     for (const { client } of this.#servers) client.close();
+  }
+
+  #askNodes<T>(call: (server: RedisNode) => Promise<T>): Promise<T[]> {
+    return quorumAndStragglers(this.#quorum, this.#servers.map(call), READ_STRAGGLER_MS);
   }
 
   #rejectRepeats(ids: readonly (string | null | undefined)[]): void {

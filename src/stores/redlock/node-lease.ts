@@ -13,12 +13,12 @@ export interface NodeListener {
   onRenewed(node: NodeLease, session: NodeSession, sentAt: number): void;
   /** The session has ended, so the node no longer has any of the claims. */
   onEnded(node: NodeLease): void;
-  onFailed(): void;
   /** An answer or a notice. */
   onResult(node: NodeLease, seq: number, result: ClaimResult): void;
   onRevoked(seq: number): void;
   onMissing(node: NodeLease, seq: number): void;
   onFound(node: NodeLease, claims: readonly ClaimRef[]): void;
+  endBatchesWithoutQuorum(): void;
 }
 
 /** Beyond this a node gets no new claims until it catches up. Those released by then are never sent. */
@@ -175,7 +175,7 @@ export class NodeLease {
       this.#retryTimer = undefined;
       this.heartbeat().catch(ignore);
     }, this.#backoff.next()).unref();
-    this.#listener.onFailed();
+    this.#listener.endBatchesWithoutQuorum();
   }
 
   #flush(): void {

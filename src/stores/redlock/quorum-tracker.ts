@@ -8,29 +8,30 @@ import { Claim } from './claim.js';
 import { decide } from './decide.js';
 import type { Node, NodeSession } from './node.js';
 import { NodeLease, type NodeListener } from './node-lease.js';
-import { listedTwice, type NodeSet, noQuorum, nthSmallest, removeFromQuorum } from './quorum.js';
-import { SemaphoreCheck } from './semaphore-check.js';
+import { firstQuorum, listedTwice, type NodeSet, noQuorum, noVote, nthSmallest } from './quorum.js';
+import { countHolders } from './semaphore-check.js';
 import { Tickets } from './tickets.js';
 
-/** The claims of one lease. It records what each node says of them, and carries out what `decide` makes of that. */
-export class QuorumTracker implements NodeListener {
-  readonly nodes: readonly NodeLease[];
-  readonly claims = new Map<number, Claim>();
+/** The claims of a `QuorumLease`. It records each node's results for them, and carries out what `decide` returns. */
+export abstract class QuorumTracker implements NodeListener {
+  protected readonly nodes: readonly NodeLease[];
+  protected readonly claims = new Map<number, Claim>();
   /** The start of `open`, or of the last renewal that gave true. */
-  validFrom = performance.now();
+  protected validFrom = performance.now();
   /** The nodes found to lack each claim since the last renewal began. Putting it back on one must not hide a loss. */
-  readonly vanished = new Map<Claim, NodeSet>();
-  readonly #quorum: number;
+  protected readonly vanished = new Map<Claim, NodeSet>();
+  protected readonly quorum: number;
   readonly #listener: LeaseListener;
   readonly #tickets = new Tickets();
   readonly #batches = new Map<Batch, readonly Claim[]>();
+  /** Semaphore claims that wait for `countHolders` to start. */
   readonly #toCount: Claim[] = [];
   #renewed: NodeSet = 0;
   #recheckMs = 0;
 
   constructor(nodes: readonly Node[], quorum: number, leaseId: string, listener: LeaseListener) {
     this.nodes = nodes.map((node, index) => new NodeLease(node, index, leaseId, this));
-    this.#quorum = quorum;
+    this.quorum = quorum;
     this.#listener = listener;
   }
 
@@ -55,11 +56,21 @@ export class QuorumTracker implements NodeListener {
   /** Resolves once a quorum no longer has the claims. The other nodes' leases keep retrying, also if this rejects. */
   async remove(refs: readonly ClaimRef[]): Promise<void> {
     const claims = this.untrack(refs);
-    await removeFromQuorum(this.#quorum, this.nodes, (node) => node.remove(claims));
+    await this.removeFromQuorum((node) => node.remove(claims));
+  }
+
+  /**
+   * A node that cannot vote succeeds at once. But the next holder needs nodes that vote, so it counts towards the quorum
+   * only when there are too few of those.
+   */
+  protected removeFromQuorum(remove: (node: NodeLease) => Promise<unknown>): Promise<unknown> {
+    const hasVoters = this.nodes.filter(({ isReady }) => isReady).length >= this.quorum;
+    const calls = this.nodes.map((node) => (node.isReady || !hasVoters ? remove(node) : remove(node).then(noVote)));
+    return firstQuorum(this.quorum, calls);
   }
 
   /** The caller must take the claims off the nodes. */
-  untrack(refs: readonly ClaimRef[]): Claim[] {
+  protected untrack(refs: readonly ClaimRef[]): Claim[] {
     const claims = refs.map(({ seq }) => this.claims.get(seq)).filter((claim) => claim !== undefined);
     for (const claim of claims) {
       this.claims.delete(claim.seq);
@@ -69,17 +80,17 @@ export class QuorumTracker implements NodeListener {
     return claims;
   }
 
-  lose(claim: Claim, reason: string): void {
+  protected lose(claim: Claim, reason: string): void {
     claim.isLost = true;
     this.#listener.lost(claim.seq, reason);
   }
 
-  extendFrom(start: number): void {
+  protected extendFrom(start: number): void {
     this.validFrom = Math.max(this.validFrom, start);
     this.#renewed = this.renewedSince(this.validFrom);
   }
 
-  renewedSince(start: number): NodeSet {
+  protected renewedSince(start: number): NodeSet {
     return this.nodes.reduce((set, { renewedAt, index }) => (renewedAt >= start ? set | (1 << index) : set), 0);
   }
 
@@ -92,7 +103,7 @@ export class QuorumTracker implements NodeListener {
   onRenewed(node: NodeLease, session: NodeSession, sentAt: number): void {
     this.#tickets.observe(node.index, session.clockMicros, sentAt);
     this.#renewed = this.renewedSince(this.validFrom);
-    this.#endBatchesWithoutQuorum();
+    this.endBatchesWithoutQuorum();
     if (!node.isReady) return;
     for (const claim of this.claims.values()) {
       const isInSync = claim.state === 'held' && claim.isGrantedBy(node.index) && !claim.disagrees(node.index);
@@ -138,13 +149,10 @@ export class QuorumTracker implements NodeListener {
     for (const claim of claims) if (this.claims.has(claim.seq)) this.#listener.found(claim);
   }
 
-  onFailed(): void {
-    this.#endBatchesWithoutQuorum();
-  }
-
-  #endBatchesWithoutQuorum(): void {
+  /** Rejects or pauses the batches in flight, unless a quorum of nodes can vote. */
+  endBatchesWithoutQuorum(): void {
     const readyIn = this.nodes.map(({ failure, session }) => (failure ? Infinity : (session?.graceLeftMs() ?? 0)));
-    const retryMs = nthSmallest(readyIn, this.#quorum);
+    const retryMs = nthSmallest(readyIn, this.quorum);
     if (retryMs === 0) return;
     const errors = this.nodes.flatMap(({ failure }) => (failure ? [failure.error] : []));
     for (const [batch, claims] of this.#batches) {
@@ -166,7 +174,7 @@ export class QuorumTracker implements NodeListener {
     this.#batches.set(batch, claims);
     try {
       const ready = this.nodes.filter((node) => node.isReady);
-      if (ready.length < this.#quorum) this.#endBatchesWithoutQuorum();
+      if (ready.length < this.quorum) this.endBatchesWithoutQuorum();
       else this.#recheckMs = Math.min(...ready.map(({ session }) => session?.recheckMs() ?? 0));
       for (const node of ready) node.syncNow(claims);
       return await batch.result.promise;
@@ -187,7 +195,7 @@ export class QuorumTracker implements NodeListener {
 
   /** Carries out decisions until the claim must wait for the nodes. */
   #advance(claim: Claim, vanished: NodeSet = 0, contestedAt?: NodeLease): void {
-    const quorum = this.#quorum;
+    const { quorum } = this;
     const renewed = this.#renewed;
     if (claim.state === 'pending' && claim.grants(renewed) >= quorum) {
       claim.adoptHighestToken();
@@ -227,11 +235,11 @@ export class QuorumTracker implements NodeListener {
 
   /** Claims that need a count at the same moment share its calls. */
   #recount(claim: Claim): void {
-    claim.requestCount();
+    claim.isCountRequested = true;
     if (this.#toCount.push(claim) > 1) return;
     queueMicrotask(() => {
       for (const claims of pagesOf(this.#toCount.splice(0), MAX_PER_CALL)) {
-        new SemaphoreCheck(claims, this.nodes, this.#quorum, (counted) => this.#advance(counted));
+        countHolders(claims, this.nodes, this.quorum, (counted) => this.#advance(counted));
       }
     });
   }

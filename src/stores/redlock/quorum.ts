@@ -34,34 +34,16 @@ export function firstQuorum<T>(quorum: number, calls: readonly Promise<T>[]): Pr
 }
 
 /** Like `firstQuorum`, but with the results of the others too, if they follow within `waitMs`. */
-export async function quorumAndStragglers<T>(
-  quorum: number,
-  calls: readonly Promise<T>[],
-  waitMs: number,
-): Promise<T[]> {
+export async function quorumAndStragglers<T>(quorum: number, calls: Promise<T>[], waitMs: number): Promise<T[]> {
   const results: T[] = [];
   const all = Promise.allSettled(calls.map(async (call) => results.push(await call)));
   await firstQuorum(quorum, calls);
-  // In steps, so that one blocked turn of the event loop does not use up the time. In few, so that slow turns do not
-  // stretch it past the caller's deadline.
+  // Wait in steps, so that one stall of the event loop does not use up the time. Keep them few, so that a slow event
+  // loop does not stretch the wait past the caller's deadline.
   for (let step = 0; step < WAIT_STEPS; step++) {
     if (!(await isPendingAfter(all, waitMs / WAIT_STEPS))) break;
   }
   return [...results];
-}
-
-/**
- * Waits until a quorum has removed some claims. A node that cannot vote succeeds at once, but the next holder needs
- * nodes that vote, so it counts only when there are too few of those.
- */
-export function removeFromQuorum<N extends { readonly isReady: boolean }>(
-  quorum: number,
-  nodes: readonly N[],
-  remove: (node: N) => Promise<unknown>,
-): Promise<unknown> {
-  const hasVoters = nodes.filter(({ isReady }) => isReady).length >= quorum;
-  const calls = nodes.map((node) => (node.isReady || !hasVoters ? remove(node) : remove(node).then(noVote)));
-  return firstQuorum(quorum, calls);
 }
 
 export function noVote(): never {

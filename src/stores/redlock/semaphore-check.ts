@@ -14,45 +14,37 @@ const MAX_POLL_MS = { trying: 16, waiting: 256 };
  * Proof: if too many held at once, take the one whose count began last. Each of the others had its quorum throughout
  * that count, so no quorum lacked it, and it was counted.
  */
-export class SemaphoreCheck {
+export function countHolders(all: Claim[], nodes: readonly NodeLease[], quorum: number, onEnd: (claim: Claim) => void) {
   /** By name, the claims whose count is still running. */
-  readonly #claims: Map<string, Claim[]>;
+  const running = groupBy(all, ({ name }) => name);
   /** By name and node: the holders that were in every reading since the count began. */
-  readonly #holders = new Map<string, Map<NodeLease, ReadonlySet<string>>>();
-  readonly #quorum: number;
-  readonly #onEnd: (claim: Claim) => void;
+  const holdersByName = new Map<string, Map<NodeLease, ReadonlySet<string>>>();
+  for (const claim of all) claim.beginCount();
+  for (const node of nodes) void poll(node, MIN_POLL_MS);
 
-  constructor(claims: readonly Claim[], nodes: readonly NodeLease[], quorum: number, onEnd: (claim: Claim) => void) {
-    this.#claims = groupBy(claims, ({ name }) => name);
-    this.#quorum = quorum;
-    this.#onEnd = onEnd;
-    for (const claim of claims) claim.beginCount();
-    for (const node of nodes) void this.#poll(node, MIN_POLL_MS);
-  }
-
-  async #poll(node: NodeLease, pollMs: number): Promise<void> {
-    const names = [...this.#claims.keys()];
+  async function poll(node: NodeLease, pollMs: number): Promise<void> {
+    const names = [...running.keys()];
     if (names.length === 0) return;
     const readings = await node.call((session) => session.holders(names)).catch(() => undefined);
     for (const [index, name] of names.entries()) {
-      const holders = this.#holders.get(name) ?? new Map<NodeLease, ReadonlySet<string>>();
+      const holders = holdersByName.get(name) ?? new Map<NodeLease, ReadonlySet<string>>();
       const reading = readings?.[index]?.filter((id) => holders.get(node)?.has(id) ?? true);
-      if (reading) this.#holders.set(name, holders.set(node, new Set(reading)));
-      this.#count(name, [...holders.values()]);
+      if (reading) holdersByName.set(name, holders.set(node, new Set(reading)));
+      count(name, [...holders.values()]);
     }
-    if (this.#claims.size === 0) return;
-    const isTrying = [...this.#claims.values()].flat().some(({ mayQueue }) => !mayQueue);
+    if (running.size === 0) return;
+    const isTrying = [...running.values()].flat().some(({ mayQueue }) => !mayQueue);
     const maxMs = isTrying ? MAX_POLL_MS.trying : MAX_POLL_MS.waiting;
-    setTimeout(() => void this.#poll(node, Math.min(2 * pollMs, maxMs)), pollMs).unref();
+    setTimeout(() => void poll(node, Math.min(2 * pollMs, maxMs)), pollMs).unref();
   }
 
-  #count(name: string, readings: readonly ReadonlySet<string>[]): void {
-    const claims = this.#claims.get(name) ?? [];
-    const candidates = claims.filter((claim) => claim.state !== 'removed' && claim.grantsBeingCounted >= this.#quorum);
+  function count(name: string, readings: readonly ReadonlySet<string>[]): void {
+    const claims = running.get(name) ?? [];
+    const candidates = claims.filter((claim) => claim.state !== 'removed' && claim.grantsBeingCounted >= quorum);
     if (candidates.length > 0) {
-      if (readings.length < this.#quorum) return;
+      if (readings.length < quorum) return;
       const ids = [...new Set(readings.flatMap((reading) => [...reading]))];
-      const possible = ids.filter((id) => readings.filter((reading) => !reading.has(id)).length < this.#quorum);
+      const possible = ids.filter((id) => readings.filter((reading) => !reading.has(id)).length < quorum);
       if (claims.some(({ limit }) => possible.length > limit)) {
         for (const claim of candidates.filter(({ mayQueue }) => !mayQueue)) {
           claim.laterRivals = possible.filter((id) => Number.parseInt(id, 10) > claim.ticket).length;
@@ -60,10 +52,10 @@ export class SemaphoreCheck {
         return;
       }
     }
-    this.#claims.delete(name);
+    running.delete(name);
     for (const claim of claims) {
       claim.endCount(candidates.length > 0);
-      this.#onEnd(claim);
+      onEnd(claim);
     }
   }
 }
