@@ -12,7 +12,7 @@ export async function openLease(server: Server, id: string, listener: LeaseListe
   const stored = new Map<number, ClaimRequest>();
   const audit = new AuditCursor();
   const session = new RedisSession(server, id, {
-    granted: (seq, { value }) => listener.granted(seq, value),
+    granted: (seq, { state, value }) => state === 'held' && listener.granted(seq, value),
     revoked: (seq) => listener.lost(seq, REVOKED),
     missing: (seq) => listener.lost(seq, CLAIM_GONE),
     found: (claims) => {

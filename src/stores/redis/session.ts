@@ -46,6 +46,7 @@ export class RedisSession {
   readonly #failureDetector = new FailureDetector();
   readonly #sweep = new SingleFlight<Reply>();
   #epoch: string;
+  /** Numbers the calls, for the late-add guard. */
   #calls = 0;
   /** Revocations for the next renewal to acknowledge. */
   #revoked: number[] = [];
@@ -74,7 +75,11 @@ export class RedisSession {
     const args = `[${Date.now()},${forgottenLeaseMs},[${this.#revoked.splice(0)}],${this.encodeRefs(expected)}]`;
     const reply = await this.#send(RENEW, args, (reply) => reply);
     if (reply.status) this.#afterHeartbeat(reply);
-    this.#reportAudit(reply);
+    const { revoked = [], missing = [], found } = reply;
+    this.#revoked = this.#revoked.concat(revoked);
+    for (const seq of revoked) this.#listener.revoked(seq);
+    for (const seq of missing) this.#listener.missing(seq);
+    if (found) this.#listener.found(found.map(([seq, field]) => ({ seq, name: field.slice(LOCK_PREFIX.length) })));
     return !reply.ended;
   }
 
@@ -180,15 +185,6 @@ export class RedisSession {
       if (state === 'held' || state === 'contested') this.#listener.granted(seq, decodeResult([state, token]));
       else if (state === 'revoked') this.#listener.revoked(seq);
     }
-  }
-
-  #reportAudit({ revoked = [], missing = [], found }: Reply): void {
-    for (const seq of revoked) {
-      this.#revoked.push(seq);
-      this.#listener.revoked(seq);
-    }
-    for (const seq of missing) this.#listener.missing(seq);
-    if (found) this.#listener.found(found.map(([seq, field]) => ({ seq, name: field.slice(LOCK_PREFIX.length) })));
   }
 
   #deadLeases({ suspects = [] }: Reply): Suspect[] {

@@ -164,7 +164,7 @@ export class Claim implements NodeRequest {
     return isWantedAgain;
   }
 
-  /** Takes in a node's answer or notice. A notice can overtake an answer, so `queued` does not undo a grant. */
+  /** Records a node's answer or notice. A notice can overtake an answer, so `queued` does not undo a grant. */
   record(node: number, result: ClaimResult): void {
     const { state, value } = result;
     this.#answered |= 1 << node;
@@ -221,8 +221,8 @@ export class Claim implements NodeRequest {
 
   #recordGrant(node: number, token: number): void {
     this.#present |= 1 << node;
-    // Ignore stale news: of a grant that was yielded, or of a token that has been raised since. Once the claim is held,
-    // its token is fixed, and a node's may be set back to it.
+    // Ignore a stale result: for a grant that was yielded, or a token that has since been raised. Once the claim is
+    // held, its token is fixed, and a node's may be set back to it.
     const isFixed = this.state === 'held' && this.isGrantedBy(node);
     const known = this.isGrantedBy(node) ? this.#tokenAt(node) : this.#yieldedUpTo?.[node];
     if (!isFixed && token <= (known ?? 0)) return;

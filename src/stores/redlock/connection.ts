@@ -5,9 +5,10 @@ import { pagesOf } from '../../util/collections.js';
 import { ignore } from '../../util/promises.js';
 import { Backoff } from '../../util/retry.js';
 import type { RedisClaim } from '../redis/connection.js';
-import { MAX_PER_CALL } from '../redis/protocol.js';
+import { MAX_PER_CALL, query } from '../redis/protocol.js';
 import { diagnose } from './diagnose.js';
 import { QuorumLease } from './lease.js';
+import { IDENTIFY } from './lua/reading.js';
 import { mergeQueues } from './merge.js';
 import { isPendingAfter, listedTwice, quorumAndStragglers, quorumOf } from './quorum.js';
 import type { RedisNode } from './redis-node.js';
@@ -32,24 +33,21 @@ export class RedlockConnection implements Connection {
 
   /** A duplicate that does not answer now is found when a lease opens there, and gets no vote. */
   async rejectDuplicateServers(): Promise<void> {
-    const addresses = this.#servers.map(({ address }) => address);
-    this.#rejectRepeats(addresses);
-    const ids: (string | null)[] = [];
-    const calls = this.#servers.map(async (server, index) => {
-      ids[index] = await server.identify();
+    this.#rejectRepeats(this.#servers.map(({ address }) => address));
+    const runIds: (string | null)[] = [];
+    const calls = this.#servers.map(async ({ client }, index) => {
+      runIds[index] = await query(client, IDENTIFY);
     });
     await quorumAndStragglers(this.#quorum, calls, CONNECT_STRAGGLER_MS).catch(ignore);
-    this.#rejectRepeats(ids);
+    this.#rejectRepeats(runIds);
   }
 
   async open(id: string, listener: LeaseListener): Promise<Lease> {
     const lease = new QuorumLease(this.#servers, this.#quorum, id, this.#leaseMs, listener);
-    try {
-      await lease.open();
-    } catch (error) {
+    await lease.open().catch((error: unknown) => {
       lease.close().catch(ignore);
       throw error;
-    }
+    });
     return lease;
   }
 

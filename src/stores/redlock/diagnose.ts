@@ -18,24 +18,15 @@ export async function diagnose(servers: readonly RedisNode[], quorum: number): P
   const clockAheadMs = clocks[clocks.length >> 1] as number;
 
   // A problem is reported once, with the addresses of its nodes unless all have it.
-  const byProblem = new Map<string, { finding: Finding; addresses: string[] }>();
-  for (const [index, result] of results.entries()) {
-    for (const finding of findingsOf(result, clockAheadMs)) {
-      const entry = byProblem.get(finding.problem) ?? { finding, addresses: [] };
-      byProblem.set(finding.problem, entry);
-      entry.addresses.push((servers[index] as RedisNode).address);
-    }
-  }
+  const byNode = results.map((result) => findingsOf(result, clockAheadMs));
+  const byProblem = new Map(byNode.flat().map((finding) => [finding.problem, finding]));
+  const findings = Array.from(byProblem, ([problem, finding]) => {
+    const affected = servers.filter((_, index) => byNode[index]?.some((other) => other.problem === problem));
+    if (affected.length === servers.length) return finding;
+    return { ...finding, problem: `${affected.map(({ address }) => address).join(', ')}: ${problem}` };
+  });
   const products = [...new Set(diagnoses.map(({ server }) => server))].join(', ');
-  return {
-    server: `${products} on ${diagnoses.length} of ${servers.length} nodes`,
-    clockAheadMs,
-    findings: Array.from(byProblem.values(), ({ finding, addresses }) =>
-      addresses.length === servers.length
-        ? finding
-        : { ...finding, problem: `${addresses.join(', ')}: ${finding.problem}` },
-    ),
-  };
+  return { server: `${products} on ${diagnoses.length} of ${servers.length} nodes`, clockAheadMs, findings };
 }
 
 function findingsOf(result: PromiseSettledResult<Diagnosis>, medianClockMs: number): readonly Finding[] {

@@ -8,11 +8,10 @@ import { nthSmallest } from './quorum.js';
  * shown as waiting if a quorum lacks its grant.
  */
 export function mergeQueues(views: readonly (readonly RedisClaim[])[], quorum: number): StoredClaim[] {
-  const copiesById = groupBy(views.flat(), ({ id }) => id);
   const mayHaveQuorum = (count: number): boolean => views.length - count < quorum;
 
   const claims: RedisClaim[] = [];
-  for (const copies of copiesById.values()) {
+  for (const copies of groupBy(views.flat(), ({ id }) => id).values()) {
     if (!mayHaveQuorum(copies.length)) continue;
     const tokens = copies.flatMap(({ token }) => token ?? []);
     const token = mayHaveQuorum(tokens.length) ? mostCommon(tokens) : undefined;
