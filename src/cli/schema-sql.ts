@@ -15,10 +15,8 @@ export function schemaSql(dialect: 'mysql' | 'postgres', namespace: string, sche
       ? [...mysqlSchema(tablesOf(namespace, '`')), mysqlFenceSchema(fences)]
       : postgresStatements(tablesOf(namespace, '"'), fences);
   if (schema !== undefined) {
-    statements.unshift(
-      `CREATE SCHEMA IF NOT EXISTS ${quoteSchema(schema)}`,
-      `SET search_path = ${quoteSchema(schema)}`,
-    );
+    const quoted = quoteSchema(schema);
+    statements.unshift(`CREATE SCHEMA IF NOT EXISTS ${quoted}`, `SET search_path = ${quoted}`);
     statements.push('RESET search_path');
   }
   return statements.map((statement) => `${statement.replace(/^ {4}/gm, '')};\n`).join('\n');

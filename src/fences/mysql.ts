@@ -1,17 +1,8 @@
 import { classify, TABLE_OPTIONS } from '../clients/sql/mysql/connection.js';
 import { toHex } from '../clients/sql/statements.js';
 import { type FencedLock, grantsOf } from './grants.js';
-import {
-  checkQueryable,
-  checkRecorded,
-  ensureTable,
-  type FenceOptions,
-  fenceTable,
-  noFenceTable,
-  outsideTransaction,
-  type Queryable,
-  rowsOf,
-} from './sql.js';
+import type { FenceOptions, Queryable } from './sql.js';
+import { checkRecorded, ensureTable, fenceTable, noFenceTable, outsideTransaction, query } from './sql.js';
 
 /** A flag in the server's status. */
 const IN_TRANSACTION = 1;
@@ -38,23 +29,21 @@ export async function fence(connection: Queryable, lock: FencedLock, options?: F
   const table = fenceTable(options, '`');
   const client = withPromises(connection);
   const names = grants.map(({ name }) => `x'${toHex(name)}'`);
-  try {
-    const written = await client.query(`
-      INSERT INTO ${table} (name, token) VALUES ${grants.map(({ token }, index) => `(${names[index]}, ${token})`)}
-      ON DUPLICATE KEY UPDATE token = GREATEST(token, VALUES(token))`);
-    // Some query builders do not pass the status on.
-    const { serverStatus = IN_TRANSACTION } = (rowsOf(written) ?? {}) as { serverStatus?: number };
-    if (!(serverStatus & IN_TRANSACTION)) throw outsideTransaction();
-  } catch (error) {
+  const upsert = `
+    INSERT INTO ${table} (name, token) VALUES ${grants.map(({ token }, index) => `(${names[index]}, ${token})`)}
+    ON DUPLICATE KEY UPDATE token = GREATEST(token, VALUES(token))`;
+  const written = await query(client, upsert).catch((error: unknown) => {
     throw classify(error) === 'no table' ? noFenceTable(error) : error;
-  }
+  });
+  // Some query builders do not pass the status on.
+  const { serverStatus = IN_TRANSACTION } = (written ?? {}) as { serverStatus?: number };
+  if (!(serverStatus & IN_TRANSACTION)) throw outsideTransaction();
   // A locking read sees the latest row at every isolation level. The hint keeps it from locking others.
   const read = `SELECT HEX(name) AS name, token FROM ${table} f FORCE INDEX (PRIMARY) WHERE f.name IN (${names}) FOR UPDATE`;
-  checkRecorded(grants, rowsOf(await client.query(read)));
+  checkRecorded(grants, await query(client, read));
 }
 
 /** mysql2's callback pools and connections have a wrapper that gives promises. */
 function withPromises(connection: Queryable & { promise?: () => Queryable }): Queryable {
-  checkQueryable(connection);
-  return connection.promise?.() ?? connection;
+  return connection?.promise?.() ?? connection;
 }

@@ -1,17 +1,8 @@
 import { conflictingSchema, conflictingSchemaError, revokePublicGrants } from '../clients/sql/postgres/catalog.js';
 import { codeOf, toHex } from '../clients/sql/statements.js';
 import { type FencedLock, grantsOf } from './grants.js';
-import {
-  checkQueryable,
-  checkRecorded,
-  ensureTable,
-  type FenceOptions,
-  fenceTable,
-  noFenceTable,
-  outsideTransaction,
-  type Queryable,
-  rowsOf,
-} from './sql.js';
+import type { FenceOptions, Queryable } from './sql.js';
+import { checkRecorded, ensureTable, fenceTable, noFenceTable, outsideTransaction, query } from './sql.js';
 
 const NO_TRANSACTION = '25P01';
 const NO_SUCH_TABLE = '42P01';
@@ -25,10 +16,9 @@ export function postgresFenceSchema(table: string): string {
 
 /** Makes the fence's table if it is missing. Call it outside any transaction. */
 export async function createFenceTable(pool: Queryable, options?: FenceOptions): Promise<void> {
-  checkQueryable(pool);
   const table = fenceTable(options, '"');
   if (!table.includes('.')) {
-    const rows = rowsOf(await pool.query(`SELECT ${conflictingSchema(table)} AS conflict`));
+    const rows = await query(pool, `SELECT ${conflictingSchema(table)} AS conflict`);
     const conflict = (rows as { conflict?: string }[] | undefined)?.[0]?.conflict;
     if (conflict) throw conflictingSchemaError(table, conflict);
   }
@@ -44,18 +34,15 @@ export async function createFenceTable(pool: Queryable, options?: FenceOptions):
 export async function fence(connection: Queryable, lock: FencedLock, options?: FenceOptions): Promise<void> {
   const grants = grantsOf(lock);
   const table = fenceTable(options, '"');
-  checkQueryable(connection);
-  try {
-    // The INSERT would take this lock anyway. LOCK TABLE fails outside a transaction, which detects that mistake.
-    await connection.query(`LOCK TABLE ${table} IN ROW EXCLUSIVE MODE`);
-  } catch (error) {
+  // The INSERT would take this lock anyway. LOCK TABLE fails outside a transaction, which detects that mistake.
+  await query(connection, `LOCK TABLE ${table} IN ROW EXCLUSIVE MODE`).catch((error: unknown) => {
     if (codeOf(error) === NO_TRANSACTION) throw outsideTransaction(error);
     throw codeOf(error) === NO_SUCH_TABLE ? noFenceTable(error) : error;
-  }
-  const result = await connection.query(`
+  });
+  const upsert = `
     INSERT INTO ${table} AS f (name, token)
     VALUES ${grants.map(({ name, token }) => `(decode('${toHex(name)}', 'hex'), ${token})`)}
     ON CONFLICT (name) DO UPDATE SET token = GREATEST(f.token, excluded.token)
-    RETURNING encode(name, 'hex') AS name, token::text`);
-  checkRecorded(grants, rowsOf(result));
+    RETURNING encode(name, 'hex') AS name, token::text`;
+  checkRecorded(grants, await query(connection, upsert));
 }

@@ -35,22 +35,20 @@ export function fenceTable(options: FenceOptions | undefined, quoteMark: '"' | '
   return quoted.replaceAll('"', quoteMark);
 }
 
-export function checkQueryable(connection: Queryable): void {
-  if (typeof connection?.query === 'function') return;
-  throw new LockUsageError('A fence needs a connection, or an object whose query(sql) runs in your transaction.');
+/** Gives the rows of a result from mysql2 (`[rows]`), or from pg or Kysely (`{ rows }`). */
+export async function query(connection: Queryable, sql: string): Promise<unknown> {
+  if (typeof connection?.query !== 'function') {
+    throw new LockUsageError('A fence needs a connection, or an object whose query(sql) runs in your transaction.');
+  }
+  const result = await connection.query(sql);
+  return Array.isArray(result) ? result[0] : (result as { rows?: unknown } | undefined)?.rows;
 }
 
 /** Creates a table. A failure counts only if it is still missing: another client or an administrator may have made it. */
 export async function ensureTable(pool: Queryable, table: string, create: string): Promise<void> {
-  try {
-    await pool.query(create);
-  } catch (failure) {
-    try {
-      await pool.query(`SELECT 1 FROM ${table} LIMIT 0`);
-    } catch {
-      throw failure;
-    }
-  }
+  await query(pool, create).catch((failure: unknown) =>
+    query(pool, `SELECT 1 FROM ${table} LIMIT 0`).catch(() => Promise.reject(failure)),
+  );
 }
 
 export function outsideTransaction(cause?: unknown): LockUsageError {
@@ -64,11 +62,6 @@ export function noFenceTable(cause: unknown): LockUsageError {
   return new LockUsageError('The fence table is missing. Call createFenceTable once, outside any transaction.', {
     cause,
   });
-}
-
-/** The rows of a result from mysql2 (`[rows]`), or from pg or Kysely (`{ rows }`). */
-export function rowsOf(result: unknown): unknown {
-  return Array.isArray(result) ? result[0] : (result as { rows?: unknown } | undefined)?.rows;
 }
 
 /** Passes only if `rows`, each a name in hex and its recorded token, have every grant's own token. */

@@ -6,10 +6,11 @@ import { ignore } from '../../util/promises.js';
 import type { Host, StoreUrl } from '../url.js';
 
 export type ConnectHook = (connection: object) => unknown;
+export type HookSource = Partial<Pick<EventEmitter, 'rawListeners'>>;
 
 /** A pool's listeners, except those added with `once`, which are waiting for one of the pool's own connections. */
-export function hooksOf(pool: EventEmitter | undefined, event: string): ConnectHook[] {
-  const listeners = pool?.rawListeners(event) ?? [];
+export function hooksOf(pool: HookSource | undefined, event: string): ConnectHook[] {
+  const listeners = pool?.rawListeners?.(event) ?? [];
   return listeners.filter((listener) => !('listener' in listener)).map((listener) => listener.bind(pool));
 }
 

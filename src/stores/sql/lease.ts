@@ -46,7 +46,7 @@ export class SqlLease implements Lease, JoinSteps<readonly ClaimRequest[]> {
   /** The core sends one add at a time, which keeps the claims on a name in `seq` order. */
   async add(requests: readonly ClaimRequest[]): Promise<Outcome[]> {
     const outcomes = await join(this, requests);
-    // Only a request that was never stored gets `RETRY` itself. A claim that vanished later gets an equal object.
+    // The constant `RETRY` means that a request was never stored, as opposed to stored and then lost.
     if (outcomes.includes(RETRY)) await this.#checkForDeletedRows();
     else this.#retriesInARow = 0;
     return outcomes;

@@ -4,7 +4,7 @@ import { MissingTableError, unlessMissing } from '../../clients/sql/errors.js';
 import { ConnectionPool, type Dialer, type PooledConnection } from '../../clients/sql/pool.js';
 import type { Row } from '../../clients/sql/statements.js';
 import { clockDifference } from '../../store/clock.js';
-import type { Store } from '../../store/contract.js';
+import type { Diagnosis, Finding, Store } from '../../store/contract.js';
 import { FailureDetector } from '../../store/failure-detector.js';
 import { ignore } from '../../util/promises.js';
 import { SqlConnection } from './connection.js';
@@ -95,8 +95,10 @@ export abstract class ServerDatabase<Connection extends PooledConnection> {
   }
 }
 
-export async function clockAhead(database: Database): Promise<number> {
+/** Completes a diagnosis with the server's clock. A check that passed is false. */
+export async function diagnosisOf(database: Database, server: string, checks: (Finding | false)[]): Promise<Diagnosis> {
   const sentAt = Date.now();
   const [row] = await database.run(`SELECT ${database.syntax.now}`);
-  return clockDifference(Number(row?.[0]), sentAt);
+  const clockAheadMs = clockDifference(Number(row?.[0]), sentAt);
+  return { server, clockAheadMs, findings: checks.filter((check) => check !== false) };
 }

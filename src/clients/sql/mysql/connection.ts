@@ -1,10 +1,9 @@
-import type { EventEmitter } from 'node:events';
 import type { Socket } from 'node:net';
 import type { Connection, ConnectionOptions } from 'mysql2';
 import { missingDriver } from '../../driver.js';
 import type { ErrorKind } from '../errors.js';
 import type { Dialer, PooledConnection } from '../pool.js';
-import { type ConnectHook, hooksOf, runHooks } from '../settings.js';
+import { type ConnectHook, type HookSource, hooksOf, runHooks } from '../settings.js';
 import type { MysqlSettings } from './settings.js';
 
 /** Whatever the server's defaults, statements commit by themselves, take no gap locks and do not wait for long. */
@@ -17,27 +16,17 @@ const SESSION = `
 /** Lock names need VARBINARY columns: every collation treats some as equal, if only those with trailing spaces. */
 export const TABLE_OPTIONS = 'ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARACTER SET ascii COLLATE ascii_bin';
 
+const AUTH_ERRORS = [1044, 1045, 1130, 1698, 1820, 1862, 3118, 4151];
 const ERROR_KINDS: Record<number, ErrorKind> = {
-  1044: 'credentials',
-  1045: 'credentials',
   1049: 'no database',
   1064: 'unsupported',
-  1130: 'credentials',
   1142: 'no privilege',
   1146: 'no table',
   1213: 'conflict',
   1665: 'unsupported',
-  1698: 'credentials',
-  1820: 'credentials',
-  1862: 'credentials',
-  3118: 'credentials',
-  4151: 'credentials',
 };
 
-export async function mysqlDialer(
-  settings: () => MysqlSettings,
-  pool?: EventEmitter,
-): Promise<Dialer<MysqlConnection>> {
+export async function mysqlDialer(settings: () => MysqlSettings, pool?: HookSource): Promise<Dialer<MysqlConnection>> {
   const { default: driver } = await import('mysql2').catch(missingDriver('mysql2'));
   const overrides: ConnectionOptions = {
     multipleStatements: true,
@@ -59,7 +48,8 @@ export async function mysqlDialer(
 }
 
 export function classify(error: unknown): ErrorKind | undefined {
-  return ERROR_KINDS[Number((error as { errno?: unknown } | undefined)?.errno)];
+  const errno = Number((error as { errno?: unknown } | undefined)?.errno);
+  return AUTH_ERRORS.includes(errno) ? 'credentials' : ERROR_KINDS[errno];
 }
 
 export class MysqlConnection implements PooledConnection {

@@ -1,4 +1,3 @@
-import type { EventEmitter } from 'node:events';
 import type { Socket } from 'node:net';
 import { promisify } from 'node:util';
 import type { Client, ClientConfig, QueryArrayResult } from 'pg';
@@ -8,7 +7,7 @@ import { reasonOf } from '../../../util/text.js';
 import { missingDriver } from '../../driver.js';
 import type { ErrorKind } from '../errors.js';
 import type { Dialer, PooledConnection } from '../pool.js';
-import { hooksOf, rejectSharedStream, runHooks } from '../settings.js';
+import { type HookSource, hooksOf, rejectSharedStream, runHooks } from '../settings.js';
 import { codeOf, type Row } from '../statements.js';
 
 /** A pool's settings, or a URL's. */
@@ -20,7 +19,7 @@ export interface PostgresSettings extends ClientConfig {
 }
 
 /** A pool, or a URL's settings in the shape of one. */
-export interface PostgresSource {
+export interface PostgresSource extends HookSource {
   readonly options: PostgresSettings;
   readonly Client?: typeof Client;
 }
@@ -45,17 +44,13 @@ const AS_TEXT = { getTypeParser: () => (text: string) => text } as ClientConfig[
 
 /** `table` is any one of the store's tables, to check that the pool's hooks do not hide it. */
 export async function postgresDialer(source: PostgresSource, table: string): Promise<Dialer<PostgresConnection>> {
-  const Driver = isPool(source) ? source.Client : (await import('pg').catch(missingDriver('pg'))).default.Client;
+  const Driver = source.rawListeners ? source.Client : (await import('pg').catch(missingDriver('pg'))).default.Client;
   if (!Driver) throw new LockUsageError('postgresStore cannot tell which Client this pool uses. Use connect(url).');
   return {
     dialect: 'postgres',
     dial: (onError) => new PostgresConnection(newClient(Driver, source.options), source, table, onError),
     classify: (error) => ERROR_KINDS[codeOf(error)] ?? (AUTH_FAILURE.test(reasonOf(error)) ? 'credentials' : undefined),
   };
-}
-
-function isPool(source: object): source is EventEmitter {
-  return 'rawListeners' in source;
 }
 
 function newClient(Driver: typeof Client, settings: PostgresSettings): Client {
@@ -98,7 +93,7 @@ export class PostgresConnection implements PooledConnection {
     const settings = source.options;
     await this.#client.connect();
     await settings.onConnect?.(this.#client);
-    const hooks = hooksOf(isPool(source) ? source : undefined, 'connect');
+    const hooks = hooksOf(source, 'connect');
     if (hooks.length === 0 && !settings.verify) return;
     const tableOid = async (): Promise<unknown> =>
       (await this.query(`SELECT to_regclass(${this.#client.escapeLiteral(table)})::oid`))[0]?.[0];

@@ -1,36 +1,30 @@
-import type { Diagnosis, Finding } from '../../../store/contract.js';
+import type { Diagnosis } from '../../../store/contract.js';
 import type { Database } from '../database.js';
-import { clockAhead } from '../server.js';
+import { diagnosisOf } from '../server.js';
 
 export async function diagnose(database: Database): Promise<Diagnosis> {
   const [row = []] = await database.run(
     'SELECT VERSION(), @@innodb_flush_log_at_trx_commit, @@log_bin, @@sync_binlog, @@auto_increment_increment',
   );
   const [flush, hasBinlog, syncBinlog, increment] = row.slice(1).map(Number);
-  const findings: Finding[] = [];
-  if (flush === 0 || flush === 2) {
-    findings.push({
+  const version = String(row[0]);
+  const server = `${version.includes('MariaDB') ? 'MariaDB' : 'MySQL'} ${version.split('-')[0]}`;
+  return diagnosisOf(database, server, [
+    (flush === 0 || flush === 2) && {
       level: flush === 0 ? 'fault' : 'warning',
       problem: `innodb_flush_log_at_trx_commit is ${flush}, so a crash of the ${flush === 0 ? 'server' : 'machine'} can forget locks and repeat tokens.`,
       mend: 'Set it to 1. No session can choose this for itself.',
-    });
-  }
-  if (hasBinlog) {
-    findings.push({
+    },
+    Boolean(hasBinlog) && {
       level: 'warning',
       problem:
         'The server keeps a binary log. A failover to an asynchronous replica can forget locks and repeat tokens.',
       mend: `If a replica can take over, use semi-synchronous replication${syncBinlog === 1 ? '' : ' and set sync_binlog to 1'}.`,
-    });
-  }
-  if (increment !== 1) {
-    findings.push({
+    },
+    increment !== 1 && {
       level: 'warning',
       problem: `auto_increment_increment is ${increment}, as in a cluster with several primaries. Clients that write to different ones do not exclude each other.`,
       mend: 'Send all clients to one primary.',
-    });
-  }
-  const version = String(row[0]);
-  const server = `${version.includes('MariaDB') ? 'MariaDB' : 'MySQL'} ${version.split('-')[0]}`;
-  return { server, clockAheadMs: await clockAhead(database), findings };
+    },
+  ]);
 }

@@ -13,7 +13,7 @@ import type { Database, Probe, Syntax, Workload } from '../database.js';
 import { bucketsOf, MODES, type Tables } from '../layout.js';
 import { ServerDatabase } from '../server.js';
 import { diagnose } from './diagnose.js';
-import { postgresSyntax } from './functions.js';
+import { FUNCTIONS, postgresSyntax } from './functions.js';
 import { postgresFormatRow, postgresSchema } from './schema.js';
 
 // Settings last for one transaction, because a pooler such as PgBouncer hands the server's session to others.
@@ -81,7 +81,7 @@ export class PostgresDatabase extends ServerDatabase<PostgresConnection> impleme
   }
 
   /** It sets the isolation level only after a conflict: most servers need no change, and the statement is costly. */
-  #call(name: string, args: readonly string[]): Promise<Row[]> {
+  #call(name: keyof typeof FUNCTIONS, args: readonly string[]): Promise<Row[]> {
     const call = `${this.#useSchema}SELECT ${name === 'probe' ? '* FROM ' : ''}${this.tables.named(name)}(${args})`;
     return this.pool.use((connection) => connection.query(connection.hasHadConflict ? `${ISOLATION}; ${call}` : call));
   }
@@ -91,7 +91,7 @@ export class PostgresDatabase extends ServerDatabase<PostgresConnection> impleme
     const [sequence] = await this.#checkSchema(
       `COALESCE(${unorderedSequence(claims, 'token')}, ${unorderedSequence(leases, 'beat')})`,
       // The cast fails if the function is missing.
-      ...['append', 'probe', 'wake', 'remove'].map((name) => `'${named(name)}'::regproc`),
+      ...Object.keys(FUNCTIONS).map((name) => `'${named(name)}'::regproc`),
     );
     if (!sequence) return true;
     throw new LockUsageError(

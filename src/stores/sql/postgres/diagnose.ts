@@ -1,43 +1,36 @@
 import { publicGrants } from '../../../clients/sql/postgres/catalog.js';
-import type { Diagnosis, Finding } from '../../../store/contract.js';
+import type { Diagnosis } from '../../../store/contract.js';
 import type { Database } from '../database.js';
-import { clockAhead } from '../server.js';
+import { diagnosisOf } from '../server.js';
 
 export async function diagnose(database: Database): Promise<Diagnosis> {
   const [[version, fsync, autovacuum, synchronousStandbys, standbys] = []] = await database.run(
     `SELECT current_setting('server_version'), current_setting('fsync'), current_setting('autovacuum'),
        current_setting('synchronous_standby_names'), (SELECT count(*) FROM pg_stat_replication)`,
   );
-  const findings: Finding[] = [];
   const { format, claims, leases, gates, marks } = database.tables;
   const [exposed] = await database.run(publicGrants([format, claims, leases, gates, marks, 'fencepost_fences']));
-  if (exposed) {
-    findings.push({
+  const hasAsyncStandbys = Number(standbys) > 0 && synchronousStandbys === '';
+  return diagnosisOf(database, `PostgreSQL ${String(version).split(' ')[0]}`, [
+    exposed !== undefined && {
       level: 'fault',
       problem: `Default privileges have opened ${exposed[0]} to ${exposed[1]}, so a public API key may be able to change it.`,
       mend: 'Have its owner run the statements that "fencepost schema postgres" prints.',
-    });
-  }
-  if (fsync === 'off') {
-    findings.push({
+    },
+    fsync === 'off' && {
       level: 'warning',
       problem: 'fsync is off, so a crash of the machine can forget locks and repeat tokens.',
       mend: 'Turn fsync on.',
-    });
-  }
-  if (Number(standbys) > 0 && synchronousStandbys === '') {
-    findings.push({
+    },
+    hasAsyncStandbys && {
       level: 'warning',
       problem: 'The standbys are asynchronous, so a failover can forget locks and repeat tokens.',
       mend: 'Name each standby that can take over in synchronous_standby_names.',
-    });
-  }
-  if (autovacuum === 'off') {
-    findings.push({
+    },
+    autovacuum === 'off' && {
       level: 'warning',
       problem: 'autovacuum is off, so the lock tables grow with every lock that is taken.',
       mend: 'Turn autovacuum on.',
-    });
-  }
-  return { server: `PostgreSQL ${String(version).split(' ')[0]}`, clockAheadMs: await clockAhead(database), findings };
+    },
+  ]);
 }

@@ -26,9 +26,8 @@ export function postgresSyntax({ claims, leases }: Tables): Syntax {
   };
 }
 
-export function postgresFunctions(tables: Tables): string[] {
-  return [append(tables), probe(tables), wake(tables), remove(tables)];
-}
+/** Each gives the statement that creates the stored function of its name. */
+export const FUNCTIONS = { append, probe, wake, remove };
 
 /** Sets how the transaction commits, and how long it waits. At the wrong isolation level it fails, for a retry. */
 function prologue(synchronousCommit: string): string {

@@ -1,6 +1,6 @@
 import { revokePublicGrants } from '../../../clients/sql/postgres/catalog.js';
 import { FORMAT, type Tables } from '../layout.js';
-import { postgresFunctions } from './functions.js';
+import { FUNCTIONS } from './functions.js';
 
 /** Rows come and go quickly, so vacuum often. Truncating empty pages would lock the whole table. */
 const VACUUM = 'WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = off)';
@@ -42,7 +42,7 @@ export function postgresSchema(tables: Tables): string[] {
       expires_at bigint NOT NULL
     ) ${VACUUM}`,
     `CREATE INDEX IF NOT EXISTS ${named('byexpiry')} ON ${marks} (expires_at)`,
-    ...postgresFunctions(tables),
+    ...Object.values(FUNCTIONS).map((create) => create(tables)),
     revokePublicGrants([format, claims, leases, gates, marks]),
     postgresFormatRow(tables),
   ];

@@ -55,13 +55,3 @@ export function stampOverdueLeases({ leases }: Tables): string {
     UPDATE ${leases} SET owner_stamp = -${NOW}
     WHERE renewed_at + lease_ms < ${NOW} AND owner_stamp NOT BETWEEN -${NOW} AND -1`;
 }
-
-/**
- * Earlier versions of fencepost evict by the beat alone, so this makes them wait for the wall clock too. It does not
- * affect this version, which sets `lease_ms` to 0 as it ends a lease.
- */
-export function evictionGuard({ leases, named }: Tables): string {
-  return `
-    CREATE TRIGGER IF NOT EXISTS ${named('guard')} BEFORE UPDATE OF ended ON ${leases}
-    WHEN abs(${NOW} - NEW.renewed_at) < NEW.lease_ms BEGIN SELECT RAISE(IGNORE); END`;
-}

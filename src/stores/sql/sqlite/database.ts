@@ -73,11 +73,10 @@ export class SqliteDatabase implements Database {
 
   async append(leaseId: string, claims: readonly ClaimRequest[], onlyIfFree: boolean): Promise<Map<number, number>> {
     const tokens = new Map<number, number>();
-    let last = 0;
-    const isStored = await this.#files.transact('queue', 'write', (queue) => {
+    const lastToken = await this.#files.transact('queue', 'write', (queue) => {
       tokens.clear();
       const next = queue.prepared(this.#sql.nextToken).get([leaseId, claims[0]?.seq]) as Row | undefined;
-      if (next === undefined) return false;
+      if (next === undefined) return undefined;
       const insert = queue.prepared(onlyIfFree ? this.#sql.appendIfFree : this.#sql.append);
       const since = Date.now();
       let token = Number(next[0]);
@@ -85,14 +84,13 @@ export class SqliteDatabase implements Database {
         const { changes } = insert.run([leaseId, seq, name, MODES.indexOf(mode), token, limit, memo, since]);
         if (changes === 1) tokens.set(seq, token++);
       }
-      if (tokens.size === 0) return false;
-      last = token - 1;
-      queue.prepared(this.#sql.setCounter).run([last]);
-      return true;
+      if (tokens.size === 0) return undefined;
+      queue.prepared(this.#sql.setCounter).run([token - 1]);
+      return token - 1;
     });
-    if (!isStored) return new Map();
+    if (lastToken === undefined) return new Map();
     // Nobody may use a token until the ceiling on the disk is above it.
-    if (last > this.#ceiling) await this.#raiseCeiling(last + TOKENS_PER_SYNC);
+    if (lastToken > this.#ceiling) await this.#raiseCeiling(lastToken + TOKENS_PER_SYNC);
     return tokens;
   }
 

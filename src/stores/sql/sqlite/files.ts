@@ -122,7 +122,7 @@ export class SqliteFiles {
   /** Rejects a file in WAL mode or of an unknown format. False if it has nothing of the namespace. */
   #checkMain(main: SqliteFile): boolean {
     const { format } = this.#tables;
-    checkJournalMode(this.path, main);
+    if (main.execute('SELECT * FROM pragma_journal_mode')[0]?.[0] === 'wal') throw inWalMode(this.path);
     if (main.execute(`SELECT 1 FROM pragma_table_info(${format.replaceAll('"', "'")})`).length === 0) return false;
     for (const [version] of main.execute(`SELECT version FROM ${format}`)) checkFormat(version, this.#tables);
     return true;
@@ -206,10 +206,6 @@ function checkBeforeOpening(path: string): void {
       `The SQLite store at ${quote(path)} has a hard link or is mounted by itself, and each of its paths would have its own locks. Share its folder, or use a symbolic link.`,
     );
   }
-}
-
-function checkJournalMode(path: string, file: SqliteFile): void {
-  if (file.execute('SELECT * FROM pragma_journal_mode')[0]?.[0] === 'wal') throw inWalMode(path);
 }
 
 /** Two copies of SQLite in one process do not see each other's locks, and one deletes the log that the other uses. */

@@ -1,5 +1,5 @@
 import { FORMAT, type Tables } from '../layout.js';
-import { evictionGuard } from './clocks.js';
+import { NOW } from './clocks.js';
 
 /** The data that must survive a power cut. Like the queue's schema, it also restores rows that were deleted. */
 export function mainSchema({ format, marks, named }: Tables): string {
@@ -12,9 +12,11 @@ export function mainSchema({ format, marks, named }: Tables): string {
     INSERT INTO ${format} SELECT ${FORMAT} WHERE NOT EXISTS (SELECT 1 FROM ${format})`;
 }
 
-/** The data that is obsolete after a reboot. */
-export function queueSchema(tables: Tables): string {
-  const { claims, leases, gates, named } = tables;
+/**
+ * The data that is obsolete after a reboot. Earlier versions of fencepost evict by the beat alone, so the trigger makes
+ * them wait for the wall clock too. It does not affect this version, which sets `lease_ms` to 0 as it ends a lease.
+ */
+export function queueSchema({ claims, leases, gates, named }: Tables): string {
   return `
     CREATE TABLE IF NOT EXISTS ${claims} (
       lease TEXT, seq INTEGER, name BLOB, mode INTEGER, token INTEGER, slots INTEGER, memo BLOB, since INTEGER,
@@ -26,7 +28,8 @@ export function queueSchema(tables: Tables): string {
       ended INTEGER, revoked TEXT
     ) WITHOUT ROWID;
     CREATE INDEX IF NOT EXISTS ${named('beats')} ON ${leases} (beat);
-    ${evictionGuard(tables)};
+    CREATE TRIGGER IF NOT EXISTS ${named('guard')} BEFORE UPDATE OF ended ON ${leases}
+    WHEN abs(${NOW} - NEW.renewed_at) < NEW.lease_ms BEGIN SELECT RAISE(IGNORE); END;
     CREATE TABLE IF NOT EXISTS ${gates} (lease TEXT PRIMARY KEY, floor_seq INTEGER) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS ${named('counter')} (token);
     INSERT INTO ${named('counter')} SELECT (SELECT coalesce(max(token), 0) FROM ${claims})
