@@ -44,7 +44,7 @@ export async function query(connection: Queryable, sql: string): Promise<unknown
   return Array.isArray(result) ? result[0] : (result as { rows?: unknown } | undefined)?.rows;
 }
 
-/** Creates a table. A failure counts only if it is still missing: another client or an administrator may have made it. */
+/** A failure counts only if the table is still missing: another client or an administrator may have created it. */
 export async function ensureTable(pool: Queryable, table: string, create: string): Promise<void> {
   await query(pool, create).catch((failure: unknown) =>
     query(pool, `SELECT 1 FROM ${table} LIMIT 0`).catch(() => Promise.reject(failure)),

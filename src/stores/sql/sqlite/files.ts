@@ -40,7 +40,7 @@ export class SqliteFiles {
     );
   }
 
-  /** Creates what is missing, raises the token counter to the stored ceiling and to `minToken`, and gives that ceiling. */
+  /** Creates what is missing, raises the token counter to the stored ceiling and `minToken`, and gives the ceiling. */
   prepare(minToken: number): Promise<number> {
     const needs = 'It needs database files that this user can write to, or none yet, in a folder that it can write to.';
     return this.#withExplainedErrors(needs, () => {
