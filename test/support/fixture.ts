@@ -190,9 +190,15 @@ export function claimRequest<T extends ClaimRequest>(seq: number, name: string, 
 export type Check = (title: string, body: (fixture: Fixture) => Promise<unknown>) => void;
 
 /** Makes a `Check` for this store. Its tests run concurrently, unless `add` is the plain `test`. */
-export function checksOn(store: () => TestStore | string, add: typeof test.concurrent = test.concurrent): Check {
+export function checksOn(
+  store: () => TestStore | string | undefined,
+  add: typeof test.concurrent = test.concurrent,
+): Check {
   return (title, body) => add(title, async (context) => void (await body(new Fixture(context, store()))));
 }
+
+/** Adds a concurrent test that starts its own servers. */
+export const checkOwnServers = checksOn(() => undefined);
 
 /** Starts one store for all the tests of the enclosing `describe`. */
 export function sharedStore<T extends TestStore>(start: () => Promise<T>): () => T {

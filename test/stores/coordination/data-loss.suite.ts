@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import type { Store } from '../../../src/store/contract.js';
-import { Fixture, untilClaims } from '../../support/fixture.js';
+import { checksOn, untilClaims } from '../../support/fixture.js';
 import { background, range } from '../../support/helpers.js';
 import type { TestEnsemble } from '../../support/servers/ensemble.js';
 import { until } from '../../support/until.js';
@@ -13,8 +13,9 @@ export interface Restorable {
 
 /** Running clients of a server that is rebuilt, or restored from a backup. */
 export function dataLossTests(store: () => TestEnsemble, server: Restorable) {
-  test('after a rebuild the holder is told, the waiter enters on a new claim, and reading works', async (context) => {
-    const fixture = new Fixture(context, store());
+  const check = checksOn(store, test);
+
+  check('after a rebuild the holder is told, the waiter enters on a new claim, and reading works', async (fixture) => {
     const viewer = await fixture.bareConnection(server.factory({ hosts: `127.0.0.1:${store().ports[0]}` }));
     const holder = await fixture.connect({ lease: '6s' });
     const waiter = await fixture.connect({ lease: '8s' });
@@ -37,8 +38,7 @@ export function dataLossTests(store: () => TestEnsemble, server: Restorable) {
     expect(await viewer.isUsed!()).toBe(true);
   });
 
-  test('after a restore, released claims that came back are removed, and lost ones are reported', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('after a restore, released claims that came back are removed, and lost ones are reported', async (fixture) => {
     const proxy = await fixture.proxy();
     const locks = await fixture.connect({ lease: '20s' }, proxy);
     const kept = await locks.acquire('kept');

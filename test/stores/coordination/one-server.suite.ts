@@ -3,7 +3,7 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { connect, type LockOptions } from '../../../src/index.js';
 import type { Store } from '../../../src/store/contract.js';
 import type { Queues } from '../../../src/stores/coordination/queues.js';
-import { Fixture, untilClaims } from '../../support/fixture.js';
+import { checksOn, Fixture, untilClaims } from '../../support/fixture.js';
 import { background, range } from '../../support/helpers.js';
 import { seeded } from '../../support/scale.js';
 import type { TestEnsemble } from '../../support/servers/ensemble.js';
@@ -22,10 +22,10 @@ export interface ServerView {
 
 /** What ZooKeeper and etcd must both do, beyond the conformance suite. */
 export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
+  const check = checksOn(store, test);
   const untilWatches = (count: number) => until(async () => (await server.watches()).set === count);
 
-  test('with 100 waiting clients, one release wakes one of them', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('with 100 waiting clients, one release wakes one of them', async (fixture) => {
     await untilWatches(0);
     const all = await fixture.clients(101);
     const held = await all[0]!.acquire('x');
@@ -40,8 +40,7 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
     expect(waiters.filter(({ value }) => value)).toHaveLength(1);
   });
 
-  test('a wait that is cancelled leaves no watch, and a refused tryAcquire wakes nobody', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('a wait that is cancelled leaves no watch, and a refused tryAcquire wakes nobody', async (fixture) => {
     await untilWatches(0);
     const [holder, waiter, other] = await fixture.clients(3);
     await holder!.acquire('x', { mode: 'shared' });
@@ -80,52 +79,53 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
     },
   );
 
-  test('after any mix of asks and departures, those that the store shows as holders are the ones told so', async (context) => {
-    const fixture = new Fixture(context, store());
-    const all = await fixture.clients(5);
-    const kinds = fc.constantFrom<LockOptions>({}, { mode: 'shared' }, { limit: 3 }, { limit: 3 });
-    const ask = fc.record({ who: fc.nat(4), kind: kinds, copies: fc.constantFrom(1, 1, 1, 2, 30) });
-    const leave = fc.record({ leaves: fc.oneof(fc.nat(2), fc.nat(200)), copies: fc.constantFrom(1, 1, 2, 5) });
-    const bursts = fc.array(fc.array(fc.oneof(ask, leave), { minLength: 1, maxLength: 4 }), { minLength: 10 });
-    let run = 0;
-    const property = fc.asyncProperty(bursts, async (steps) => {
-      const name = `run ${++run}`;
-      const calls: (ReturnType<typeof background<any>> & { cancel: AbortController })[] = [];
-      const end = (count: number, at = 0) => {
-        for (const call of calls.splice(at, count)) {
-          call.cancel.abort();
-          call.then((lock) => lock.release()).catch(() => {});
-        }
-      };
-      for (const burst of steps) {
-        for (const step of burst) {
-          if ('leaves' in step) end(step.copies, step.leaves % (calls.length || 1));
-          for (let copy = 0; 'who' in step && copy < step.copies; copy++) {
-            const cancel = new AbortController();
-            calls.push(
-              Object.assign(background(all[step.who]!.acquire(name, { ...step.kind, signal: cancel.signal })), {
-                cancel,
-              }),
-            );
+  check(
+    'after any mix of asks and departures, those that the store shows as holders are the ones told so',
+    async (fixture) => {
+      const all = await fixture.clients(5);
+      const kinds = fc.constantFrom<LockOptions>({}, { mode: 'shared' }, { limit: 3 }, { limit: 3 });
+      const ask = fc.record({ who: fc.nat(4), kind: kinds, copies: fc.constantFrom(1, 1, 1, 2, 30) });
+      const leave = fc.record({ leaves: fc.oneof(fc.nat(2), fc.nat(200)), copies: fc.constantFrom(1, 1, 2, 5) });
+      const bursts = fc.array(fc.array(fc.oneof(ask, leave), { minLength: 1, maxLength: 4 }), { minLength: 10 });
+      let run = 0;
+      const property = fc.asyncProperty(bursts, async (steps) => {
+        const name = `run ${++run}`;
+        const calls: (ReturnType<typeof background<any>> & { cancel: AbortController })[] = [];
+        const end = (count: number, at = 0) => {
+          for (const call of calls.splice(at, count)) {
+            call.cancel.abort();
+            call.then((lock) => lock.release()).catch(() => {});
           }
+        };
+        for (const burst of steps) {
+          for (const step of burst) {
+            if ('leaves' in step) end(step.copies, step.leaves % (calls.length || 1));
+            for (let copy = 0; 'who' in step && copy < step.copies; copy++) {
+              const cancel = new AbortController();
+              calls.push(
+                Object.assign(background(all[step.who]!.acquire(name, { ...step.kind, signal: cancel.signal })), {
+                  cancel,
+                }),
+              );
+            }
+          }
+          await until(
+            async () => {
+              const { holders, waiters } = await all[0]!.inspect(name);
+              expect(holders.length + waiters.length).toBe(calls.length);
+              expect(calls.flatMap(({ value }) => value?.id ?? []).sort()).toEqual(holders.map(({ id }) => id).sort());
+              return true;
+            },
+            { everyMs: 2 },
+          );
         }
-        await until(
-          async () => {
-            const { holders, waiters } = await all[0]!.inspect(name);
-            expect(holders.length + waiters.length).toBe(calls.length);
-            expect(calls.flatMap(({ value }) => value?.id ?? []).sort()).toEqual(holders.map(({ id }) => id).sort());
-            return true;
-          },
-          { everyMs: 2 },
-        );
-      }
-      end(Infinity);
-    });
-    await fc.assert(property, { ...seeded(8), endOnFailure: true });
-  });
+        end(Infinity);
+      });
+      await fc.assert(property, { ...seeded(8), endOnFailure: true });
+    },
+  );
 
-  test('a nested root is created, and roots inside each other do not share locks', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('a nested root is created, and roots inside each other do not share locks', async (fixture) => {
     const root = `/${fixture.namespace}/shop`;
     const [outer, inner, same] = await Promise.all(
       [root, `${root}/locks`, `${root}//locks/?namespace=other`].map((path) =>
@@ -138,8 +138,7 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
     expect((await outer!.list()).map(({ name }) => name)).toEqual(['locks', 'locks/orders', 'orders']);
   });
 
-  test("names that look like paths, escapes or the store's own records are separate locks", async (context) => {
-    const fixture = new Fixture(context, store());
+  check("names that look like paths, escapes or the store's own records are separate locks", async (fixture) => {
     const locks = await fixture.connect();
     const names = ['%', '%2F', '%fencepost', '%fencepost/format', '.', '..', '/', '%2E', 'a', 'a/', 'a/b', 'zookeeper'];
     names.push('\0', '\u0085', '\ue000', '\uffff', '🔒'.repeat(128));
@@ -148,8 +147,7 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
     for (const name of names) expect(await locks.tryAcquire(name)).toBeNull();
   });
 
-  test('the largest names, memos and labels fit in a batch, and in a listing', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('the largest names, memos and labels fit in a batch, and in a listing', async (fixture) => {
     const locks = await fixture.connect({ label: '\0'.repeat(256) });
     const names = range(700).map((n) => String(n).padStart(512, '%'));
     const lock = await locks.acquire(names, { memo: '\0'.repeat(1024) });
@@ -158,8 +156,7 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
     expect(await locks.list()).toEqual([]);
   });
 
-  test('a holder whose claim is deleted by hand is told', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('a holder whose claim is deleted by hand is told', async (fixture) => {
     const { namespace } = fixture;
     const lock = await (await fixture.connect({ lease: '4s' })).acquire('x');
     await server.deleteClaim(`/${namespace}/x`);
@@ -167,8 +164,7 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
     expect(lock.signal.reason.message).toMatch(/no longer has its claim/);
   });
 
-  test('a holder of many locks hears at the next renewal of any one that is deleted', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('a holder of many locks hears at the next renewal of any one that is deleted', async (fixture) => {
     const { namespace } = fixture;
     const locks = await fixture.connect({ lease: '4s' });
     const all = await Promise.all(range(3000).map((n) => locks.acquire(`${n}`)));
@@ -199,8 +195,7 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
     },
   );
 
-  test('reading creates nothing, needs no lease, and refuses a format that it does not know', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('reading creates nothing, needs no lease, and refuses a format that it does not know', async (fixture) => {
     const { namespace } = fixture;
     const connection = await fixture.bareConnection(server.factory({ hosts: `127.0.0.1:${store().ports[0]}` }));
     const list = async () => {
@@ -221,8 +216,7 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
     expect([unused, used]).toEqual([false, true]);
   });
 
-  test('a format that it does not know is refused', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('a format that it does not know is refused', async (fixture) => {
     const { namespace } = fixture;
     await fixture.connect();
     await server.setFormat(`/${namespace}`, '2');

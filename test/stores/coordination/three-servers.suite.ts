@@ -1,13 +1,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterEach, expect, test } from 'vitest';
 import { connect, type Lock } from '../../../src/index.js';
-import { claimRequest, Fixture, untilClaims } from '../../support/fixture.js';
+import { checksOn, claimRequest, Fixture, untilClaims } from '../../support/fixture.js';
 import { background, range } from '../../support/helpers.js';
 import { ensembleUrl, type TestEnsemble } from '../../support/servers/ensemble.js';
 import { until } from '../../support/until.js';
 
 /** What an ensemble of either kind must survive. */
 export function threeServerTests(scheme: string, store: () => TestEnsemble) {
+  const check = checksOn(store, test);
   const urlOf = (...indexes: number[]) =>
     ensembleUrl(
       scheme,
@@ -27,39 +28,41 @@ export function threeServerTests(scheme: string, store: () => TestEnsemble) {
     for (const index of store().ports.keys()) await until(() => writesThrough(index), { timeoutMs: 40_000 });
   });
 
-  test('killing the leader under load gives no overlap and no falling token, and a holder keeps its lock', async (context) => {
-    const fixture = new Fixture(context, store());
-    const [keeper, ...workers] = await fixture.clients(5, { lease: '12s' });
-    const kept = await keeper!.acquire('kept');
-    const waiter = background(workers[0]!.acquire('kept'));
-    await untilClaims(keeper!, 'kept', 1, 1);
+  check(
+    'killing the leader under load gives no overlap and no falling token, and a holder keeps its lock',
+    async (fixture) => {
+      const [keeper, ...workers] = await fixture.clients(5, { lease: '12s' });
+      const kept = await keeper!.acquire('kept');
+      const waiter = background(workers[0]!.acquire('kept'));
+      await untilClaims(keeper!, 'kept', 1, 1);
 
-    const grants: Lock[] = [];
-    let overlaps = 0;
-    let enough = Infinity;
-    const work = async (lock: Lock) => {
-      if (grants.at(-1)?.held) overlaps++;
-      grants.push(lock);
-      await sleep(1);
-    };
-    const load = Promise.all(
-      [...workers, ...workers].map(async (locks) => {
-        while (grants.length < enough) await locks.withLock('hot', work);
-      }),
-    );
-    await until(() => grants.length > 30);
-    await store().servers[await store().leader()]!.kill();
-    enough = grants.length + 60;
-    await load;
+      const grants: Lock[] = [];
+      let overlaps = 0;
+      let enough = Infinity;
+      const work = async (lock: Lock) => {
+        if (grants.at(-1)?.held) overlaps++;
+        grants.push(lock);
+        await sleep(1);
+      };
+      const load = Promise.all(
+        [...workers, ...workers].map(async (locks) => {
+          while (grants.length < enough) await locks.withLock('hot', work);
+        }),
+      );
+      await until(() => grants.length > 30);
+      await store().servers[await store().leader()]!.kill();
+      enough = grants.length + 60;
+      await load;
 
-    expect(overlaps).toBe(0);
-    expect(grants.filter(({ token }, index) => token <= (grants[index - 1]?.token ?? 0))).toEqual([]);
-    await untilClaims(keeper!, 'hot', 0, 0);
-    expect([kept.held, waiter.value]).toEqual([true, undefined]);
-    expect((await keeper!.diagnose()).findings.filter(({ level }) => level === 'fault')).toHaveLength(1);
-    await kept.release();
-    expect((await waiter).token).toBeGreaterThan(kept.token);
-  });
+      expect(overlaps).toBe(0);
+      expect(grants.filter(({ token }, index) => token <= (grants[index - 1]?.token ?? 0))).toEqual([]);
+      await untilClaims(keeper!, 'hot', 0, 0);
+      expect([kept.held, waiter.value]).toEqual([true, undefined]);
+      expect((await keeper!.diagnose()).findings.filter(({ level }) => level === 'fault')).toHaveLength(1);
+      await kept.release();
+      expect((await waiter).token).toBeGreaterThan(kept.token);
+    },
+  );
 
   test.for(['leader', 'follower'])(
     'a holder on a cut-off %s is told before the next one enters',
@@ -78,8 +81,7 @@ export function threeServerTests(scheme: string, store: () => TestEnsemble) {
     },
   );
 
-  test('a lease lasts its whole length after a renewal through a follower that is then cut off', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('a lease lasts its whole length after a renewal through a follower that is then cut off', async (fixture) => {
     const follower = ((await store().leader()) + 1) % 3;
     const next = await fixture.connect({}, urlOf(follower + 2));
     const { connection, lease } = await fixture.bareLease(3000, urlOf(follower));
@@ -95,22 +97,25 @@ export function threeServerTests(scheme: string, store: () => TestEnsemble) {
     expect((await entered.finally(heal)) - sent).toBeGreaterThan(lease.leaseMs);
   });
 
-  test('clients get past a frozen server, whether they meet it on connecting or are already on it', async (context) => {
-    const fixture = new Fixture(context, store());
-    const frozen = (await store().leader()) + 1;
-    const options = { lease: '6s' };
-    // Each picks a host at random, so some of twelve all but surely pick the frozen one.
-    const url = urlOf(frozen, frozen + 1);
-    const held = await Promise.all((await fixture.clients(12, options, url)).map((locks, n) => locks.acquire(`${n}`)));
-    store().servers[frozen % 3]!.freeze();
-    const leaseEnd = sleep(6000);
-    for (const locks of await fixture.clients(12, options, url)) expect(await locks.tryAcquire('0')).toBeNull();
-    await leaseEnd;
-    expect(held.filter((lock) => !lock.held)).toEqual([]);
-  });
+  check(
+    'clients get past a frozen server, whether they meet it on connecting or are already on it',
+    async (fixture) => {
+      const frozen = (await store().leader()) + 1;
+      const options = { lease: '6s' };
+      // Each picks a host at random, so some of twelve all but surely pick the frozen one.
+      const url = urlOf(frozen, frozen + 1);
+      const held = await Promise.all(
+        (await fixture.clients(12, options, url)).map((locks, n) => locks.acquire(`${n}`)),
+      );
+      store().servers[frozen % 3]!.freeze();
+      const leaseEnd = sleep(6000);
+      for (const locks of await fixture.clients(12, options, url)) expect(await locks.tryAcquire('0')).toBeNull();
+      await leaseEnd;
+      expect(held.filter((lock) => !lock.held)).toEqual([]);
+    },
+  );
 
-  test('a leader that stalls for longer than a lease, and wakes up deposed, takes no lock away', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('a leader that stalls for longer than a lease, and wakes up deposed, takes no lock away', async (fixture) => {
     const leader = await store().leader();
     const [holder, other] = await fixture.clients(2, { lease: '8s' }, urlOf(leader + 1, leader + 2));
     const lock = await holder!.acquire(range(200).map((n) => `${n}`));
@@ -126,8 +131,7 @@ export function threeServerTests(scheme: string, store: () => TestEnsemble) {
     await waiter;
   });
 
-  test('with the quorum gone nothing is granted, and work resumes when it returns', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('with the quorum gone nothing is granted, and work resumes when it returns', async (fixture) => {
     const [holder, other] = await fixture.clients(2, { lease: '3s' });
     const lock = await holder!.acquire('x');
     const waiter = background(other!.acquire('x'));

@@ -5,7 +5,7 @@ import { Layout, newEtcdLeaseId } from '../../../src/stores/coordination/etcd/la
 import { EtcdLease } from '../../../src/stores/coordination/etcd/lease.js';
 import { ensembleFromOptions } from '../../../src/stores/coordination/options.js';
 import { describeNeeding } from '../../needs.js';
-import { claimRequest, Fixture, sharedStore } from '../../support/fixture.js';
+import { checksOn, claimRequest, type Fixture, sharedStore } from '../../support/fixture.js';
 import { base64, startEtcd } from '../../support/servers/etcd.js';
 import { until } from '../../support/until.js';
 
@@ -26,6 +26,7 @@ class SteeredClient extends EtcdClient {
 
 describeNeeding('etcd calls that arrive late', ['etcd'], () => {
   const store = sharedStore(() => startEtcd());
+  const check = checksOn(store, test);
   const request = claimRequest(1, 'x');
 
   async function openLease(fixture: Fixture) {
@@ -38,29 +39,30 @@ describeNeeding('etcd calls that arrive late', ['etcd'], () => {
     return { steered, leaseContext, lease };
   }
 
-  test('a move after an election, given up and done again, cannot put a claim on a lease that nobody renews', async (context) => {
-    const fixture = new Fixture(context, store());
-    const { namespace } = fixture;
-    const { steered, leaseContext, lease } = await openLease(fixture);
-    await lease.add([request]);
-    await store().servers[0]!.restart();
+  check(
+    'a move after an election, given up and done again, cannot put a claim on a lease that nobody renews',
+    async (fixture) => {
+      const { namespace } = fixture;
+      const { steered, leaseContext, lease } = await openLease(fixture);
+      await lease.add([request]);
+      await store().servers[0]!.restart();
 
-    const granted = leaseContext.etcdLeaseId;
-    let deliver: (() => Promise<unknown>) | undefined;
-    steered.steer = ({ body }, send) => {
-      if (deliver || leaseContext.etcdLeaseId === granted || !body.includes('/x/')) return send();
-      deliver = send;
-      return Promise.reject(new Error('no answer'));
-    };
-    await until(() => lease.renew([]));
-    await deliver!();
+      const granted = leaseContext.etcdLeaseId;
+      let deliver: (() => Promise<unknown>) | undefined;
+      steered.steer = ({ body }, send) => {
+        if (deliver || leaseContext.etcdLeaseId === granted || !body.includes('/x/')) return send();
+        deliver = send;
+        return Promise.reject(new Error('no answer'));
+      };
+      await until(() => lease.renew([]));
+      await deliver!();
 
-    const range = { key: base64(`/${namespace}/x/`), range_end: base64(`/${namespace}/x0`) };
-    expect((await store().post('kv/range', range)).kvs).toMatchObject([{ lease: String(leaseContext.etcdLeaseId) }]);
-  });
+      const range = { key: base64(`/${namespace}/x/`), range_end: base64(`/${namespace}/x0`) };
+      expect((await store().post('kv/range', range)).kvs).toMatchObject([{ lease: String(leaseContext.etcdLeaseId) }]);
+    },
+  );
 
-  test('an add that is answered after its lease was closed starts no watch', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('an add that is answered after its lease was closed starts no watch', async (fixture) => {
     await (await fixture.connect()).acquire('x');
     const { steered, lease } = await openLease(fixture);
     steered.steer = async (_, send) => {

@@ -2,7 +2,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { etcdStore } from '../../../src/entries/etcd.js';
 import { EtcdQueues } from '../../../src/stores/coordination/etcd/queues.js';
 import { describeNeeding } from '../../needs.js';
-import { Fixture, sharedStore, untilClaims } from '../../support/fixture.js';
+import { checksOn, sharedStore, untilClaims } from '../../support/fixture.js';
 import { background, range } from '../../support/helpers.js';
 import { launch } from '../../support/launch.js';
 import { programPath } from '../../support/programs.js';
@@ -12,6 +12,7 @@ import { oneServerTests } from '../coordination/one-server.suite.js';
 
 describeNeeding('one etcd member', ['etcd', 'etcdctl'], () => {
   const store = sharedStore(() => startEtcd());
+  const check = checksOn(store, test);
   const folder = (path: string) => ({ key: base64(`${path}/`), range_end: base64(`${path}0`) });
 
   oneServerTests(store, {
@@ -29,8 +30,7 @@ describeNeeding('one etcd member', ['etcd', 'etcdctl'], () => {
       store().post('kv/put', { key: base64(`${root}/%fencepost/format`), value: base64(format) }),
   });
 
-  test('it shares a queue with etcdctl lock', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('it shares a queue with etcdctl lock', async (fixture) => {
     const { namespace } = fixture;
     const locks = await fixture.connect();
     await locks.once('order:42', { keep: '1h' }, () => {});
@@ -56,8 +56,7 @@ describeNeeding('one etcd member', ['etcd', 'etcdctl'], () => {
     expect((await second).token).toBeGreaterThan(holders[0].token);
   });
 
-  test('a waiter whose watch starts after a compaction goes on waiting, then enters', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('a waiter whose watch starts after a compaction goes on waiting, then enters', async (fixture) => {
     const proxy = await fixture.proxy();
     const holder = await fixture.connect();
     const waiter = await fixture.connect({}, proxy);
@@ -76,8 +75,7 @@ describeNeeding('one etcd member', ['etcd', 'etcdctl'], () => {
     await behindKept!;
   });
 
-  test('a client uses its keys again, and those behind it tell the new claim from the old', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('a client uses its keys again, and those behind it tell the new claim from the old', async (fixture) => {
     const { namespace } = fixture;
     const [first, second] = await fixture.clients(2);
     const keys = new Set<string>();
@@ -92,8 +90,7 @@ describeNeeding('one etcd member', ['etcd', 'etcdctl'], () => {
     expect(keys.size).toBe(2);
   });
 
-  test('a waiter whose lease was revoked by hand queues again on a new one', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('a waiter whose lease was revoked by hand queues again on a new one', async (fixture) => {
     const { namespace } = fixture;
     const [holder, waiter] = await fixture.clients(2, { lease: '10m' });
     const held = await holder!.acquire('x');
@@ -108,13 +105,11 @@ describeNeeding('one etcd member', ['etcd', 'etcdctl'], () => {
     expect((await holder!.inspect('x')).holders).toMatchObject([{ id }]);
   });
 
-  test('a lease is rounded up to whole seconds', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('a lease is rounded up to whole seconds', async (fixture) => {
     expect((await fixture.connect({ lease: '2.1s' })).lease).toBe(3000);
   });
 
-  test('a listing of several pages has each claim once', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('a listing of several pages has each claim once', async (fixture) => {
     const locks = await fixture.connect();
     const names = range(1000).map((n) => `é${n}`);
     for (let reader = 0; reader < 3; reader++) await locks.acquire(names, { mode: 'shared' });
@@ -122,8 +117,7 @@ describeNeeding('one etcd member', ['etcd', 'etcdctl'], () => {
     expect(listing.map(({ holders }) => holders.length)).toEqual(names.map(() => 3));
   });
 
-  test('an election, which starts leases afresh, neither prolongs a mark nor ends it early', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('an election, which starts leases afresh, neither prolongs a mark nor ends it early', async (fixture) => {
     const { namespace } = fixture;
     const locks = await fixture.connect();
     const run = async (name: string, keep: string) => (await locks.once(name, { keep }, () => {})).ran;

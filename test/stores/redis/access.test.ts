@@ -5,7 +5,7 @@ import { fencedGet, fencedSet, redisStore } from '../../../src/entries/redis.js'
 import { connect, LockUsageError, StoreUnavailableError } from '../../../src/index.js';
 import { describeNeeding } from '../../needs.js';
 import { makeCertificates } from '../../support/certificates.js';
-import { Fixture } from '../../support/fixture.js';
+import { checkOwnServers, Fixture } from '../../support/fixture.js';
 import { failureOf } from '../../support/helpers.js';
 import { pemsOf, startRedis } from '../../support/servers/redis.js';
 import { startCluster } from '../../support/servers/redis-replicated.js';
@@ -16,8 +16,7 @@ import { driverClient, expectHandOff } from './helpers.js';
 const BRIEF = { lease: '2s', grace: '2s' };
 
 describeNeeding('access to Redis', ['redis-server', 'openssl'], () => {
-  test.concurrent('TLS works with a private authority, and trusts no other', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('TLS works with a private authority, and trusts no other', async (fixture) => {
     const tls = makeCertificates();
     const { port } = await fixture.own(startRedis({ tls }));
     const url = `rediss://localhost:${port}?family=4&grace=0&cert=${tls.client.cert}&key=${tls.client.key}`;
@@ -30,8 +29,7 @@ describeNeeding('access to Redis', ['redis-server', 'openssl'], () => {
     await expect(connect(`${url}&ca=${tls.ca}&servername=other`)).rejects.toThrow(/altnames/);
   });
 
-  test.concurrent('the ACL in the docs allows every operation', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('the ACL in the docs allows every operation', async (fixture) => {
     const server = await fixture.own(startRedis());
     const url = await addUser(server);
     const [first, second] = await Promise.all([fixture.connectTo(url, BRIEF), fixture.connectTo(url, BRIEF)]);
@@ -48,8 +46,7 @@ describeNeeding('access to Redis', ['redis-server', 'openssl'], () => {
     expect(await server.call('acl', 'log')).toEqual([]);
   });
 
-  test.concurrent('a database and a cluster each need one more command', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('a database and a cluster each need one more command', async (fixture) => {
     const { nodes } = await fixture.own(startCluster());
     const [seed] = await Promise.all(nodes.map((node) => addUser(node, '+cluster|slots')));
     for (const url of [
@@ -60,8 +57,7 @@ describeNeeding('access to Redis', ['redis-server', 'openssl'], () => {
     }
   });
 
-  test.concurrent('a fence needs only EVAL, GET and SET on the same key pattern', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('a fence needs only EVAL, GET and SET on the same key pattern', async (fixture) => {
     const server = await fixture.own(startRedis());
     await server.call('acl', 'setuser', 'app', 'on', '>app', '~account:*', '+eval', '+get', '+set', '+info');
     const own = await driverClient(fixture, DRIVERS[0]!.single(server.port, { username: 'app', password: 'app' }));
@@ -78,15 +74,13 @@ describeNeeding('access to Redis', ['redis-server', 'openssl'], () => {
     },
   );
 
-  test.concurrent('without INFO, connect says to allow it or to set grace=0', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('without INFO, connect says to allow it or to set grace=0', async (fixture) => {
     const url = await addUser(await fixture.own(startRedis()), '-info');
     await expect(connect(url)).rejects.toThrow(/INFO.*grace=0/s);
     await expectHandOff(await fixture.connectTo(url, { grace: 0 }), await fixture.connectTo(url, { grace: 0 }));
   });
 
-  test.concurrent('refusals are final, and never repeat the password', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('refusals are final, and never repeat the password', async (fixture) => {
     const server = await fixture.own(startRedis({ password: 'default-secret' }));
     const renamed = await fixture.own(startRedis({ args: ['--rename-command', 'auth', ''] }));
     const url = await addUser(server);
@@ -106,16 +100,14 @@ describeNeeding('access to Redis', ['redis-server', 'openssl'], () => {
     }
   });
 
-  test.concurrent('a wait with no end fails once the credentials are withdrawn', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('a wait with no end fails once the credentials are withdrawn', async (fixture) => {
     const server = await fixture.own(startRedis());
     const client = await fixture.connectTo(await addUser(server), { grace: 0 });
     await server.call('acl', 'deluser', 'locks');
     await expect(client.acquire('job')).rejects.toThrow('refused the credentials');
   });
 
-  test.concurrent('a layout of an unknown version is refused, and left alone', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('a layout of an unknown version is refused, and left alone', async (fixture) => {
     const server = await fixture.own(startRedis());
     const client = await fixture.connectTo(server.url(), { lease: '60s' });
     await server.call('hset', 'fencepost:locks', 'format', 2);
@@ -126,8 +118,7 @@ describeNeeding('access to Redis', ['redis-server', 'openssl'], () => {
     expect(await server.call('dump', 'fencepost:locks')).toBe(before);
   });
 
-  test.concurrent('a full server refuses new locks, but renews and releases those it has', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('a full server refuses new locks, but renews and releases those it has', async (fixture) => {
     const server = await fixture.own(startRedis());
     const client = await fixture.connectTo(server.url(), { lease: '2s' });
     await client.withLock('job', async () => {
@@ -137,8 +128,7 @@ describeNeeding('access to Redis', ['redis-server', 'openssl'], () => {
     expect(await client.list()).toEqual([]);
   });
 
-  test.concurrent('a database that does not exist is refused, not swapped for database 0', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('a database that does not exist is refused, not swapped for database 0', async (fixture) => {
     const server = await fixture.own(startRedis());
     await expect(connect(`${server.plainUrl}/99?grace=0`)).rejects.toThrow(LockUsageError);
     expect(await server.call('dbsize')).toBe(0);

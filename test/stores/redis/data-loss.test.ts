@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, type TestContext, test } from 'vitest';
 import { describeNeeding } from '../../needs.js';
 import { offsetClock } from '../../support/clock.js';
-import { Fixture } from '../../support/fixture.js';
+import { checkOwnServers, Fixture } from '../../support/fixture.js';
 import type { RedisOptions, RedisServer } from '../../support/servers/redis.js';
 import { startRedis } from '../../support/servers/redis.js';
 import { inSync, startReplica } from '../../support/servers/redis-replicated.js';
@@ -121,8 +121,7 @@ describeNeeding('a holder when Redis forgets', ['redis-server', 'gcc'], () => {
     return survives(context, async (server) => () => strike(server), { env: clock.env });
   });
 
-  test.concurrent('a running holder keeps its lock through what forgets nothing', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('a running holder keeps its lock through what forgets nothing', async (fixture) => {
     const clock = offsetClock();
     const server = await fixture.own(
       startRedis({

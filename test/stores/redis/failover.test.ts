@@ -3,7 +3,7 @@ import { redisStore } from '../../../src/entries/redis.js';
 import { connect, type Locks, LockUsageError, type Store, StoreUnavailableError } from '../../../src/index.js';
 import { describeNeeding } from '../../needs.js';
 import { makeCertificates } from '../../support/certificates.js';
-import { Fixture } from '../../support/fixture.js';
+import { checkOwnServers, Fixture } from '../../support/fixture.js';
 import type { RedisServer } from '../../support/servers/redis.js';
 import { startRedis } from '../../support/servers/redis.js';
 import { PRIMARY_NAME, startCluster, startSentinel } from '../../support/servers/redis-replicated.js';
@@ -46,8 +46,7 @@ describeNeeding('Sentinel and Cluster', ['redis-server', 'openssl'], () => {
     },
   );
 
-  test.concurrent('Sentinel works over TLS, with the minimal ACL and its first Sentinel frozen', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('Sentinel works over TLS, with the minimal ACL and its first Sentinel frozen', async (fixture) => {
     const tls = makeCertificates();
     const { url, sentinels } = await fixture.own(startSentinel({ tls }));
     const rule = '+sentinel|get-master-addr-by-name';
@@ -58,8 +57,7 @@ describeNeeding('Sentinel and Cluster', ['redis-server', 'openssl'], () => {
     await expectHandOff(await fixture.connectTo(secure), await fixture.connectTo(secure));
   });
 
-  test.concurrent("a cluster's primary freezes under a holder, and was the only node in the URL", async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers("a cluster's primary freezes under a holder, and was the only node in the URL", async (fixture) => {
     const { nodes, url } = await fixture.own(startCluster({ replicas: true }));
     await (await fixture.connectTo(`${url()}&keyPrefix=app:`)).close();
     const sizes = await Promise.all(nodes.slice(0, 3).map((node) => node.call('dbsize')));
@@ -71,16 +69,14 @@ describeNeeding('Sentinel and Cluster', ['redis-server', 'openssl'], () => {
     await failOver(fixture, [onlyOwner, ...clients.map(redisStore)], async () => owner.process.freeze());
   });
 
-  test.concurrent("node-redis's cluster client can keep its options private, as 5.0 does", async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers("node-redis's cluster client can keep its options private, as 5.0 does", async (fixture) => {
     const { nodes, url } = await fixture.own(startCluster());
     const own = await driverClient(fixture, DRIVERS[1]!.cluster(nodes[0]!.port));
     const early = Object.create(own, { _options: { value: undefined } });
     await expectHandOff(await fixture.connectTo(redisStore(early), { grace: 0 }), await fixture.connectTo(url()));
   });
 
-  test.concurrent('on a cluster, braces are only text, and locks follow their slot', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('on a cluster, braces are only text, and locks follow their slot', async (fixture) => {
     const { nodes, url } = await fixture.own(startCluster());
     const client = await fixture.connectTo(url(), { lease: '4s' });
     await client.withLock('job', () => {});

@@ -5,7 +5,7 @@ import { promisify } from 'node:util';
 import { expect, test } from 'vitest';
 import { describeNeeding } from '../../needs.js';
 import { offsetClock } from '../../support/clock.js';
-import { Fixture } from '../../support/fixture.js';
+import { checkOwnServers, Fixture } from '../../support/fixture.js';
 import { startRedis } from '../../support/servers/redis.js';
 import { startReplica } from '../../support/servers/redis-replicated.js';
 import { until } from '../../support/until.js';
@@ -16,8 +16,7 @@ const BRIEF = { lease: '2s', grace: '2s' };
 const LONG = { lease: '60s', grace: 0 };
 
 describeNeeding('the known limits of one Redis primary', ['redis-server', 'gcc'], () => {
-  test.concurrent('a holder that renews on a cut-off old primary is not excluded by the new one', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('a holder that renews on a cut-off old primary is not excluded by the new one', async (fixture) => {
     const old = await fixture.own(startRedis());
     const promoted = await fixture.own(startReplica(old));
     const lock = await (await fixture.connectTo(old.plainUrl, BRIEF)).acquire('job');
@@ -28,8 +27,7 @@ describeNeeding('the known limits of one Redis primary', ['redis-server', 'gcc']
     expect(next.token).toBeGreaterThan(lock.token);
   });
 
-  test.concurrent('min-replicas-to-write tells that holder in time', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('min-replicas-to-write tells that holder in time', async (fixture) => {
     const old = await fixture.own(startRedis());
     const promoted = await fixture.own(startReplica(old));
     await old.call('config', 'set', 'min-replicas-to-write', 1);
@@ -57,8 +55,7 @@ describeNeeding('the known limits of one Redis primary', ['redis-server', 'gcc']
     },
   );
 
-  test.concurrent('a holder whose state is deleted by hand is not excluded', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('a holder whose state is deleted by hand is not excluded', async (fixture) => {
     const server = await fixture.own(startRedis());
     const settings = { lease: '5s', grace: '5s' };
     const holder = await behindProxy(fixture, server, settings);
@@ -70,8 +67,7 @@ describeNeeding('the known limits of one Redis primary', ['redis-server', 'gcc']
     expect([lock.held, next.held]).toEqual([true, true]);
   });
 
-  test.concurrent('a holder with a longer lease than the newcomer has seen is not excluded', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('a holder with a longer lease than the newcomer has seen is not excluded', async (fixture) => {
     const server = await fixture.own(startRedis());
     const holder = await behindProxy(fixture, server, LONG);
     const lock = await holder.locks.acquire('job');
@@ -81,8 +77,7 @@ describeNeeding('the known limits of one Redis primary', ['redis-server', 'gcc']
     expect([lock.held, next.held]).toEqual([true, true]);
   });
 
-  test.concurrent('tokens fall if the data is lost and the clock is behind the last token', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('tokens fall if the data is lost and the clock is behind the last token', async (fixture) => {
     const clock = offsetClock();
     const server = await fixture.own(startRedis({ env: clock.env }));
     const first = await fixture.connectTo(server.url());
@@ -93,8 +88,7 @@ describeNeeding('the known limits of one Redis primary', ['redis-server', 'gcc']
     expect(await (await fixture.connectTo(server.url())).withLock('job', ({ token }) => token)).toBeLessThan(before);
   });
 
-  test.concurrent("a lock is taken if the server's clock jumps ahead and the contender's is ahead", async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers("a lock is taken if the server's clock jumps ahead and the contender's is ahead", async (fixture) => {
     const clock = offsetClock();
     const server = await fixture.own(startRedis({ env: clock.env }));
     const holder = await behindProxy(fixture, server, LONG);

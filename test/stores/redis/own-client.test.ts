@@ -5,7 +5,7 @@ import { describe, expect, test } from 'vitest';
 import { redisStore, redlockStore } from '../../../src/entries/redis.js';
 import { connect, LockUsageError } from '../../../src/index.js';
 import { describeNeeding } from '../../needs.js';
-import { Fixture } from '../../support/fixture.js';
+import { checkOwnServers, Fixture } from '../../support/fixture.js';
 import { startRedis, startRedlock } from '../../support/servers/redis.js';
 import { until } from '../../support/until.js';
 import { DRIVERS } from './clients.js';
@@ -21,8 +21,7 @@ test.each([undefined, null, 'redis://cache', {}, Promise.resolve()])('%o is no c
 
 describeNeeding("a caller's own client", ['redis-server'], () => {
   describe.each(DRIVERS)('of $driver', ({ driver, single }) => {
-    test.concurrent('has its key prefix and database honoured, by wake-ups too', async (context) => {
-      const fixture = new Fixture(context);
+    checkOwnServers('has its key prefix and database honoured, by wake-ups too', async (fixture) => {
       const server = await fixture.own(startRedis());
       const own = await driverClient(fixture, single(server.port, { keyPrefix: 'app:', db: 3 }));
       const [mine, byUrl] = [
@@ -46,8 +45,7 @@ describeNeeding("a caller's own client", ['redis-server'], () => {
       await (await fixture.connectTo(`${server.plainUrl}/3?keyPrefix=other:`, AT_ONCE)).acquire('job', { wait: 0 });
     });
 
-    test.concurrent('can block for longer than a lease, and is left as it was', async (context) => {
-      const fixture = new Fixture(context);
+    checkOwnServers('can block for longer than a lease, and is left as it was', async (fixture) => {
       const own = await driverClient(fixture, single((await fixture.own(startRedis())).port));
       const snapshot = () => structuredClone([JSON.stringify(own.options), own.eventNames().map(String)]);
       await own.ping();
@@ -59,8 +57,7 @@ describeNeeding("a caller's own client", ['redis-server'], () => {
       expect(snapshot()).toEqual(before);
     });
 
-    test.concurrent('lets every operation recover from a flushed script cache', async (context) => {
-      const fixture = new Fixture(context);
+    checkOwnServers('lets every operation recover from a flushed script cache', async (fixture) => {
       const server = await fixture.own(startRedis());
       const mine = await fixture.connectTo(redisStore(await driverClient(fixture, single(server.port))), AT_ONCE);
       const flushed = <T>(operation: () => Promise<T>) => server.call('script', 'flush').then(operation);
@@ -95,8 +92,7 @@ describeNeeding("a caller's own client", ['redis-server'], () => {
     });
   });
 
-  test.concurrent("can be node-redis's pool", async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers("can be node-redis's pool", async (fixture) => {
     const server = await fixture.own(startRedis());
     const pool = createClientPool({ url: server.plainUrl, keyPrefix: 'app:' });
     await expect(connect(redisStore(pool))).rejects.toThrow('await its connect()');
@@ -110,8 +106,7 @@ describeNeeding("a caller's own client", ['redis-server'], () => {
     );
   });
 
-  test.concurrent('can be of either driver in one Redlock, and its node can be down at first', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('can be of either driver in one Redlock, and its node can be down at first', async (fixture) => {
     const { nodes, url } = await fixture.own(startRedlock(3));
     const clients = await Promise.all(
       nodes.map(({ port }, index) => driverClient(fixture, DRIVERS[index % 2]!.single(port))),

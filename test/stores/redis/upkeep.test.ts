@@ -6,7 +6,7 @@ import { LeaseHistory } from '../../../src/stores/redis/grace.js';
 import { RENEW } from '../../../src/stores/redis/lua/leases.js';
 import { describeNeeding } from '../../needs.js';
 import { offsetClock } from '../../support/clock.js';
-import { claimRequest, Fixture } from '../../support/fixture.js';
+import { checkOwnServers, claimRequest, Fixture } from '../../support/fixture.js';
 import { range } from '../../support/helpers.js';
 import { startRedis } from '../../support/servers/redis.js';
 import { startReplica } from '../../support/servers/redis-replicated.js';
@@ -41,8 +41,7 @@ describeNeeding("Redis's grace", ['redis-server', 'gcc'], () => {
     },
   );
 
-  test.concurrent('covers a longer lease that a client remembers, and tells newcomers', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('covers a longer lease that a client remembers, and tells newcomers', async (fixture) => {
     const server = await fixture.own(startRedis());
     const defaults = { leaseMs: 10_000, graceMs: undefined };
     await visit(server.plainUrl, { leaseMs: HOUR });
@@ -54,8 +53,7 @@ describeNeeding("Redis's grace", ['redis-server', 'gcc'], () => {
     expect(await visit(server.plainUrl, defaults)).toBeGreaterThan(HOUR - 60_000);
   });
 
-  test.concurrent('on a Redlock node covers a longer lease that only other nodes remember', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('on a Redlock node covers a longer lease that only other nodes remember', async (fixture) => {
     const [knowing, forgetful] = await Promise.all([fixture.own(startRedis()), fixture.own(startRedis())]);
     await visit(knowing.plainUrl, { leaseMs: HOUR });
     const [defaults, history] = [{ leaseMs: 10_000, graceMs: undefined }, new LeaseHistory()];
@@ -64,8 +62,7 @@ describeNeeding("Redis's grace", ['redis-server', 'gcc'], () => {
     expect(session.graceLeftMs()).toBeGreaterThan(HOUR - 60_000);
   });
 
-  test.concurrent('once over, is not started again for others by a longer lease', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('once over, is not started again for others by a longer lease', async (fixture) => {
     const server = await fixture.own(startRedis());
     await fixture.connectTo(server.plainUrl);
     const defaults = { leaseMs: 10_000, graceMs: undefined };
@@ -76,8 +73,7 @@ describeNeeding("Redis's grace", ['redis-server', 'gcc'], () => {
 });
 
 describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
-  test.concurrent('a stranded renewal and a jump of the clock do not end a live lease', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('a stranded renewal and a jump of the clock do not end a live lease', async (fixture) => {
     const clock = offsetClock();
     const server = await fixture.own(startRedis({ env: clock.env }));
     const store = await fixture.own(bareServer(server.plainUrl));
@@ -90,8 +86,7 @@ describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
     expect(await (await fixture.connectTo(server.url())).tryAcquire('job')).toBeNull();
   });
 
-  test.concurrent("brief clients sweep away a dead client's claims and expired marks", async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers("brief clients sweep away a dead client's claims and expired marks", async (fixture) => {
     const server = await fixture.own(startRedis());
     const dead = await (await fixture.own(bareServer(server.plainUrl, { leaseMs: 500 }))).open();
     await dead.add(range(900).map((n) => claimRequest(n + 1, `name ${n % 600}`)));
@@ -100,8 +95,7 @@ describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
     await until(async () => (await visit(server.plainUrl)) === 0 && (await server.size('fencepost')) < 10);
   });
 
-  test.concurrent('the sweep keeps up with new marks', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('the sweep keeps up with new marks', async (fixture) => {
     const server = await fixture.own(startRedis());
     const session = await (await fixture.own(bareServer(server.plainUrl))).open();
     await session.mark(range(1000).map((n) => ({ name: `kept ${n}`, keepMs: HOUR })));
@@ -110,8 +104,7 @@ describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
     expect(await session.marked(['kept 0', 'kept 999', '0 0'])).toEqual([true, true, false]);
   });
 
-  test.concurrent('one try gets past hundreds of dead clients in a few calls', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('one try gets past hundreds of dead clients in a few calls', async (fixture) => {
     const server = await fixture.own(startRedis());
     const dying = await fixture.own(bareServer(server.plainUrl, { leaseMs: 5000 }));
     const client = await fixture.connectTo(server.url(), { lease: '1 min' });
@@ -123,8 +116,7 @@ describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
     expect(Number(/cmdstat_evalsha:calls=(\d+)/.exec(await server.call('info', 'commandstats'))?.[1])).toBeLessThan(20);
   });
 
-  test.concurrent('a long queue is read and listed whole, in order', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('a long queue is read and listed whole, in order', async (fixture) => {
     const client = await fixture.connectTo((await fixture.own(startRedis())).url());
     for (const n of range(1300)) client.acquire('a*[b]\\', { memo: `${n}` }).catch(() => {});
     await client.acquire('ab');
@@ -133,8 +125,7 @@ describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
     expect(await client.list({ prefix: 'a*[b]\\' })).toEqual([state]);
   });
 
-  test.concurrent('a stray message on the channel does no harm', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('a stray message on the channel does no harm', async (fixture) => {
     const server = await fixture.own(startRedis());
     const client = await fixture.connectTo(server.url());
     const lock = await client.acquire('job');
@@ -146,8 +137,7 @@ describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
     expect((await waiting).token).toBeGreaterThan(lock.token);
   });
 
-  test.concurrent('diagnose names each risky setting, and none on a sound server', async (context) => {
-    const fixture = new Fixture(context);
+  checkOwnServers('diagnose names each risky setting, and none on a sound server', async (fixture) => {
     const server = await fixture.own(startRedis());
     const client = await fixture.connectTo(server.plainUrl, { lease: '2s', grace: '2s' });
     const problems = async () =>

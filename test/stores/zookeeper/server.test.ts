@@ -13,7 +13,7 @@ import { connect } from '../../../src/index.js';
 import { ensembleFromOptions } from '../../../src/stores/coordination/options.js';
 import { ZookeeperQueues } from '../../../src/stores/coordination/zookeeper/queues.js';
 import { describeNeeding } from '../../needs.js';
-import { Fixture, sharedStore, untilClaims } from '../../support/fixture.js';
+import { checksOn, sharedStore, untilClaims } from '../../support/fixture.js';
 import { background, range } from '../../support/helpers.js';
 import { launch, succeed } from '../../support/launch.js';
 import { startZookeeper, ZOOKEEPER_NEEDS } from '../../support/servers/zookeeper.js';
@@ -24,6 +24,7 @@ import { java } from './java.js';
 describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/share/java/curator-recipes.jar'], () => {
   const seed = (folder: string) => succeed(...java('WornLock.java', folder));
   const store = sharedStore(() => startZookeeper({ seed, reapsContainers: false }));
+  const check = checksOn(store, test);
   const host = () => `127.0.0.1:${store().ports[0]}`;
   const counter = async (name: string) => Number(RegExp(`zk_${name}\t(.*)`).exec(await store().command('mntr'))![1]);
   const byHand = async <T>(request: Request<T>) => {
@@ -42,8 +43,7 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
     setFormat: (root, format) => byHand(setData(`${root}/%fencepost`, format)),
   });
 
-  test("it shares a queue with Curator's InterProcessMutex", async (context) => {
-    const fixture = new Fixture(context, store());
+  check("it shares a queue with Curator's InterProcessMutex", async (fixture) => {
     const { namespace } = fixture;
     const locks = await fixture.connect();
     const curator = launch(...java('CuratorLock.java', host(), `/${namespace}/order:42`));
@@ -76,8 +76,7 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
     expect(await locks.tryAcquire('order:42')).toBeNull();
   });
 
-  test('the order holds when sequence numbers run out, repeat and go negative', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('the order holds when sequence numbers run out, repeat and go negative', async (fixture) => {
     const all = await fixture.clients(3, {}, `${store().url()}/worn`);
     const held = await all[0]!.acquire('x');
     const entered: number[] = [];
@@ -95,8 +94,7 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
     expect(entered).toEqual([...calls.keys()]);
   });
 
-  test("a claim does not pass holders that have its own client's old sequence numbers", async (context) => {
-    const fixture = new Fixture(context, store());
+  check("a claim does not pass holders that have its own client's old sequence numbers", async (fixture) => {
     const { namespace } = fixture;
     const path = `/${namespace}/x`;
     const [locks, other] = await fixture.clients(2, { lease: '2m' });
@@ -121,8 +119,7 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
     await last;
   });
 
-  test('a root that a recursive delete has half emptied is made whole', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('a root that a recursive delete has half emptied is made whole', async (fixture) => {
     const { namespace } = fixture;
     await (await fixture.connect()).close();
     for (const folder of ['marks', 'due']) await byHand(remove(`/${namespace}/%fencepost/${folder}`));
@@ -130,19 +127,20 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
     expect(await locks.once('job', { keep: '1h' }, () => {})).toMatchObject({ ran: true });
   });
 
-  test('no parent node stays after a release or a close, and tokens do not restart with the parent', async (context) => {
-    const fixture = new Fixture(context, store());
-    const { namespace } = fixture;
-    const [locks, leaving] = await fixture.clients(2);
-    const round = () => Promise.all(range(300).map((n) => locks!.withLock(`${n % 250}`, ({ token }) => token)));
-    expect(Math.max(...(await round()))).toBeLessThan(Math.min(...(await round())));
-    await leaving!.acquire(['a', 'b']);
-    await leaving!.close();
-    await until(async () => (await byHand(getChildren(`/${namespace}`))).length === 1);
-  });
+  check(
+    'no parent node stays after a release or a close, and tokens do not restart with the parent',
+    async (fixture) => {
+      const { namespace } = fixture;
+      const [locks, leaving] = await fixture.clients(2);
+      const round = () => Promise.all(range(300).map((n) => locks!.withLock(`${n % 250}`, ({ token }) => token)));
+      expect(Math.max(...(await round()))).toBeLessThan(Math.min(...(await round())));
+      await leaving!.acquire(['a', 'b']);
+      await leaving!.close();
+      await until(async () => (await byHand(getChildren(`/${namespace}`))).length === 1);
+    },
+  );
 
-  test("another program's node can serve as a lock, and keeps its data", async (context) => {
-    const fixture = new Fixture(context, store());
+  check("another program's node can serve as a lock, and keeps its data", async (fixture) => {
     const { namespace } = fixture;
     const all = await fixture.clients(2);
     await byHand(create(`/${namespace}/config`, 'persistent', 'world', 'precious'));
@@ -151,8 +149,7 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
     expect(await byHand(getData(`/${namespace}/config`))).toMatchObject({ data: 'precious', children: 0 });
   });
 
-  test('expired marks are swept by a client that does nothing but connect', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('expired marks are swept by a client that does nothing but connect', async (fixture) => {
     const { namespace } = fixture;
     const visit = async (work?: (locks: Awaited<ReturnType<typeof connect>>) => unknown) => {
       const locks = await connect(store().url(), { namespace });
@@ -166,8 +163,7 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
     await until(async () => (await visit()) === withOneMark);
   });
 
-  test("with a login, nodes are their creator's alone, and a wrong password is refused at once", async (context) => {
-    const fixture = new Fixture(context, store());
+  check("with a login, nodes are their creator's alone, and a wrong password is refused at once", async (fixture) => {
     const urlAs = (login: string) => `zookeeper://${login}${host()}/private`;
     const [mine, alike] = await fixture.clients(2, {}, urlAs('me:hunter2%3A@'));
     await mine!.acquire('x');
@@ -178,15 +174,13 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
     await expect(byHand(getChildren('/private/x'))).rejects.toThrow(/refused access/);
   });
 
-  test('a lease that the server shortens is reported as granted', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('a lease that the server shortens is reported as granted', async (fixture) => {
     const locks = await fixture.connect({ lease: '1h' });
     expect(locks.lease).toBe(120_000);
     expect((await locks.diagnose()).findings.map(({ problem }) => problem).join()).toMatch(/one server.*120000 ms/);
   });
 
-  test('the server can restart after the expiry of more claims than fit in one transaction', async (context) => {
-    const fixture = new Fixture(context, store());
+  check('the server can restart after the expiry of more claims than fit in one transaction', async (fixture) => {
     const { namespace } = fixture;
     const script = `
       const { connect } = await import('fencepost');
