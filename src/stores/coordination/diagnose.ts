@@ -15,7 +15,7 @@ export function ensembleFindings(
     .map(({ host, port }) => ({
       level: 'fault',
       problem: `The server ${host}:${port} does not answer, or is not part of a quorum.`,
-      mend: 'Bring it back before another fails, or takeIfFree it out of the ensemble and the URL.',
+      mend: 'Bring it back before another fails, or take it out of the ensemble and the URL.',
     }));
   if (voters === undefined) return findings;
   if (voters < 3) {
