@@ -2,13 +2,13 @@ import * as etcd from '../../../clients/etcd/requests.js';
 import { type ClaimRequest, LEASE_GONE, type Lease, type LeaseListener, type Mark } from '../../../store/contract.js';
 import { ignore, SingleFlight } from '../../../util/promises.js';
 import { bestEffort, SHORT_TIMEOUT_MS } from '../../../util/timeout.js';
-import { Claims } from '../claims.js';
+import { CoordinationLease } from '../lease.js';
 import { checkFormat, FORMAT } from '../records.js';
 import { newEtcdLeaseId, sortable } from './layout.js';
 import { Marks } from './marks.js';
 import { EtcdQueues, type LeaseContext } from './queues.js';
 
-export class EtcdLease extends Claims implements Lease {
+export class EtcdLease extends CoordinationLease implements Lease {
   leaseMs = 0;
   readonly #context: LeaseContext;
   readonly #queues: EtcdQueues;

@@ -5,7 +5,7 @@ import type { ClaimRequest, Lease, LeaseListener, Mark, StoreSettings } from '..
 import { pagesOf } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
 import { bestEffort, SHORT_TIMEOUT_MS } from '../../../util/timeout.js';
-import { Claims } from '../claims.js';
+import { CoordinationLease } from '../lease.js';
 import { CONFIG, type Layout, quorumWrite } from './layout.js';
 import { Marks } from './marks.js';
 import { ZookeeperQueues } from './queues.js';
@@ -21,7 +21,7 @@ interface LeaseContext {
   newSession(onEnd: (reason: string) => void): ZookeeperSession;
 }
 
-export class ZookeeperLease extends Claims implements Lease {
+export class ZookeeperLease extends CoordinationLease implements Lease {
   leaseMs = 0;
   readonly #leasePath: string;
   readonly #layout: Layout;

@@ -18,7 +18,7 @@ import type { Claim, OwnClaim, Queues } from './queues.js';
 const QUEUED: Outcome = { state: 'queued', recheckMs: 60_000 };
 
 /** The part of a `Lease` that adds, grants and removes claims. It is the same on ZooKeeper and etcd. */
-export class Claims implements JoinSteps<OwnClaim[]> {
+export class CoordinationLease implements JoinSteps<OwnClaim[]> {
   readonly isPerName = true;
   readonly #queues: Queues;
   readonly #listener: LeaseListener;
