@@ -1,26 +1,23 @@
-import {
-  CLAIM_GONE,
-  type ClaimRef,
-  type ClaimRequest,
-  type LeaseListener,
-  type Outcome,
-  REVOKED,
-} from '../../store/contract.js';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { ClaimRef, ClaimRequest, Lease, LeaseListener, Mark, Outcome } from '../../store/contract.js';
+import { CLAIM_GONE, REVOKED } from '../../store/contract.js';
 import { type JoinSteps, join, RETRY, type Refusals } from '../../store/join.js';
 import { awaitAll, groupBy } from '../../util/collections.js';
 import { Audit } from './audit.js';
-import { Confirmer } from './confirmer.js';
 import { Predecessors } from './predecessors.js';
 import { QueueWatcher, type WatcherOwner } from './queue-watcher.js';
-import type { Claim, OwnClaim, Queues } from './queues.js';
+import { type Claim, type OwnClaim, type Queues, RETRY_MS } from './queues.js';
 
 /** Watches wake the waiters, so there is no need to poll. `check` does no I/O. */
 const QUEUED: Outcome = { state: 'queued', recheckMs: 60_000 };
 
-/** The part of a `Lease` that adds, grants and removes claims. It is the same on ZooKeeper and etcd. */
-export class CoordinationLease implements JoinSteps<OwnClaim[]> {
+/** The part of a `Lease` that is the same on ZooKeeper and etcd: all but opening, renewing and closing. */
+export abstract class CoordinationLease<ServerQueues extends Queues> implements JoinSteps<OwnClaim[]> {
   readonly isPerName = true;
-  readonly #queues: Queues;
+  /** Set by `open`. */
+  leaseMs = 0;
+  protected readonly queues: ServerQueues;
+  protected abstract readonly marks: Pick<Lease, 'mark' | 'marked'>;
   readonly #listener: LeaseListener;
   readonly #bySeq = new Map<number, OwnClaim>();
   /** Only claims that were appended to a contended queue, to save memory on the rest. */
@@ -31,21 +28,18 @@ export class CoordinationLease implements JoinSteps<OwnClaim[]> {
   /** The latest `add` in flight for each name. The next one waits for it, to keep `seq` order. */
   readonly #adding = new Map<string, Promise<unknown>>();
   readonly #audit: Audit;
-  readonly #confirmer: Confirmer;
+  /** Admitted claims that wait for `#confirm`. */
+  #unconfirmed: OwnClaim[] = [];
+  #isConfirming = false;
   #isClosed = false;
 
-  constructor(queues: Queues, listener: LeaseListener) {
-    this.#queues = queues;
+  constructor(queues: ServerQueues, listener: LeaseListener) {
+    this.queues = queues;
     this.#listener = listener;
+    const admitted = (claim: OwnClaim): void => this.#admitted(claim);
     const vanished = (claim: OwnClaim): void => this.#vanished(claim);
     this.#audit = new Audit(queues, vanished);
-    this.#confirmer = new Confirmer({ queues, vanished, granted: (claim) => this.#granted(claim) });
-    this.#watcherOwner = {
-      queues,
-      own: (key) => this.#byKey.get(key),
-      admitted: (claim) => this.#confirmer.add(claim),
-      vanished,
-    };
+    this.#watcherOwner = { queues, admitted, vanished, own: (key) => this.#byKey.get(key) };
   }
 
   async add(requests: readonly ClaimRequest[]): Promise<Outcome[]> {
@@ -67,7 +61,7 @@ export class CoordinationLease implements JoinSteps<OwnClaim[]> {
     const claims = refs.flatMap(({ seq }) => this.#bySeq.get(seq) ?? []);
     if (claims.length === 0) return;
     for (const claim of claims) claim.state = 'leaving';
-    await this.#queues.remove(claims);
+    await this.queues.remove(claims);
     for (const { request, key } of claims) {
       this.#bySeq.delete(request.seq);
       this.#byKey.delete(key);
@@ -84,7 +78,15 @@ export class CoordinationLease implements JoinSteps<OwnClaim[]> {
     // An add that timed out may still have writes to send.
     await this.#addsInFlight(requests.map(({ name }) => name));
     const unknown = requests.filter(({ seq }) => !this.#bySeq.has(seq));
-    await awaitAll([this.remove(requests), unknown.length > 0 ? this.#queues.abandon(unknown) : undefined]);
+    await awaitAll([this.remove(requests), unknown.length > 0 ? this.queues.abandon(unknown) : undefined]);
+  }
+
+  mark(marks: readonly Mark[]): Promise<void> {
+    return this.marks.mark(marks);
+  }
+
+  marked(names: readonly string[]): Promise<boolean[]> {
+    return this.marks.marked(names);
   }
 
   isContended(name: string): boolean {
@@ -93,7 +95,7 @@ export class CoordinationLease implements JoinSteps<OwnClaim[]> {
 
   async takeIfFree(requests: readonly ClaimRequest[]): Promise<Map<number, number>> {
     const tokens = new Map<number, number>();
-    for (const claim of await this.#queues.takeIfFree(requests)) {
+    for (const claim of await this.queues.takeIfFree(requests)) {
       if (!claim) continue;
       claim.state = 'held';
       this.#bySeq.set(claim.request.seq, claim);
@@ -107,7 +109,7 @@ export class CoordinationLease implements JoinSteps<OwnClaim[]> {
     const refusals: Refusals = new Map();
     if (!tryLock) return refusals;
     const predecessors = new Predecessors();
-    for (const claim of await this.#queues.read(tryLock.name)) predecessors.push(claim);
+    for (const claim of await this.queues.read(tryLock.name)) predecessors.push(claim);
     for (const request of requests) {
       const { seq, mode, limit } = request;
       const refusal = predecessors.refusal(request);
@@ -118,7 +120,7 @@ export class CoordinationLease implements JoinSteps<OwnClaim[]> {
   }
 
   append(requests: readonly ClaimRequest[]): Promise<OwnClaim[]> {
-    return this.#queues.append(requests);
+    return this.queues.append(requests);
   }
 
   async readPositions(claims: OwnClaim[]): Promise<Refusals> {
@@ -127,7 +129,7 @@ export class CoordinationLease implements JoinSteps<OwnClaim[]> {
     const last = this.#lastWaiter(name);
     // Positions are reused after a queue is deleted or restored, so they prove nothing unless `last` still exists.
     const isNext =
-      last && canSkipRead(last, claims) && (await this.#queues.missing([last]).catch(() => [last])).length === 0;
+      last && canSkipRead(last, claims) && (await this.queues.missing([last]).catch(() => [last])).length === 0;
     if (isNext && last === this.#lastWaiter(name)) {
       for (const claim of claims) this.#track(claim);
       this.#watchers.get(name)?.extend(claims);
@@ -137,7 +139,7 @@ export class CoordinationLease implements JoinSteps<OwnClaim[]> {
     const unseen = new Map(claims.map((claim) => [claim.key, claim]));
     const predecessors = new Predecessors();
     const queue: Claim[] = [];
-    for (const listed of await this.#queues.readUpTo(claims.at(-1) as OwnClaim)) {
+    for (const listed of await this.queues.readUpTo(claims.at(-1) as OwnClaim)) {
       if (unseen.size === 0) break;
       const claim = unseen.get(listed.key);
       const refusal = claim && unseen.delete(listed.key) && predecessors.refusal(claim.request);
@@ -180,10 +182,7 @@ export class CoordinationLease implements JoinSteps<OwnClaim[]> {
     void this.#audit.run(claims);
   }
 
-  /**
-   * Reports a revocation. Call it before `audit`, which then removes the claim if it is one that a restore brought
-   * back.
-   */
+  /** Reports a revocation. Call it before `audit`, which then removes the claim if a restore brought it back. */
   protected revoked(seq: number): void {
     if (!this.#bySeq.has(seq)) this.#audit.listSoon();
     this.#listener.lost(seq, REVOKED);
@@ -192,7 +191,6 @@ export class CoordinationLease implements JoinSteps<OwnClaim[]> {
   /** Stops all watches, and gives the claims that the lease had. */
   protected forgetAll(): OwnClaim[] {
     this.#isClosed = true;
-    this.#confirmer.close();
     const claims = [...this.#bySeq.values()];
     this.#bySeq.clear();
     this.#byKey.clear();
@@ -220,7 +218,33 @@ export class CoordinationLease implements JoinSteps<OwnClaim[]> {
     this.#byKey.set(claim.key, claim);
   }
 
-  #granted(claim: OwnClaim): void {
+  #admitted(claim: OwnClaim): void {
+    this.#unconfirmed.push(claim);
+    // Deferred, so that claims admitted together share one read.
+    if (!this.#isConfirming) queueMicrotask(() => void this.#confirm());
+    this.#isConfirming = true;
+  }
+
+  /**
+   * Grants an admitted claim only once a read has shown that it still exists. It may have been deleted before or
+   * together with its blocker, and then someone else can hold the lock.
+   */
+  async #confirm(): Promise<void> {
+    while (this.#unconfirmed.length > 0 && !this.#isClosed) {
+      const claims = this.#unconfirmed.splice(0).filter(({ state }) => state === 'admitted');
+      const missing = await this.queues.missing(claims).catch(() => undefined);
+      if (missing) {
+        for (const claim of missing) this.#vanished(claim);
+        for (const claim of claims) if (claim.state === 'admitted') this.#grant(claim);
+      } else {
+        this.#unconfirmed = claims.concat(this.#unconfirmed);
+        await sleep(RETRY_MS, undefined, { ref: false });
+      }
+    }
+    this.#isConfirming = false;
+  }
+
+  #grant(claim: OwnClaim): void {
     claim.state = 'held';
     this.#listener.granted(claim.request.seq, claim.token);
   }

@@ -1,5 +1,5 @@
 import * as etcd from '../../../clients/etcd/requests.js';
-import { type ClaimRequest, LEASE_GONE, type Lease, type LeaseListener, type Mark } from '../../../store/contract.js';
+import { type ClaimRequest, LEASE_GONE, type Lease, type LeaseListener } from '../../../store/contract.js';
 import { ignore, SingleFlight } from '../../../util/promises.js';
 import { bestEffort, SHORT_TIMEOUT_MS } from '../../../util/timeout.js';
 import { CoordinationLease } from '../lease.js';
@@ -8,21 +8,17 @@ import { newEtcdLeaseId, sortable } from './layout.js';
 import { Marks } from './marks.js';
 import { EtcdQueues, type LeaseContext } from './queues.js';
 
-export class EtcdLease extends CoordinationLease implements Lease {
-  leaseMs = 0;
+export class EtcdLease extends CoordinationLease<EtcdQueues> implements Lease {
+  protected readonly marks: Marks;
   readonly #context: LeaseContext;
-  readonly #queues: EtcdQueues;
-  readonly #marks: Marks;
   /** The Raft term in which the current etcd lease was granted. */
   #term = 0;
   readonly #moving = new SingleFlight();
 
   constructor(context: LeaseContext, listener: LeaseListener) {
-    const queues = new EtcdQueues(context, () => listener.ended(LEASE_GONE));
-    super(queues, listener);
+    super(new EtcdQueues(context, () => listener.ended(LEASE_GONE)), listener);
     this.#context = context;
-    this.#queues = queues;
-    this.#marks = new Marks(context.client, context.layout);
+    this.marks = new Marks(context.client, context.layout);
   }
 
   async open(requestedMs: number): Promise<void> {
@@ -33,14 +29,14 @@ export class EtcdLease extends CoordinationLease implements Lease {
     const { results, term } = await client.call(
       etcd.txn([
         etcd.get(layout.format),
-        this.#marks.findOverdue(),
+        this.marks.findOverdue(),
         etcd.when(etcd.createdAt(layout.format, 0), etcd.put(layout.format, FORMAT)),
         etcd.put(layout.lease(id), sortable(0), etcdLeaseId),
       ]),
     );
     checkFormat(results[0]?.found[0]?.value ?? FORMAT, layout.root);
     // Wait for the sweep, because every client may be too short-lived to finish one in the background.
-    await bestEffort(SHORT_TIMEOUT_MS, this.#marks.sweep(results[1]?.found ?? [], term));
+    await bestEffort(SHORT_TIMEOUT_MS, this.marks.sweep(results[1]?.found ?? [], term));
   }
 
   /**
@@ -53,7 +49,7 @@ export class EtcdLease extends CoordinationLease implements Lease {
     if ((await client.call(etcd.keepAlive(etcdLeaseId))) === 0) return false;
     const leaseKey = layout.lease(id);
     const { results, term } = await client.call(
-      etcd.txn([etcd.get(etcd.under(leaseKey), { keysOnly: true }), this.#marks.findOverdue()]),
+      etcd.txn([etcd.get(etcd.under(leaseKey), { keysOnly: true }), this.marks.findOverdue()]),
     );
     const [own, ...revocations] = results[0]?.found ?? [];
     if (own?.key !== leaseKey) return false;
@@ -61,7 +57,7 @@ export class EtcdLease extends CoordinationLease implements Lease {
       this.revoked(Number(key.slice(leaseKey.length + 1)));
       client.call(etcd.txn([etcd.remove(key)])).catch(ignore);
     }
-    void this.#marks.sweep(results[1]?.found ?? [], term);
+    void this.marks.sweep(results[1]?.found ?? [], term);
     if (term === grantTerm) {
       this.audit(expected);
       return true;
@@ -70,17 +66,9 @@ export class EtcdLease extends CoordinationLease implements Lease {
     return this.renew(expected);
   }
 
-  mark(marks: readonly Mark[]): Promise<void> {
-    return this.#marks.add(marks);
-  }
-
-  marked(names: readonly string[]): Promise<boolean[]> {
-    return this.#marks.has(names);
-  }
-
   close(): Promise<void> {
     this.forgetAll();
-    this.#queues.close();
+    this.queues.close();
     return this.#context.client.call(etcd.revoke(this.#context.etcdLeaseId));
   }
 
@@ -92,7 +80,7 @@ export class EtcdLease extends CoordinationLease implements Lease {
     if (fromTerm !== this.#term) return;
     const etcdLeaseId = newEtcdLeaseId();
     const { term } = await this.#context.client.call(etcd.grant(etcdLeaseId, this.leaseMs / 1000));
-    await this.#queues.moveTo(etcdLeaseId);
+    await this.queues.moveTo(etcdLeaseId);
     this.#term = term;
   }
 }

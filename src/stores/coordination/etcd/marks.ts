@@ -22,7 +22,7 @@ export class Marks {
     this.#layout = layout;
   }
 
-  async add(marks: readonly Mark[]): Promise<void> {
+  async mark(marks: readonly Mark[]): Promise<void> {
     const addGroup = async ([keepMs, group]: [number, Mark[]]): Promise<void> => {
       const lease = newEtcdLeaseId();
       const { term } = await this.#client.call(etcd.grant(lease, Math.ceil(keepMs / 1000) + 1));
@@ -36,7 +36,7 @@ export class Marks {
     await Promise.all([...groupBy(marks, ({ keepMs }) => keepMs)].map(addGroup));
   }
 
-  async has(names: readonly string[]): Promise<boolean[]> {
+  async marked(names: readonly string[]): Promise<boolean[]> {
     const { results, term } = await this.#client.call(etcd.txn(names.map((name) => etcd.get(this.#layout.mark(name)))));
     const isKept = async (mark: etcd.KeyValue | undefined): Promise<boolean> => {
       if (!mark) return false;

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as zk from '../../../clients/zookeeper/requests.js';
 import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
-import type { ClaimRequest, Lease, LeaseListener, Mark, StoreSettings } from '../../../store/contract.js';
+import type { ClaimRequest, Lease, LeaseListener, StoreSettings } from '../../../store/contract.js';
 import { pagesOf } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
 import { bestEffort, SHORT_TIMEOUT_MS } from '../../../util/timeout.js';
@@ -21,13 +21,13 @@ interface LeaseContext {
   newSession(onEnd: (reason: string) => void): ZookeeperSession;
 }
 
-export class ZookeeperLease extends CoordinationLease implements Lease {
-  leaseMs = 0;
+export class ZookeeperLease extends CoordinationLease<ZookeeperQueues> implements Lease {
+  /** The first session of the pool, which owns the lease's node. */
+  readonly session: ZookeeperSession;
+  protected readonly marks: Marks;
   readonly #leasePath: string;
   readonly #layout: Layout;
   readonly #sessions: SessionPool;
-  readonly #queues: ZookeeperQueues;
-  readonly #marks: Marks;
   #hasFollowers = true;
 
   constructor(id: string, { settings, layout, newSession }: LeaseContext, listener: LeaseListener) {
@@ -35,17 +35,12 @@ export class ZookeeperLease extends CoordinationLease implements Lease {
       const session = newSession((reason) => sessions.all().includes(session) && listener.ended(reason));
       return session;
     });
-    const queues = new ZookeeperQueues(id, settings.label, layout, sessions);
-    super(queues, listener);
+    super(new ZookeeperQueues(id, settings.label, layout, sessions), listener);
     this.#leasePath = layout.lease(id);
     this.#layout = layout;
     this.#sessions = sessions;
-    this.#queues = queues;
-    this.#marks = new Marks(sessions.first, layout);
-  }
-
-  get session(): ZookeeperSession {
-    return this.#sessions.first;
+    this.session = sessions.first;
+    this.marks = new Marks(sessions.first, layout);
   }
 
   async open(): Promise<void> {
@@ -61,7 +56,7 @@ export class ZookeeperLease extends CoordinationLease implements Lease {
       quorumWrite(session, this.#layout),
     ]);
     // Wait for the sweep, because every client may be too short-lived to finish one in the background.
-    const sweep = this.#marks.sweep(stat);
+    const sweep = this.marks.sweep(stat);
     if (sweep) await bestEffort(Math.min(SHORT_TIMEOUT_MS, this.leaseMs / 8), sweep);
   }
 
@@ -77,19 +72,11 @@ export class ZookeeperLease extends CoordinationLease implements Lease {
     }
   }
 
-  mark(marks: readonly Mark[]): Promise<void> {
-    return this.#marks.add(marks);
-  }
-
-  marked(names: readonly string[]): Promise<boolean[]> {
-    return this.#marks.has(names);
-  }
-
   async close(): Promise<void> {
     const deadline = performance.now() + CLEANUP_MS;
     const cleanUp = async (): Promise<void> => {
       for (const claims of pagesOf(this.forgetAll(), BATCH_SIZE)) {
-        if (performance.now() < deadline) await this.#queues.remove(claims);
+        if (performance.now() < deadline) await this.queues.remove(claims);
       }
     };
     await cleanUp().catch(ignore);
@@ -113,7 +100,7 @@ export class ZookeeperLease extends CoordinationLease implements Lease {
       await sleep(this.leaseMs / 4, undefined, { ref: false });
       await session.retry(() => session.call(zk.sync()));
     }
-    void this.#marks.sweep(await session.retry(() => quorumWrite(session, this.#layout)));
+    void this.marks.sweep(await session.retry(() => quorumWrite(session, this.#layout)));
   }
 
   async #readRevocations(): Promise<void> {

@@ -18,12 +18,12 @@ export class Marks {
     this.#layout = layout;
   }
 
-  async add(marks: readonly Mark[]): Promise<void> {
+  async mark(marks: readonly Mark[]): Promise<void> {
     const { mtime: now } = await quorumWrite(this.#session, this.#layout);
     await Promise.all(marks.map((mark) => this.#add(mark, now)));
   }
 
-  async has(names: readonly string[]): Promise<boolean[]> {
+  async marked(names: readonly string[]): Promise<boolean[]> {
     // The reads wait for the write before them, so they see every earlier mark.
     const [{ mtime: now }, expiries] = await Promise.all([
       quorumWrite(this.#session, this.#layout),
