@@ -27,7 +27,7 @@ export class Audit {
   /** Call at each renewal, with the acknowledged claims from oldest to newest. Never rejects. */
   run(claims: readonly OwnClaim[]): Promise<void> {
     this.#budget += LISTED_PER_RENEWAL;
-    // After a failure, the next run finds the same.
+    // A failure is harmless, because the next run finds the same differences.
     return this.#running.run(() => this.#compare(claims).catch(ignore));
   }
 

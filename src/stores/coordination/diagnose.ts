@@ -5,11 +5,7 @@ import type { Finding } from '../../store/contract.js';
 export const PROBE_MS = 1500;
 
 /** Findings on the size and reachability of an ensemble. `voters` is undefined if the server does not report it. */
-export function ensembleFindings(
-  addresses: readonly Address[],
-  isUp: readonly boolean[],
-  voters: number | undefined,
-): Finding[] {
+export function ensembleFindings(addresses: readonly Address[], isUp: boolean[], voters?: number): Finding[] {
   const findings: Finding[] = addresses
     .filter((_, index) => !isUp[index])
     .map(({ host, port }) => ({

@@ -137,7 +137,7 @@ export class QueueWatcher {
       if (!present.has(waiter.key)) this.#owner.vanished(waiter);
       for (const key of earlier) if (!present.has(key)) this.#predecessors.delete(key);
     } catch {
-      // The watches find the same, but one claim at a time.
+      // The watches find the same departures, but one at a time.
     }
     this.#isReading = false;
     this.#advance();

@@ -2,15 +2,7 @@ import type { Ensemble } from '../../../clients/ensemble/dialer.js';
 import { EtcdClient } from '../../../clients/etcd/client.js';
 import type { Bytes } from '../../../clients/etcd/protobuf.js';
 import * as etcd from '../../../clients/etcd/requests.js';
-import type {
-  Connection,
-  Diagnosis,
-  Holder,
-  Lease,
-  LeaseListener,
-  StoredClaim,
-  StoreSettings,
-} from '../../../store/contract.js';
+import type { Connection, Holder, LeaseListener, StoredClaim, StoreSettings } from '../../../store/contract.js';
 import { groupBy } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
 import { type ClaimWithData, checkFormat, decodeName, describeQueue } from '../records.js';
@@ -29,14 +21,14 @@ export class EtcdConnection implements Connection {
   readonly #layout: Layout;
   readonly #client: EtcdClient;
 
-  constructor(ensemble: Ensemble, root: string, settings: StoreSettings) {
+  constructor(ensemble: Ensemble, settings: StoreSettings) {
     this.#ensemble = ensemble;
     this.#settings = settings;
-    this.#layout = new Layout(root);
+    this.#layout = new Layout(ensemble.root || `/${encodeName(settings.namespace)}`);
     this.#client = new EtcdClient(ensemble, settings.leaseMs);
   }
 
-  async open(id: string, listener: LeaseListener): Promise<Lease> {
+  async open(id: string, listener: LeaseListener): Promise<EtcdLease> {
     const { label, leaseMs } = this.#settings;
     const context = { client: this.#client, layout: this.#layout, label, id, etcdLeaseId: newEtcdLeaseId() };
     const lease = new EtcdLease(context, listener);
@@ -89,7 +81,7 @@ export class EtcdConnection implements Connection {
     return (await this.#client.call(etcd.txn([revocation], stillHolds))).succeeded;
   }
 
-  diagnose(): Promise<Diagnosis> {
+  diagnose() {
     return diagnose(this.#client, this.#ensemble, this.#layout);
   }
 

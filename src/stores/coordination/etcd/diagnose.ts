@@ -1,12 +1,14 @@
+import { get } from 'node:http';
+import { text } from 'node:stream/consumers';
 import type { Ensemble } from '../../../clients/ensemble/dialer.js';
 import { EtcdClient } from '../../../clients/etcd/client.js';
 import * as etcd from '../../../clients/etcd/requests.js';
+import { openSocket } from '../../../clients/tls.js';
 import type { Address } from '../../../clients/url.js';
 import type { Diagnosis, Finding } from '../../../store/contract.js';
 import { bestEffort } from '../../../util/timeout.js';
 import { ensembleFindings, PROBE_MS } from '../diagnose.js';
 import type { Layout } from './layout.js';
-import { gaugeIn, readMetrics } from './metrics.js';
 
 /** Enough writes that any compaction policy would have run. */
 const MANY_REVISIONS = 100_000;
@@ -31,8 +33,10 @@ export async function diagnose(client: EtcdClient, ensemble: Ensemble, layout: L
   ]);
   const members = probes.flatMap(({ member }) => member ?? []);
   const alarm = members.find(({ error }) => error !== '')?.error;
+  const isUp = probes.map(({ isUp }) => isUp);
 
   const checks: (Finding | false)[] = [
+    ...ensembleFindings(ensemble.addresses, isUp, voters),
     new Set(members.map(({ cluster }) => cluster)).size > 1 && {
       level: 'fault',
       problem: 'The hosts belong to different clusters, so two clients can hold one lock.',
@@ -51,11 +55,7 @@ export async function diagnose(client: EtcdClient, ensemble: Ensemble, layout: L
         mend: 'Start it with --auto-compaction-retention=1h.',
       },
   ];
-  const isUp = probes.map(({ isUp }) => isUp);
-  const findings = [
-    ...ensembleFindings(ensemble.addresses, isUp, voters),
-    ...checks.filter((check) => check !== false),
-  ];
+  const findings = checks.filter((check) => check !== false);
   return { server: `etcd ${members[0]?.version ?? ''}`.trim(), clockAheadMs: undefined, findings };
 }
 
@@ -81,10 +81,20 @@ async function probe(address: Address, ensemble: Ensemble, layout: Layout): Prom
     readMetrics(address, ensemble.tls),
   ]);
   client.close();
+  const gauge = (name: string): number => Number(RegExp(`^${name} (\\S+)`, 'm').exec(metrics)?.[1]) || 0;
   return {
     isUp: read !== undefined,
     member,
-    bytes: member?.bytes ?? gaugeIn(metrics, 'etcd_mvcc_db_total_size_in_bytes'),
-    quotaBytes: member?.quotaBytes || gaugeIn(metrics, 'etcd_server_quota_backend_bytes'),
+    bytes: member?.bytes ?? gauge('etcd_mvcc_db_total_size_in_bytes'),
+    quotaBytes: member?.quotaBytes || gauge('etcd_server_quota_backend_bytes'),
   };
+}
+
+/** A member's Prometheus page, which needs no login. Empty if the member does not serve it on its client port. */
+function readMetrics(address: Address, tls: Ensemble['tls']): Promise<string> {
+  return new Promise<string>((resolve, reject) => {
+    const createConnection = () => openSocket(address, tls).unref();
+    const options = { ...address, path: '/metrics', signal: AbortSignal.timeout(PROBE_MS), createConnection };
+    get(options, (response) => resolve(text(response))).on('error', reject);
+  }).catch(() => '');
 }

@@ -3,7 +3,6 @@ import type { StoreUrl } from '../../../clients/url.js';
 import type { Store } from '../../../store/contract.js';
 import { type EnsembleOptions, ensembleFromOptions, ensembleFromUrl } from '../options.js';
 import { EtcdConnection } from './connection.js';
-import { encodeName } from './layout.js';
 
 const DEFAULT_PORT = 2379;
 
@@ -20,9 +19,5 @@ export function fromUrl(url: StoreUrl): Store {
 }
 
 function createStore(ensemble: Ensemble): Store {
-  return {
-    kind: 'etcd',
-    connect: async (settings) =>
-      new EtcdConnection(ensemble, ensemble.root || `/${encodeName(settings.namespace)}`, settings),
-  };
+  return { kind: 'etcd', connect: async (settings) => new EtcdConnection(ensemble, settings) };
 }

@@ -27,9 +27,7 @@ export class KeyNumbers {
     this.#byRequest.set(request, keyNumber);
   }
 
-  /**
-   * Call before each delete. If a delete is retried, one of the two may arrive late, so that number is never reused.
-   */
+  /** Call before each delete. A retried delete may arrive late, so its number is never reused. */
   beforeDelete(requests: readonly ClaimRequest[]): void {
     for (const request of requests) {
       if (this.#deleting.has(request)) this.#byRequest.delete(request);

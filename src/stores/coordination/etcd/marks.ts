@@ -3,7 +3,6 @@ import type { Bytes } from '../../../clients/etcd/protobuf.js';
 import * as etcd from '../../../clients/etcd/requests.js';
 import type { Mark } from '../../../store/contract.js';
 import { groupBy } from '../../../util/collections.js';
-import { ignore } from '../../../util/promises.js';
 import { fieldsOf, numberIn } from '../records.js';
 import { type Layout, newEtcdLeaseId, sortable } from './layout.js';
 
@@ -29,43 +28,39 @@ export class Marks {
       const until = Date.now() + keepMs;
       const keys = new Set(group.map(({ name }) => this.#layout.mark(name)));
       keys.add(`${this.#layout.due}${sortable(until)}-${lease}`);
-      await this.#client.call(
-        etcd.txn([...keys].map((key) => etcd.put(key, JSON.stringify({ until, keepMs, term }), lease))),
-      );
+      const value = JSON.stringify({ until, keepMs, term });
+      await this.#client.call(etcd.txn([...keys].map((key) => etcd.put(key, value, lease))));
     };
     await Promise.all([...groupBy(marks, ({ keepMs }) => keepMs)].map(addGroup));
   }
 
   async marked(names: readonly string[]): Promise<boolean[]> {
     const { results, term } = await this.#client.call(etcd.txn(names.map((name) => etcd.get(this.#layout.mark(name)))));
-    const isKept = async (mark: etcd.KeyValue | undefined): Promise<boolean> => {
+    const isUnexpired = async (mark: etcd.KeyValue | undefined): Promise<boolean> => {
       if (!mark) return false;
       const fields = fieldsOf(mark.value);
       if (Date.now() < numberIn(fields.until)) return true;
-      return (
-        fields.term === term && (await this.#client.call(etcd.leaseAge(mark.lease))) * 1000 < numberIn(fields.keepMs)
-      );
+      if (fields.term !== term) return false;
+      return (await this.#client.call(etcd.leaseAge(mark.lease))) * 1000 < numberIn(fields.keepMs);
     };
-    return Promise.all(results.map(({ found }) => isKept(found[0])));
+    return Promise.all(results.map(({ found }) => isUnexpired(found[0])));
   }
 
   /** A read for the caller to include in its own transaction. Pass the result to `sweep`. */
   findOverdue(): Bytes {
-    return etcd.get(etcd.between(this.#layout.due, this.#layout.due + sortable(Date.now())), {
-      limit: SWEEP_PAGE_SIZE,
-    });
+    const { due } = this.#layout;
+    return etcd.get(etcd.between(due, due + sortable(Date.now())), { limit: SWEEP_PAGE_SIZE });
   }
 
-  /**
-   * Revokes the etcd leases that an election has prolonged. Never rejects: the next sweep finds what this one missed.
-   */
+  /** Revokes the etcd leases that an election has prolonged. Never rejects. */
   async sweep(overdue: readonly etcd.KeyValue[], term: number): Promise<void> {
     const prolonged = overdue.filter(({ value }) => fieldsOf(value).term !== term);
-    const sweepAll = async (): Promise<void> => {
+    try {
       await Promise.all(prolonged.map(({ lease }) => this.#client.call(etcd.revoke(lease))));
       if (prolonged.length < SWEEP_PAGE_SIZE) return;
       await this.sweep((await this.#client.call(etcd.txn([this.findOverdue()]))).results[0]?.found ?? [], term);
-    };
-    await sweepAll().catch(ignore);
+    } catch {
+      // The next sweep finds what this one missed.
+    }
   }
 }

@@ -27,9 +27,7 @@ export class EtcdQueues implements Queues {
   readonly #onEnded: () => void;
   readonly #watches: Watches;
   readonly #numbers = new KeyNumbers();
-  /**
-   * The late-add guard. Each add carries this counter, and etcd rejects it once the lease's key holds a greater one.
-   */
+  /** The late-add guard. Each add carries it, and etcd rejects the add once the lease's key holds a greater value. */
   #guard = 0;
 
   constructor(lease: LeaseContext, onEnded: () => void) {
@@ -40,11 +38,9 @@ export class EtcdQueues implements Queues {
 
   async takeIfFree(requests: readonly ClaimRequest[]): Promise<(OwnClaim | undefined)[]> {
     const { layout } = this.#lease;
-    const { results, revision } = await this.#add(
-      requests.map((request) =>
-        etcd.when(etcd.createdAt(etcd.under(layout.lock(request.name)), 0), this.#put(request)),
-      ),
-    );
+    const isFree = ({ name }: ClaimRequest): Bytes => etcd.createdAt(etcd.under(layout.lock(name)), 0);
+    const puts = requests.map((request) => etcd.when(isFree(request), this.#put(request)));
+    const { results, revision } = await this.#add(puts);
     return requests.map((request, index) => {
       if (results[index]?.succeeded) return this.#claim(request, revision);
       this.#numbers.free([request]);
@@ -63,9 +59,8 @@ export class EtcdQueues implements Queues {
 
   async read(name: string, createdUpTo = 0): Promise<Claim[]> {
     const prefix = this.#lease.layout.lock(name);
-    const { results } = await this.#lease.client.call(
-      etcd.txn([etcd.get(etcd.under(prefix), { keysOnly: true, createdUpTo })]),
-    );
+    const read = etcd.get(etcd.under(prefix), { keysOnly: true, createdUpTo });
+    const { results } = await this.#lease.client.call(etcd.txn([read]));
     if (!results[0]) throw new Error('etcd left out the result of a read');
     return inQueueOrder(prefix, results[0].found).map(({ key, created }) => claimOf(`${key}@${created}`, created));
   }
@@ -163,9 +158,8 @@ export class EtcdQueues implements Queues {
 
   /** The revision that created each key, or 0 if it is missing. */
   async #readCreateRevisions(paths: readonly string[]): Promise<number[]> {
-    const { results } = await this.#lease.client.call(
-      etcd.txn(paths.map((path) => etcd.get(path, { keysOnly: true }))),
-    );
+    const reads = paths.map((path) => etcd.get(path, { keysOnly: true }));
+    const { results } = await this.#lease.client.call(etcd.txn(reads));
     return results.map(({ found }) => found[0]?.created ?? 0);
   }
 
@@ -198,10 +192,8 @@ export class EtcdQueues implements Queues {
   #raiseLateAddGuard(alongWith: readonly Bytes[]): Promise<etcd.Committed> {
     const { layout, id, etcdLeaseId } = this.#lease;
     const [leaseKey, guard] = [layout.lease(id), sortable(++this.#guard)];
-    return this.#write([
-      etcd.when(etcd.valueBelow(leaseKey, guard), etcd.put(leaseKey, guard, etcdLeaseId)),
-      ...alongWith,
-    ]);
+    const raise = etcd.when(etcd.valueBelow(leaseKey, guard), etcd.put(leaseKey, guard, etcdLeaseId));
+    return this.#write([raise, ...alongWith]);
   }
 
   async #add(operations: readonly Bytes[]): Promise<etcd.Committed> {

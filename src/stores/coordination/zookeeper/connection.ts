@@ -1,15 +1,7 @@
 import { ClosedError, type Ensemble } from '../../../clients/ensemble/dialer.js';
 import * as zk from '../../../clients/zookeeper/requests.js';
 import { READ_BATCH_SIZE, ZookeeperSession } from '../../../clients/zookeeper/session.js';
-import type {
-  Connection,
-  Diagnosis,
-  Holder,
-  Lease,
-  LeaseListener,
-  StoredClaim,
-  StoreSettings,
-} from '../../../store/contract.js';
+import type { Connection, Holder, LeaseListener, StoredClaim, StoreSettings } from '../../../store/contract.js';
 import { pagesOf } from '../../../util/collections.js';
 import { ignore } from '../../../util/promises.js';
 import type { Claim } from '../queues.js';
@@ -29,13 +21,13 @@ export class ZookeeperConnection implements Connection {
   #reader: ZookeeperSession | undefined;
   #isClosed = false;
 
-  constructor(ensemble: Ensemble, root: string, settings: StoreSettings) {
+  constructor(ensemble: Ensemble, settings: StoreSettings) {
     this.#ensemble = ensemble;
     this.#settings = settings;
-    this.#layout = new Layout(root, ensemble.login ? 'auth' : 'world');
+    this.#layout = new Layout(ensemble.root || `/${encodeName(settings.namespace)}`, ensemble.login ? 'auth' : 'world');
   }
 
-  async open(id: string, listener: LeaseListener): Promise<Lease> {
+  async open(id: string, listener: LeaseListener): Promise<ZookeeperLease> {
     const newSession = (onEnd: (reason: string) => void): ZookeeperSession => this.#newSession(onEnd);
     const lease = new ZookeeperLease(id, { settings: this.#settings, layout: this.#layout, newSession }, listener);
     try {
@@ -84,7 +76,7 @@ export class ZookeeperConnection implements Connection {
     }
   }
 
-  async diagnose(): Promise<Diagnosis> {
+  async diagnose() {
     return diagnose(await this.#syncedSession(), this.#ensemble, this.#layout);
   }
 
@@ -108,7 +100,8 @@ export class ZookeeperConnection implements Connection {
    * server accepts only 60 connections from a host.
    */
   async #syncedSession(): Promise<ZookeeperSession> {
-    const session = [this.#leaseSession, this.#reader].find((known) => known?.hasEnded === false) ?? this.#newReader();
+    let session = [this.#leaseSession, this.#reader].find((known) => known?.hasEnded === false);
+    if (!session) session = this.#reader = this.#newSession(ignore);
     const synced = session.call(zk.sync()).catch((error: unknown) => {
       // A rebuilt ensemble rejects a session that has seen a later zxid, and never says that it has expired.
       if (session === this.#reader) session.end('its server stopped answering');
@@ -117,19 +110,10 @@ export class ZookeeperConnection implements Connection {
     await Promise.all([synced, this.#layout.isPrepared(session)]);
     return session;
   }
-
-  #newReader(): ZookeeperSession {
-    this.#reader = this.#newSession(ignore);
-    return this.#reader;
-  }
 }
 
 /** Reads the data of the claims on several locks. Gives those that still exist, in queue order. */
-async function withData(
-  session: ZookeeperSession,
-  paths: readonly string[],
-  queues: readonly Claim[][],
-): Promise<ClaimWithData[][]> {
+async function withData(session: ZookeeperSession, paths: string[], queues: Claim[][]): Promise<ClaimWithData[][]> {
   const reads = queues.flatMap((claims, index) => claims.map(({ key }) => zk.getData(`${paths[index]}/${key}`)));
   const nodes = (await session.readAll(reads)).values();
   return queues.map((claims) =>

@@ -1,3 +1,4 @@
+import { addAbortSignal } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import type { Ensemble } from '../../../clients/ensemble/dialer.js';
 import { openSocket } from '../../../clients/tls.js';
@@ -32,10 +33,7 @@ export async function diagnose(session: ZookeeperSession, ensemble: Ensemble, la
 
 /** The answer to `srvr`, the one status command that servers allow by default. Undefined if there is none. */
 function report(address: Address, tls: Ensemble['tls']): Promise<string | undefined> {
-  const socket = openSocket(address, tls);
-  const timer = setTimeout(() => socket.destroy(), PROBE_MS).unref();
+  const socket = addAbortSignal(AbortSignal.timeout(PROBE_MS), openSocket(address, tls));
   socket.unref().write('srvr');
-  return text(socket)
-    .catch(() => undefined)
-    .finally(() => clearTimeout(timer));
+  return text(socket).catch(() => undefined);
 }

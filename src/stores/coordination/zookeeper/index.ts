@@ -2,10 +2,9 @@ import type { Ensemble } from '../../../clients/ensemble/dialer.js';
 import type { StoreUrl } from '../../../clients/url.js';
 import { LockUsageError } from '../../../errors.js';
 import type { Store } from '../../../store/contract.js';
-import { quote } from '../../../util/text.js';
 import { type EnsembleOptions, ensembleFromOptions, ensembleFromUrl } from '../options.js';
 import { ZookeeperConnection } from './connection.js';
-import { encodeName, ILLEGAL_CHARACTER } from './layout.js';
+import { checkRoot } from './layout.js';
 
 const DEFAULT_PORT = 2181;
 
@@ -24,16 +23,5 @@ export function fromUrl(url: StoreUrl): Store {
 function createStore(ensemble: Ensemble): Store {
   checkRoot(ensemble.root);
   if (ensemble.login?.username.includes(':')) throw new LockUsageError('A ZooKeeper user name cannot have a colon.');
-  return {
-    kind: 'zookeeper',
-    async connect(settings) {
-      const root = checkRoot(ensemble.root || `/${encodeName(settings.namespace)}`);
-      return new ZookeeperConnection(ensemble, root, settings);
-    },
-  };
-}
-
-function checkRoot(root: string): string {
-  if (!ILLEGAL_CHARACTER.test(root) && !`${root}/`.startsWith('/zookeeper/')) return root;
-  throw new LockUsageError(`ZooKeeper does not allow locks under ${quote(root)}. Choose another root or namespace.`);
+  return { kind: 'zookeeper', connect: async (settings) => new ZookeeperConnection(ensemble, settings) };
 }

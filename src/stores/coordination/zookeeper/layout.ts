@@ -7,12 +7,14 @@
 
 import * as zk from '../../../clients/zookeeper/requests.js';
 import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
+import { LockUsageError } from '../../../errors.js';
+import { quote } from '../../../util/text.js';
 import type { Claim } from '../queues.js';
 import { checkFormat, FORMAT, RESERVED } from '../records.js';
 import { claimOf } from '../tags.js';
 
 /** The characters that ZooKeeper rejects in a node's name. */
-export const ILLEGAL_CHARACTER = /[\p{Cc}\u{d800}-\u{f8ff}\u{fff0}-\u{10ffff}]/u;
+const ILLEGAL_CHARACTER = /[\p{Cc}\u{d800}-\u{f8ff}\u{fff0}-\u{10ffff}]/u;
 const ESCAPED = new RegExp(`[%/]|${ILLEGAL_CHARACTER.source}`, 'gu');
 /** Lists the members of an ensemble, and is empty on a standalone server. */
 export const CONFIG = '/zookeeper/config';
@@ -23,6 +25,11 @@ export function encodeName(name: string): string {
   return name === '.' || name === '..' ? '%2E'.repeat(name.length) : name.replace(ESCAPED, encodeURIComponent);
 }
 
+export function checkRoot(root: string): string {
+  if (!ILLEGAL_CHARACTER.test(root) && !`${root}/`.startsWith('/zookeeper/')) return root;
+  throw new LockUsageError(`ZooKeeper does not allow locks under ${quote(root)}. Choose another root or namespace.`);
+}
+
 export class Layout {
   readonly root: string;
   readonly acl: zk.Acl;
@@ -31,7 +38,7 @@ export class Layout {
   readonly #reserved: string;
 
   constructor(root: string, acl: zk.Acl) {
-    this.root = root;
+    this.root = checkRoot(root);
     this.acl = acl;
     this.#reserved = `${root}/${RESERVED}`;
     this.marks = `${this.#reserved}/marks`;
@@ -92,8 +99,7 @@ export function claimsOf(keys: readonly string[]): Claim[] {
 
 /** A lock's queue, as the session's server has it. */
 export async function readQueue(session: ZookeeperSession, path: string): Promise<Claim[]> {
-  const keys = (await session.call(zk.getChildren(path), zk.Code.noNode)) ?? [];
-  const claims = claimsOf(keys);
+  const claims = claimsOf((await session.call(zk.getChildren(path), zk.Code.noNode)) ?? []);
   if (!claims.some(({ position }) => Number.isNaN(position))) return claims.sort((a, b) => a.position - b.position);
 
   // After 2^31 claims the numbers repeat and go negative, and only the zxids tell the order.

@@ -92,10 +92,9 @@ export class ZookeeperLease extends CoordinationLease<ZookeeperQueues> implement
    */
   async #renew(session: ZookeeperSession, expected: readonly ClaimRequest[]): Promise<void> {
     const began = performance.now();
-    await session.retry(() =>
-      session === this.session ? this.#readRevocations() : session.call(zk.sync()).then(ignore),
-    );
-    if (session === this.session) this.audit(expected);
+    const isFirst = session === this.session;
+    await session.retry(() => (isFirst ? this.#readRevocations() : session.call(zk.sync()).then(ignore)));
+    if (isFirst) this.audit(expected);
     if (this.#hasFollowers && session.connectedAt < began) {
       await sleep(this.leaseMs / 4, undefined, { ref: false });
       await session.retry(() => session.call(zk.sync()));
@@ -105,10 +104,8 @@ export class ZookeeperLease extends CoordinationLease<ZookeeperQueues> implement
 
   async #readRevocations(): Promise<void> {
     const { session } = this;
-    const [, node] = await Promise.all([
-      session.call(zk.sync()),
-      session.call(zk.getData(this.#leasePath), zk.Code.noNode),
-    ]);
+    const read = zk.getData(this.#leasePath);
+    const [, node] = await Promise.all([session.call(zk.sync()), session.call(read, zk.Code.noNode)]);
     if (!node) throw session.end('someone deleted its lease from the store');
     if (node.data === '') return;
     for (const seq of node.data.split(' ')) this.revoked(Number(seq));

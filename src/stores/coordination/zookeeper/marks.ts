@@ -54,10 +54,11 @@ export class Marks {
 
   async #sweep(now: number): Promise<void> {
     const { marks, due } = this.#layout;
+    const children = async (path: string) => (await this.#session.call(zk.getChildren(path), zk.Code.noNode)) ?? [];
     const discard = (path: string) => this.#session.call(zk.remove(path), zk.Code.noNode, zk.Code.notEmpty);
-    for (const bucket of await this.#children(due)) {
+    for (const bucket of await children(due)) {
       if (Number(bucket) > now) continue;
-      for (const keys of pagesOf(await this.#children(`${due}/${bucket}`), SWEEP_PAGE_SIZE)) {
+      for (const keys of pagesOf(await children(`${due}/${bucket}`), SWEEP_PAGE_SIZE)) {
         // Delete the bucket's entry last, so that an interrupted sweep loses track of nothing.
         const paths = keys.flatMap((key) => {
           const dash = key.indexOf('-');
@@ -69,9 +70,5 @@ export class Marks {
       }
       await discard(`${due}/${bucket}`);
     }
-  }
-
-  async #children(path: string): Promise<string[]> {
-    return (await this.#session.call(zk.getChildren(path), zk.Code.noNode)) ?? [];
   }
 }

@@ -56,11 +56,11 @@ export class ZookeeperQueues implements Queues {
         ? claimFrom(first, node.path, node.czxid)
         : (await this.#createWithContainers(session, [first], [path]))?.[0];
     }
-    const nodes = await awaitAll(rest.map((request) => session.call(this.#createClaim(path, request))));
-    const claims = [
-      claim,
-      ...nodes.map(({ path, czxid }, index) => claimFrom(rest[index] as ClaimRequest, path, czxid)),
-    ];
+    const appendOne = async (request: ClaimRequest): Promise<OwnClaim> => {
+      const node = await session.call(this.#createClaim(path, request));
+      return claimFrom(request, node.path, node.czxid);
+    };
+    const claims = [claim, ...(await awaitAll(rest.map(appendOne)))];
     if (await isForeign) this.#remover.setUnderForeignNode(claims);
     return claims;
   }
@@ -171,8 +171,8 @@ export class ZookeeperQueues implements Queues {
       // The memo and label count twice, because JSON escapes a control character in six bytes.
       units += 2 * (zk.UNITS_PER_NODE + path.length + request.memo.length + this.#label.length);
     }
-    const nodes =
-      units < zk.MAX_REQUEST_UNITS ? await session.call(zk.multi(operations), zk.Code.nodeExists) : undefined;
+    if (units >= zk.MAX_REQUEST_UNITS) return undefined;
+    const nodes = await session.call(zk.multi(operations), zk.Code.nodeExists);
     if (!nodes) return undefined;
     const zxid = nodes[0]?.czxid;
     return requests.map((request, index) => claimFrom(request, nodes[2 * index + 1]?.path, zxid));

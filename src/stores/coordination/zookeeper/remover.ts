@@ -12,9 +12,7 @@ const MAX_SHARED_PATHS = 1000;
 /** Removes claims, and their containers too, because the server reaps only 10,000 a minute. */
 export class Remover {
   readonly #layout: Layout;
-  /**
-   * Whether the last lock released had other claims. Wrongly assuming that a lock has none delays them by a round trip.
-   */
+  /** Whether the last lock released had other claims. Wrongly assuming none delays them by a round trip. */
   #expectsOthers = false;
   /** Claims whose parent node has another program's data. That node must be neither written nor removed. */
   readonly #underForeignNode = new WeakSet<OwnClaim>();

@@ -11,7 +11,7 @@ const KEY_BYTES = 80;
 
 interface PooledSession {
   readonly session: ZookeeperSession;
-  /** By `seq`. */
+  /** The bytes of each claim, by `seq`. */
   readonly sizes: Map<number, number>;
   bytes: number;
 }
