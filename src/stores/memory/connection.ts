@@ -5,7 +5,7 @@ import { type GetNamespace, MemoryLease } from './lease.js';
 
 const PAGE_SIZE = 1000;
 
-export function memoryConnection(getNamespace: GetNamespace, settings: StoreSettings): Connection {
+export function memoryConnection(getNamespace: GetNamespace, { label, leaseMs }: StoreSettings): Connection {
   const claimsOn = (name: string, limit: number): StoredClaim[] =>
     (getNamespace().queues.get(name)?.front(limit) ?? []).map(({ owner, seq, memo, mode, since, token }) => ({
       name,
@@ -19,7 +19,7 @@ export function memoryConnection(getNamespace: GetNamespace, settings: StoreSett
 
   return {
     batching: { size: 1000, maxInFlight: 1 },
-    open: async (id, listener) => new MemoryLease(getNamespace, id, settings, listener),
+    open: async (id, listener) => new MemoryLease(getNamespace, { id, label, listener }, leaseMs),
     isUsed: async () => getNamespace().isUsed,
     read: async (name, limit) => claimsOn(name, limit),
     async *list(prefix) {
@@ -30,14 +30,13 @@ export function memoryConnection(getNamespace: GetNamespace, settings: StoreSett
       }
     },
     async revoke({ name, leaseId, seq }) {
-      const holder = getNamespace()
-        .holders(name)
-        .find((claim) => claim.owner.id === leaseId && claim.seq === seq);
+      const holders = getNamespace().holders(name);
+      const holder = holders.find((claim) => claim.owner.id === leaseId && claim.seq === seq);
       holder?.owner.listener.lost(holder.seq, REVOKED);
       return holder !== undefined;
     },
     async diagnose() {
-      getNamespace();
+      getNamespace(); // Throws while a test has the store down.
       const problem = 'A memory: store excludes nothing outside this process.';
       const mend = 'Outside tests, use sqlite: for one machine, or a networked store.';
       return { server: 'this process', clockAheadMs: 0, findings: [{ level: 'warning', problem, mend }] };

@@ -1,55 +1,34 @@
-import type {
-  ClaimRef,
-  ClaimRequest,
-  Lease,
-  LeaseListener,
-  Mark,
-  Outcome,
-  StoreSettings,
-} from '../../store/contract.js';
+import type { ClaimRef, ClaimRequest, Lease, Mark, Outcome } from '../../store/contract.js';
 import { type MemoryClaim, type Namespace, outcomeOf } from './namespace.js';
 
 /** Gives the namespace, or throws while a test has the store down. */
 export type GetNamespace = () => Namespace;
 
 export class MemoryLease implements Lease {
-  readonly id: string;
-  readonly label: string;
   readonly leaseMs: number;
-  readonly listener: LeaseListener;
+  readonly #owner: MemoryClaim['owner'];
   readonly #getNamespace: GetNamespace;
   readonly #claims = new Map<number, MemoryClaim>();
   readonly #expiry: NodeJS.Timeout;
   /** Adds with a `seq` up to this are rejected. Infinity once the lease has ended. */
   #lateAddGuard = 0;
 
-  constructor(getNamespace: GetNamespace, id: string, { label, leaseMs }: StoreSettings, listener: LeaseListener) {
+  constructor(getNamespace: GetNamespace, owner: MemoryClaim['owner'], leaseMs: number) {
     const namespace = getNamespace();
     namespace.isUsed = true;
-    this.id = id;
-    this.label = label;
     this.leaseMs = leaseMs;
-    this.listener = listener;
+    this.#owner = owner;
     this.#getNamespace = getNamespace;
     this.#expiry = setTimeout(() => this.#end(namespace), leaseMs).unref();
   }
 
   async add(requests: readonly ClaimRequest[]): Promise<Outcome[]> {
     const namespace = this.#getNamespace();
+    const owner = this.#owner;
     const since = Date.now();
     return requests.map(({ seq, name, mode, limit, memo, mayQueue }) => {
       if (seq <= this.#lateAddGuard) return { state: 'retry' };
-      const claim: MemoryClaim = {
-        seq,
-        name,
-        mode,
-        limit,
-        memo,
-        mayQueue,
-        owner: this,
-        since,
-        token: undefined,
-      };
+      const claim: MemoryClaim = { seq, name, mode, limit, memo, mayQueue, owner, since, token: undefined };
       const outcome = namespace.add(claim);
       if (outcome.state === 'held' || outcome.state === 'queued') this.#claims.set(seq, claim);
       return outcome;
@@ -105,7 +84,7 @@ export class MemoryLease implements Lease {
   #end(namespace: Namespace): void {
     this.#lateAddGuard = Infinity;
     clearTimeout(this.#expiry);
-    this.listener.ended('its lease ran out');
+    this.#owner.listener.ended('its lease ran out');
     this.#remove(namespace, [...this.#claims.values()]);
   }
 }

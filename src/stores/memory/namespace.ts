@@ -2,6 +2,7 @@ import { ClaimQueue } from '../../store/claim-queue.js';
 import type { ClaimRequest, LeaseListener, Mark, Outcome } from '../../store/contract.js';
 
 export interface MemoryClaim extends ClaimRequest {
+  /** Its lease. */
   readonly owner: { readonly id: string; readonly label: string; readonly listener: LeaseListener };
   readonly since: number;
   /** Set once it holds. */
