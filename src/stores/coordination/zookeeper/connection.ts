@@ -101,7 +101,10 @@ export class ZookeeperConnection implements Connection {
    */
   async #syncedSession(): Promise<ZookeeperSession> {
     let session = [this.#leaseSession, this.#reader].find((known) => known?.hasEnded === false);
-    if (!session) session = this.#reader = this.#newSession(ignore);
+    if (!session) {
+      session = this.#newSession(ignore);
+      this.#reader = session;
+    }
     const synced = session.call(zk.sync()).catch((error: unknown) => {
       // A rebuilt ensemble rejects a session that has seen a later zxid, and never says that it has expired.
       if (session === this.#reader) session.end('its server stopped answering');
