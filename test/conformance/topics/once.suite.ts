@@ -76,7 +76,7 @@ export function once({ check, withNetwork, withProcesses, withManyProcesses }: S
       expect(waiting.map(({ settledAt }) => settledAt)).toEqual([undefined, undefined]);
       const skip = () => promptly(other.once('invoice', { keep, ifRunning: 'skip' }, () => {}));
       expect(await skip()).toEqual({ ran: false, reason: 'running' });
-      for (const wait of [0, 50])
+      for (const wait of [0, 1500])
         await expect(other.once('invoice', { keep, wait }, now)).rejects.toThrow(LockBusyError);
       finish.resolve('sent');
       expect(await call).toEqual({ ran: true, value: 'sent' });

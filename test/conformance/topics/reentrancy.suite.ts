@@ -85,7 +85,7 @@ export function reentrancy({ check }: Suite) {
     const locks = await fixture.connect({ lease: 4000 });
     await locks.withLock('job', async () => {
       const hint = /`within`.*`reentrant: false`/;
-      await expect(locks.acquire('job', { wait: 50 })).rejects.toMatchObject(errorWith('LOCK_BUSY', hint));
+      await expect(locks.acquire('job', { wait: 0 })).rejects.toMatchObject(errorWith('LOCK_BUSY', hint));
       await expect(inTime(4000 + NOISE_MS, locks.acquire('job'))).rejects.toMatchObject(errorWith('LOCK_USAGE', hint));
       await fixture.untilClaims('job', 1);
     });
