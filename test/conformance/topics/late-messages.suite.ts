@@ -102,7 +102,8 @@ export function lateMessages({ withNetwork }: Suite) {
     proxy.hold('requests');
     background(first.release());
     await removal.begun();
-    await until(() => proxy.backlog() > 0);
+    // Every store's release is longer than this. HTTP/2's acknowledgements, which get no answer, are shorter.
+    await until(() => proxy.backlog() >= 40);
     const deliver = proxy.strand();
     const second = await promptly(locks.acquire('job'));
     await deliver();
