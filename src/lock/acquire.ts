@@ -24,14 +24,14 @@ interface Call {
 }
 
 /**
- * Acquires one name or an array. Unless it gives a lock, it leaves nothing in the store. A caller that has registered
- * with the read barrier already passes that as `begun`.
+ * Acquires one name or an array. Unless it gives a lock, it leaves nothing in the store. `pendingCall` is for a caller
+ * that has already called `ReadBarrier.begin`.
  */
 export function acquire(
   sessions: SessionManager,
   target: unknown,
   options: AcquireOptions,
-  begun?: PendingCall,
+  pendingCall?: PendingCall,
 ): Promise<Handle | Busy> {
   const { client } = sessions;
   const isArray = Array.isArray(target);
@@ -41,7 +41,7 @@ export function acquire(
   if (client.isClosing && !parents) throw closedError();
   const selfWait = selfWaitOf(client, names, options, parents);
   const events = CallEvents.start(client.kind, names, options.mode);
-  const pending = begun ?? client.readBarrier.begin();
+  const pending = pendingCall ?? client.readBarrier.begin();
   const hasDeadline = options.waitMs !== Infinity || options.signal || options.until;
   if (isArray || parents || selfWait || events || hasDeadline) {
     return acquireSlowPath(sessions, options, { names, isArray, parents, selfWait, events, pending });
@@ -52,6 +52,7 @@ export function acquire(
   return request.acquire('queue').then(() => {
     pending.end();
     if (request.isHeld()) return new SingleHandle([request], options, undefined);
+    // The grant was lost before the caller saw it, so acquire again.
     return rollBack([request]).then(() => acquire(sessions, target, options));
   });
 }

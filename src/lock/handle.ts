@@ -39,7 +39,7 @@ export abstract class Handle implements BaseLock {
     this.within = within;
     this.#requests = requests;
     this.#events = events;
-    for (const request of requests) request.watch(this, maxHoldMs);
+    for (const request of requests) request.watchForLoss(this, maxHoldMs);
     if (maxHoldMs === Infinity) return;
     this.#maxHoldTimer = setTimeout(() => {
       for (const request of requests) request.maxHoldExpired();

@@ -22,7 +22,7 @@ export class NestedRequest extends LockRequest {
   }
 
   protected enqueue(): void {
-    this.checkBacking();
+    this.checkForLoss();
     if (!this.isWaiting) return;
     const refusal = this.#queue.refusal(this, this.policy === 'queue');
     if (refusal?.state === 'mismatch') this.fail(mismatchError(this.name, this.limit, refusal.limit));
@@ -37,7 +37,7 @@ export class NestedRequest extends LockRequest {
     return RESOLVED;
   }
 
-  protected checkBacking(): void {
+  protected checkForLoss(): void {
     if (!this.parent.isHeld()) this.lose(this.root.loss as Loss);
   }
 }

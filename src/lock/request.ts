@@ -30,7 +30,7 @@ type RequestState =
   /** Released, refused or failed. */
   | 'ended';
 
-/** What a request does if the lock is busy. With `'expired'` it also gives up on a store that grants nothing for now. */
+/** What a request does if the lock is busy. `'expired'` is a `'try'` whose wait is over: it also fails during grace. */
 export type WaitPolicy = 'queue' | 'try' | 'expired';
 
 type LossListener = { lost(request: LockRequest, loss: Loss): void };
@@ -65,10 +65,11 @@ export abstract class LockRequest implements ModeAndLimit {
   abstract readonly root: RootRequest;
   /** The error for a caller whose wait is over with no answer, or undefined if an answer is on its way. */
   abstract timeoutError(): Error | undefined;
+  /** Joins the name's queue, in the store or in the parent. The answer comes as `grant`, `fail` or `release`. */
   protected abstract enqueue(): void;
   protected abstract dequeue(): Promise<void>;
-  /** Calls `lose` if what this request rests on, a session or a parent, has ended. */
-  protected abstract checkBacking(): void;
+  /** Calls `lose` if this request's session has ended, or its parent has been lost. */
+  protected abstract checkForLoss(): void;
 
   get token(): number {
     return this.#token;
@@ -104,17 +105,17 @@ export abstract class LockRequest implements ModeAndLimit {
     void this.release();
   }
 
-  /** Call once it is held. */
-  watch(listener: LossListener, maxHoldMs: number): void {
+  /** Starts `maxHold`, and tells `listener` of a loss. Call once it is held. */
+  watchForLoss(listener: LossListener, maxHoldMs: number): void {
     this.#lossListener = listener;
     if (maxHoldMs !== Infinity) this.#holdDeadline = performance.now() + maxHoldMs;
   }
 
-  /** Reads the clocks, and records the loss if there has been one. */
+  /** Checks the lease and `maxHold` deadlines itself, since timers can be late. So it may be what records a loss. */
   isHeld(): boolean {
     if (this.state !== 'held' && this.state !== 'draining') return false;
     if (this.#holdDeadline !== undefined && performance.now() >= this.#holdDeadline) this.maxHoldExpired();
-    else this.checkBacking();
+    else this.checkForLoss();
     return this.#loss === undefined;
   }
 
@@ -133,7 +134,7 @@ export abstract class LockRequest implements ModeAndLimit {
     this.#lossListener?.lost(this, loss);
   }
 
-  /** Idempotent, valid in any state, and never rejects. Waits for nested requests, unless the lock is lost. */
+  /** Releases a holder or cancels a waiter. Idempotent, and never rejects. Waits for nested requests unless lost. */
   release(): Promise<void> {
     // `isHeld` can report a loss, and the holder's listener may call this again.
     const children = this.#children?.count && this.isHeld() ? this.#children : undefined;

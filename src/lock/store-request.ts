@@ -18,8 +18,8 @@ export class StoreRequest extends LockRequest implements ClaimOwner, Submission 
   readonly memo: string;
   readonly order = requestCount++;
   readonly #sessions: SessionManager;
-  /** Holds back this client's reads until the claim is queued or has failed. The call ends it in any other case. */
-  readonly #call: PendingCall;
+  /** Holds back reads such as `inspect`. Ended here if the claim queues or fails, and otherwise by acquire.ts. */
+  readonly #pendingCall: PendingCall;
   #session: Session | undefined;
   #claim: TrackedClaim | undefined;
   #lastError: unknown;
@@ -29,7 +29,7 @@ export class StoreRequest extends LockRequest implements ClaimOwner, Submission 
     super(name, options);
     this.memo = options.memo;
     this.#sessions = sessions;
-    this.#call = call;
+    this.#pendingCall = call;
   }
 
   get root(): this {
@@ -64,12 +64,13 @@ export class StoreRequest extends LockRequest implements ClaimOwner, Submission 
     else if (outcome.state === 'queued') {
       this.state = 'queued';
       if (this.policy === 'expired') void this.release();
-      else this.#call.end();
+      else this.#pendingCall.end();
     } else if (outcome.state === 'retry') {
       this.state = 'pending';
       this.enqueue();
     } else if (this.policy === 'expired') this.fail(unavailable(this.client.kind, outcome.reason));
     else {
+      // The store is paused, as during grace.
       this.failed(outcome.reason);
       this.dropped(outcome.retryMs);
     }
@@ -77,7 +78,7 @@ export class StoreRequest extends LockRequest implements ClaimOwner, Submission 
 
   failed(error: unknown): void {
     this.#lastError = error;
-    this.#call.end();
+    this.#pendingCall.end();
     if (isFatal(error)) this.fail(error);
   }
 
@@ -105,7 +106,7 @@ export class StoreRequest extends LockRequest implements ClaimOwner, Submission 
     return this.#claim ? this.session.remove(this.#claim) : RESOLVED;
   }
 
-  protected checkBacking(): void {
+  protected checkForLoss(): void {
     // A session tells its holders one by one, and this may be called from the listener of an earlier one.
     if (!this.session.isValid()) this.lose(this.session.loss as Loss);
   }

@@ -59,7 +59,7 @@ export class SessionManager {
 
   submit(request: Submission): void {
     if (this.client.isClosing) request.failed(closedError());
-    // This skips reading the clocks. If the session turns out to have expired, the request is submitted again.
+    // Cheaper than `isValid`. If the session turns out to have expired, the request is submitted again.
     else if (this.#session && !this.#session.loss) request.sendOn(this.#session);
     else this.submitLater(request, Math.max(0, this.#mayReopenAt - performance.now()));
   }

@@ -36,7 +36,7 @@ export class Session {
   #closed: Promise<void> | undefined;
   #lastSeq = 0;
   /** When an add was last answered, and `#lastSeq` at that time. */
-  #lastReply = { at: 0, seq: 0 };
+  #lastAddReply = { at: 0, seq: 0 };
 
   static async open(host: SessionHost): Promise<Session> {
     const id = randomBytes(12).toString('hex');
@@ -91,7 +91,7 @@ export class Session {
     return this.#monitor.loss;
   }
 
-  /** Reads the clocks, and ends the session if its deadline has passed. */
+  /** Ends the session if its deadline has passed, without waiting for a timer. */
   isValid(): boolean {
     return this.#monitor.isValid();
   }
@@ -100,7 +100,7 @@ export class Session {
     return this.#monitor.timeLeft();
   }
 
-  /** Adds a claim with the next batch. */
+  /** Adds a claim with the next batch: `#sendAdds`, then `#addsAnswered`, and `#settle` tells the owner. */
   add(owner: ClaimOwner, mayQueue: boolean): TrackedClaim {
     const { name, mode, limit, memo } = owner;
     const claim = this.#track({ seq: ++this.#lastSeq, name, mode, limit, memo, mayQueue }, 'unsent', owner);
@@ -128,9 +128,9 @@ export class Session {
     return this.#removes.settled();
   }
 
-  /** Whether the claim is merely behind this client's other adds: one has been answered lately, since it was made. */
+  /** Whether the claim only waits behind this client's other adds: the store answered one since, in the last second. */
   isInBacklog({ request }: TrackedClaim): boolean {
-    return request.seq <= this.#lastReply.seq && performance.now() - this.#lastReply.at < 1000;
+    return request.seq <= this.#lastAddReply.seq && performance.now() - this.#lastAddReply.at < 1000;
   }
 
   failWaiters(error: unknown): void {
@@ -164,7 +164,7 @@ export class Session {
   #addsAnswered(claims: TrackedClaim[], outcomes: Outcome[]): void {
     // A grant that arrives after the lease's deadline must not be used. Its owner asks again on a new session.
     if (!this.isValid()) return;
-    this.#lastReply = { at: performance.now(), seq: this.#lastSeq };
+    this.#lastAddReply = { at: performance.now(), seq: this.#lastSeq };
     for (const [index, claim] of claims.entries()) {
       const outcome = outcomes[index] as Outcome;
       const token = outcome.state === 'queued' ? claim.earlyToken : undefined;

@@ -14,7 +14,7 @@ export interface JoinSteps<Appended> {
   readonly isPerName: boolean;
   /** Whether this lease already knows that the name has a queue. No I/O. */
   isContended(name: string): boolean;
-  /** In one request, adds each claim whose queue is empty, and gives the tokens by `seq`. The names all differ. */
+  /** In one round trip, adds each claim whose queue is empty, and gives the tokens by `seq`. The names all differ. */
   takeIfFree(requests: readonly ClaimRequest[]): Promise<ReadonlyMap<number, number>>;
   /** Refuses try-locks without a write, so that they do not block others on their way in and out. */
   precheck(requests: readonly ClaimRequest[]): Promise<Refusals>;

@@ -15,7 +15,7 @@ export const MARK_PREFIX = 'mark:';
 /** A call with more items would stall the server. */
 export const MAX_PER_CALL = 500;
 
-/** A claim's state on one server. Only Redlock's queue policy gives `contested` and `later`. */
+/** A claim's state on one server. Only Redlock gives `contested` and `later`. */
 export interface ClaimResult {
   /** `retry`: the server does not have the claim. `contested`: held, but a waiter has an earlier ticket. */
   readonly state: 'held' | 'contested' | 'queued' | 'busy' | 'mismatch' | 'retry';
@@ -57,6 +57,7 @@ export interface Reply {
   readonly results?: Record<number, EncodedResult>;
   readonly notices?: Notice[];
   readonly suspects?: Suspect[];
+  /** The namespace's heartbeat counter and token counter. */
   readonly beat?: number;
   readonly counter?: string;
   /** The sweep found much garbage, and there may be more. */
@@ -82,7 +83,7 @@ export function lockFields(claims: readonly ClaimRef[]): string[] {
   return claims.map(({ name }) => LOCK_PREFIX + name);
 }
 
-/** Two JSON arrays: the claims' lock fields, and their seqs, each followed by a space. */
+/** Two JSON arrays: the claims' lock fields, and their seqs. A space ends each seq, so that 1 does not match 12. */
 export function encodeRefs(claims: readonly ClaimRef[]): string {
   return `${JSON.stringify(lockFields(claims))},["${claims.map(({ seq }) => seq).join(' ","')} "]`;
 }

@@ -100,7 +100,7 @@ export class RedisSession {
     this.#subscription = { since: performance.now(), stop };
   }
 
-  /** Read this before a call, because a notice sent before the subscription was confirmed is lost. */
+  /** How soon to poll a waiter. Read it before the call: a notice sent before the subscription is confirmed is lost. */
   recheckMs(): number {
     if (this.#isSubscribed) return RECHECK_MS;
     const isNew = !this.#subscription || performance.now() - this.#subscription.since < SUBSCRIBING.forMs;
@@ -150,6 +150,7 @@ export class RedisSession {
       const dead = suspects && this.#deadLeases(reply);
       // Retry with a check, never an add, because the claims may have been abandoned meanwhile.
       if (dead?.length) return this.check(claims, dead);
+      // A reply has no token if the add came late or the lease has ended.
       const uncontended = decodeResult(token === undefined ? ['retry'] : ['held', token]);
       return claims.map((_, index) => (results?.[index] ? decodeResult(results[index]) : uncontended));
     });
@@ -210,7 +211,7 @@ export class RedisSession {
   }
 }
 
-/** The arguments of `ADD`. */
+/** The arguments of `ADD`. The 0 after each seq is the ticket, which only Redlock uses. */
 function encodeRequests(requests: readonly ClaimRequest[]): string {
   const entries = requests.map(({ seq, mode, limit, mayQueue, memo }) =>
     // The usual case is faster with fewer pieces to join.

@@ -98,7 +98,7 @@ export class SqlConnection implements Connection {
     if (!this.#hasTables && !(await this.isUsed())) return [];
     const { syntax, tables } = this.#database;
     const parts = conditions.map(
-      (condition) => `SELECT * FROM (SELECT * FROM ${syntax.queues} WHERE ${condition}) part`,
+      (condition) => `SELECT * FROM (SELECT * FROM ${syntax.claimsByName} WHERE ${condition}) part`,
     );
     const reading = this.#database.run(
       `SELECT ${syntax.hex('c.name')}, c.mode, c.slots, c.token, c.lease, c.seq, ${syntax.hex('c.memo')}, c.since,

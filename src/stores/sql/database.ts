@@ -55,7 +55,7 @@ export interface Syntax {
   bytes(hex: string): string;
   hex(column: string): string;
   /** The claims table as `c`, for a search by name. */
-  readonly queues: string;
+  readonly claimsByName: string;
   concat(...parts: string[]): string;
   /** The store's wall clock, in milliseconds since 1970. */
   readonly now: string;

@@ -1,7 +1,7 @@
 // Acquire: `add` runs the join protocol (store/join.ts) with the steps below. A free lock takes one round trip,
 // `takeIfFree`. Otherwise the claim is appended, and `Waiters` reads the head of its queue until it holds.
-// Release: `remove` deletes the claim's row. The next waiter finds that it holds at its next read, which a notice
-// brings forward on PostgreSQL.
+// Release: `remove` deletes the claim's row. The next waiter finds that it holds at its next read, which on
+// PostgreSQL a notice triggers at once.
 
 import { MissingTableError } from '../../clients/sql/errors.js';
 import { refusalOf } from '../../store/admission.js';
@@ -15,7 +15,7 @@ import { firstToken, isAdmitted, type QueueHead, readHeads } from './queue-head.
 import { Renewer } from './renewal.js';
 import { Waiters } from './waiters.js';
 
-/** A mere race rarely makes this many adds in a row retry. */
+/** After this many adds in a row have had to retry, the cause is more likely a deleted row than a race. */
 const RETRIES_BEFORE_REPAIR = 4;
 
 export class SqlLease implements Lease, JoinSteps<readonly ClaimRequest[]> {
@@ -58,6 +58,7 @@ export class SqlLease implements Lease, JoinSteps<readonly ClaimRequest[]> {
 
   async remove(claims: readonly ClaimRef[]): Promise<void> {
     const queues = claims.flatMap(({ name }) => this.#waiters.queueOf(name) ?? []);
+    // A name that was taken while free has no local queue, so no lower bound on its tokens is known.
     const minToken = queues.length === claims.length ? Math.min(...queues.map((queue) => queue.minToken)) : 0;
     for (const claim of claims) this.#waiters.forget(claim);
     const seqs = claims.map(({ seq }) => seq);

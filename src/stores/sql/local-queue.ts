@@ -16,7 +16,7 @@ const MIN_POLL_MS = 1;
 const MAX_POLL_MS = 300;
 /** Once notices are known to arrive, polls are only for lost ones and for dead holders. */
 const MIN_POLL_WITH_NOTICES_MS = 20;
-/** How often the leases that block a stalled queue are checked for expiry. */
+/** How often the leases that block a queue that is not moving are checked for expiry. */
 const BLOCKER_CHECK_MS = 400;
 
 /** This lease's claims in one name's queue, and how fast it has seen that queue move. */
@@ -52,7 +52,7 @@ export class LocalQueue {
 
   /**
    * The delay before the next poll: half the time that the queue should take to reach the waiter, or more if it has
-   * stalled. It is capped so that a late poll adds at most a quarter to the wait so far.
+   * stopped. It is capped so that a late poll adds at most a quarter to the wait so far.
    */
   pollMs({ token, since }: Waiter, hasNotices: boolean): number {
     const now = performance.now();
@@ -61,7 +61,7 @@ export class LocalQueue {
     return Math.max(minMs, Math.min(MAX_POLL_MS, expected, (now - since) / 4));
   }
 
-  /** True once a period while the queue is stalled. All queues use the same periods, so that they share one query. */
+  /** True once a period while the queue is not moving. All queues use the same periods, so they share one query. */
   shouldCheckBlockers(): boolean {
     const now = performance.now();
     const period = Math.floor(now / BLOCKER_CHECK_MS);

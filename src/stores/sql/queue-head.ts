@@ -38,11 +38,11 @@ export function isAdmitted(head: QueueHead, { mode, limit }: ModeAndLimit, token
 }
 
 /** For a dialect's `probe`: a column for each mode, with "token limit seq lease" of the first claim in that mode. */
-export function firstClaims({ concat, queues }: Syntax, name: string, minToken: string): string {
+export function firstClaims({ concat, claimsByName }: Syntax, name: string, minToken: string): string {
   const summary = concat('c.token', "' '", 'c.slots', "' '", 'c.seq', "' '", 'c.lease');
   // Without the whole key in ORDER BY, MySQL sorts the queue.
   const first = (mode: number): string => `(
-    SELECT ${summary} FROM ${queues}
+    SELECT ${summary} FROM ${claimsByName}
     WHERE c.name = ${name} AND c.mode = ${mode} AND c.token >= ${minToken}
     ORDER BY c.name, c.mode, c.token LIMIT 1)`;
   return MODES.map((_, mode) => first(mode)).join(', ');
@@ -78,7 +78,7 @@ async function countPermits(database: Database, semaphores: readonly (Probe & { 
   const selects = semaphores.map(
     ({ name, minToken, head }, index) => `
       SELECT ${index}, lease, slots, COUNT(*), MIN(token), MAX(token), MIN(seq) FROM (
-        SELECT lease, seq, slots, token FROM ${syntax.queues}
+        SELECT lease, seq, slots, token FROM ${syntax.claimsByName}
         WHERE name = ${syntax.bytes(toHex(name))} AND mode = ${MODES.indexOf('semaphore')} AND token >= ${minToken}
         ORDER BY token LIMIT ${head.limit}
       ) ahead GROUP BY lease, slots`,

@@ -9,7 +9,7 @@ import { isAdmitted, type QueueHead, readHeads } from './queue-head.js';
 
 const SEQS_PER_QUERY = 1000;
 
-/** The claims of one lease that had to queue. One read of a queue's head decides all of them on that name. */
+/** One lease's claims that had to queue, kept until their removal. One read of a queue's head decides all on a name. */
 export class Waiters {
   readonly #database: Database;
   readonly #leaseId: string;
@@ -18,7 +18,7 @@ export class Waiters {
   readonly #bySeq = new Map<number, Waiter>();
   readonly #queues = new Map<string, LocalQueue>();
   /** The queues for the next background refresh. */
-  readonly #stale = new Set<LocalQueue>();
+  readonly #toRefresh = new Set<LocalQueue>();
   readonly #backgroundRefresh = new SingleFlight<unknown>();
   #arrivals = 0;
   #isSubscribed = false;
@@ -85,6 +85,7 @@ export class Waiters {
         const { claim, token, arrival } = waiter;
         const first = head.first[claim.mode];
         if (arrival >= arrivalsBeforeRead) break;
+        // The first claim of its mode is behind it, so its own row is gone.
         if (first > token) {
           this.#settle(waiter, 'vanished');
           continue;
@@ -101,7 +102,7 @@ export class Waiters {
     return heads;
   }
 
-  /** A poll: refreshes the claims' queues, and evicts dead leases from the heads of those that have stalled. */
+  /** A poll: refreshes the claims' queues, and evicts dead leases from the heads of those that are not moving. */
   async check(claims: readonly ClaimRequest[]): Promise<Outcome[]> {
     let queues = this.queuesOf(claims);
     for (let hasEvicted = false; queues.length > 0; hasEvicted = true) {
@@ -114,10 +115,10 @@ export class Waiters {
 
   /** Refreshes queues in the background. If that fails, the next poll makes up for it. */
   refreshSoon(queues: readonly LocalQueue[]): void {
-    for (const queue of queues) if (queue.waiting.size > 0) this.#stale.add(queue);
-    if (this.#backgroundRefresh.current || this.#stale.size === 0) return;
-    const stale = [...this.#stale];
-    this.#stale.clear();
+    for (const queue of queues) if (queue.waiting.size > 0) this.#toRefresh.add(queue);
+    if (this.#backgroundRefresh.current || this.#toRefresh.size === 0) return;
+    const stale = [...this.#toRefresh];
+    this.#toRefresh.clear();
     void this.#backgroundRefresh.run(() => this.refresh(stale).catch(ignore)).then(() => this.refreshSoon([]));
   }
 

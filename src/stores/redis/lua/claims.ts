@@ -4,6 +4,7 @@ import { FIFO_POLICY, QUEUE, WAITING } from './queue.js';
 import { RECORDS } from './records.js';
 
 // For speed, `ADD` and `REMOVE` handle uncontended names first, and return before the queue's functions are defined.
+// Each `${PART}` pastes in Lua, whose locals the rest of the script uses: see header.ts, records.ts and queue.ts.
 
 /**
  * Takes lock fields, an entry `SEQ TICKET MODE LIMIT MAY_QUEUE MEMO` for each, and optionally a proposed token. Claims
@@ -43,7 +44,7 @@ local function addToQueue(index)
 
   local function isMismatch() return claim.limit > 0 and lock.semaphores > 0 and claim.limit ~= lock.limit end
   local function isFree() return not lock.waiter and admits(lock.mode, lock.holders, claim) end
-  -- A waiter will be checked later. A rejected claim will not, so look for dead holders among all of them now.
+  -- depth is how many of a semaphore's holders to suspect. A refused claim is never polled, so it takes them all now.
   local depth = mayQueue and not isMismatch() and 16 or math.huge
   if (isMismatch() or not isFree()) and depth > (suspectedDepth[field] or 0) then
     suspectedDepth[field] = depth
@@ -115,7 +116,7 @@ for index = 1, #fields do
 end
 `;
 
-/** Takes lock fields, a seq and a space for each, and whether to raise the late-add guard. */
+/** Takes lock fields and seqs, as from `encodeRefs`, and whether to raise the late-add guard. */
 export const REMOVE = defineScript(`${ARGUMENTS}
 local fields, seqs, guardLateAdds = unpack(args)
 ${FIND_INLINE}

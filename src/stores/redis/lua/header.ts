@@ -12,7 +12,7 @@
 //   claim:ID-SEQ     a claim in a queue
 //   mark:NAME        when a `once` mark expires
 //
-// A claim's `ticket` is a token that its client proposed, or 0 if the server chooses, as it always does in this store.
+// A claim's `ticket` is the token that a Redlock client proposed. On plain Redis it is 0, and the server chooses.
 //
 // Records are MessagePack, because Lua's JSON keeps 14 digits and a token has 16.
 
@@ -23,7 +23,10 @@ export const ARGUMENTS = `
 local key, leaseId, knownEpoch, call, args = KEYS[1], unpack(cjson.decode(ARGV[1]))
 `;
 
-/** Sets `epoch`, which is false if the hash is missing or another server wrote it, and `isAlive` for the caller. */
+/**
+ * Sets `epoch` (false if the hash is missing or another server wrote it), `counter` (the highest token), `isAlive` (the
+ * caller's lease exists in this epoch) and `isInOrder` (the call passes the late-add guard).
+ */
 export const HEADER = `
 local callsField = 'calls:' .. leaseId
 local format, epoch, primary, counter, lastCall =

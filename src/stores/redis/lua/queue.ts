@@ -8,8 +8,9 @@ end
 `;
 
 /**
- * The claims on a name, as a doubly linked list: the holders, then from `lock.waiter` on the waiters. Only holders have
- * a token. `lock.holders` and `lock.semaphores` are counts of claims, and `before` and `after` are a claim's links.
+ * The claims on a name, as a doubly linked list: holders, then waiters. Only holders have a token. `lock.waiter`
+ * is the id of the first waiter, and `lock.holders` and `lock.semaphores` are counts of claims. `claim.lock` is the
+ * name's hash field, and `before` and `after` are its links. `generation` changes when a broken list is repaired.
  *
  * Any field may have been deleted by hand. So follow links with `neighbor`, and look claims up with `findClaim`.
  */
@@ -213,15 +214,15 @@ local function reportToOwner(claim)
   put('lease:' .. claim.lease, lease)
 end
 
--- Suspects the leases of up to count holders, or waiters, starting at id. Removes claims whose lease has ended.
+-- Calls suspect() for up to count holders, or waiters, starting at id. Removes claims whose lease has ended.
 local function suspectRange(lock, id, count, ofHolders)
   local claim, head = getClaim(id), getClaim(lock.head)
-  -- A token is roughly the time of its grant. Reports cost a write, so make them only if the queue has stalled.
-  local isStalled = head and math.abs(nowMicros - (head.token or 0)) > 250000
+  -- A token is roughly the time of its grant. Reports cost a write, so make them only if the head has held for 250 ms.
+  local isSlow = head and math.abs(nowMicros - (head.token or 0)) > 250000
   while claim and count > 0 and (claim.token ~= nil) == ofHolders do
     if getLease(claim.lease) then
       suspect(claim.lease)
-      if isStalled then reportToOwner(claim) end
+      if isSlow then reportToOwner(claim) end
       count = count - 1
     else
       removeClaim(lock, claim)

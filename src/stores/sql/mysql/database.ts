@@ -24,7 +24,7 @@ export class MysqlDatabase extends ServerDatabase<MysqlConnection> implements Da
     this.syntax = {
       bytes: (hex) => `x'${hex}'`,
       hex: (column) => `HEX(${column})`,
-      queues: `${tables.claims} c FORCE INDEX (queues)`,
+      claimsByName: `${tables.claims} c FORCE INDEX (queues)`,
       concat: (...parts) => `CONCAT(${parts.join(', ')})`,
       now: NOW,
       nextBeat: () => 'NULL',
@@ -118,7 +118,7 @@ export class MysqlDatabase extends ServerDatabase<MysqlConnection> implements Da
       INSERT INTO ${claims} (lease, seq, name, mode, slots, memo, since)
       SELECT g.lease, ?, UNHEX(?), ?, ?, UNHEX(?), ${NOW}
       FROM ${named('buckets')} b STRAIGHT_JOIN ${gates} g
-        ${onlyIfFree ? `LEFT JOIN ${this.syntax.queues} ON c.name = UNHEX(?)` : ''}
+        ${onlyIfFree ? `LEFT JOIN ${this.syntax.claimsByName} ON c.name = UNHEX(?)` : ''}
       WHERE b.id = ? AND g.lease = ? AND g.floor_seq < ? ${onlyIfFree ? 'AND c.name IS NULL' : ''}
       FOR UPDATE`;
   }
@@ -142,7 +142,7 @@ export class MysqlDatabase extends ServerDatabase<MysqlConnection> implements Da
         JOIN (SELECT * FROM JSON_TABLE('${JSON.stringify(rows)}', '$[*]' COLUMNS (
           seq BIGINT PATH '$[0]', name ${textOf(1)}, mode INT PATH '$[2]',
           slots BIGINT PATH '$[3]', memo ${textOf(4)})) j) a
-        ${onlyIfFree ? `LEFT JOIN ${this.syntax.queues} ON c.name = UNHEX(a.name)` : ''}
+        ${onlyIfFree ? `LEFT JOIN ${this.syntax.claimsByName} ON c.name = UNHEX(a.name)` : ''}
       WHERE b.locked = ${buckets.length} AND g.lease = '${leaseId}' AND g.floor_seq < ${batch[0]?.seq}
         ${onlyIfFree ? 'AND c.name IS NULL' : 'ORDER BY a.seq'}
       FOR UPDATE`;

@@ -70,7 +70,7 @@ export class PostgresDatabase extends ServerDatabase<PostgresConnection> impleme
     await this.#call('remove', [`'${leaseId}', '{${seqs}}', ${minToken}, '${synchronousCommit}'`]);
   }
 
-  /** The channel is the lease's id. */
+  /** The channel is the lease's id. It listens on the heartbeat connection, where renewals would expose a break. */
   listen(leaseId: string, onNotice: (seq: number) => void): Promise<void> {
     const onPayload = (seq: string | undefined): void => onNotice(Number(seq));
     return this.pool.use((connection) => connection.listen(leaseId, onPayload), { isHeartbeat: true });
@@ -80,7 +80,7 @@ export class PostgresDatabase extends ServerDatabase<PostgresConnection> impleme
     return diagnose(this);
   }
 
-  /** It sets the isolation level only after a conflict: most servers need no change, and the statement is costly. */
+  /** Setting the isolation level is costly, so it waits for a conflict, which `prologue` raises at a wrong level. */
   #call(name: keyof typeof FUNCTIONS, args: readonly string[]): Promise<Row[]> {
     const call = `${this.#useSchema}SELECT ${name === 'probe' ? '* FROM ' : ''}${this.tables.named(name)}(${args})`;
     return this.pool.use((connection) => connection.query(connection.hasHadConflict ? `${ISOLATION}; ${call}` : call));

@@ -1,6 +1,7 @@
 // The hot statements are stored functions, so that the server plans them once for each backend, even behind a pooler
 // that allows no prepared statements. Each statement in a function sees what was committed while the one before waited.
-// In their bodies, `owner` is the caller's lease id and `lowest` is a probe's `minToken`.
+// In their bodies, `owner` is the caller's lease id, `lowest` is a `Probe.minToken`, `flushes` is the value for
+// `synchronous_commit`, `left_mode` is the removed claim's mode, and modes 0 to 2 are exclusive, shared and semaphore.
 
 import type { Syntax } from '../database.js';
 import type { Tables } from '../layout.js';
@@ -17,7 +18,7 @@ export function postgresSyntax({ claims, leases }: Tables): Syntax {
   return {
     bytes: (hex) => `decode('${hex}', 'hex')`,
     hex: (column) => `encode(${column}, 'hex')`,
-    queues: `${claims} c`,
+    claimsByName: `${claims} c`,
     concat: (...parts) => parts.join(' || '),
     now: "(date_part('epoch', statement_timestamp()) * 1000)::bigint",
     nextBeat: () => 'DEFAULT',
@@ -84,7 +85,7 @@ function probe(tables: Tables): string {
     END $$`;
 }
 
-/** Notifies only the other leases at the head of a queue, because NOTIFY takes a server-wide lock. See `MODES`. */
+/** Sends a `seq` on the channel of each other lease that may now hold, and no more: NOTIFY takes a server-wide lock. */
 function wake({ claims, named }: Tables): string {
   return `CREATE OR REPLACE FUNCTION ${named('wake')}(owner text, queue bytea, left_mode smallint, lowest bigint)
     RETURNS void LANGUAGE plpgsql AS $$
@@ -106,8 +107,8 @@ function wake({ claims, named }: Tables): string {
 }
 
 /**
- * Release: deletes the claims, and calls `wake` for each name that may have others. It looks each claim up by its whole
- * key, because with a list the planner may prefer to read all the lease's claims.
+ * Release: deletes the claims, and calls `wake` for each name that may have others (assumed if `lowest` is set). It
+ * looks each claim up by its whole key, because with a list the planner may prefer to read all the lease's claims.
  */
 function remove({ claims, named }: Tables): string {
   const hasOthers = `(lowest > 0 OR (SELECT 1 FROM ${claims} c WHERE c.name = d.name AND c.ctid <> d.ctid LIMIT 1) IS NOT NULL)`;

@@ -26,7 +26,7 @@ export class SqliteDatabase implements Database {
     this.syntax = {
       bytes: (hex) => `x'${hex}'`,
       hex: (column) => `hex(${column})`,
-      queues: `${tables.claims} c`,
+      claimsByName: `${tables.claims} c`,
       concat: (...parts) => parts.join(' || '),
       now: NOW,
       nextBeat: () => `${uptime()}`,
