@@ -115,7 +115,7 @@ export abstract class LockRequest implements ModeAndLimit {
   isHeld(): boolean {
     if (this.state !== 'held' && this.state !== 'draining') return false;
     if (this.#holdDeadline !== undefined && performance.now() >= this.#holdDeadline) this.maxHoldExpired();
-    else this.checkForLoss();
+    this.checkForLoss();
     return this.#loss === undefined;
   }
 

@@ -38,6 +38,20 @@ test('maxHold ends a stuck nested holder of any name of an array, after the oute
   expect(await rival.list()).toEqual([]);
 });
 
+test('a nested lock past its maxHold is not held, even in the listener of a sibling that is told first', async () => {
+  const [locks] = await twoClients();
+  let heldInListener: boolean | undefined;
+  void locks.acquire('a').then(async (within) => {
+    const expiring = await locks.acquire('a', { within, mode: 'shared', maxHold: 100 });
+    const sibling = await locks.acquire('a', { within, mode: 'shared' });
+    sibling.signal.addEventListener('abort', () => {
+      heldInListener = expiring.held;
+    });
+  });
+  await advance(200);
+  expect(heldInListener).toBe(false);
+});
+
 test('calls inside a permit take turns, also where the semaphore is itself inside an exclusive lock', async () => {
   const [locks] = await twoClients();
   let inside = 0;
