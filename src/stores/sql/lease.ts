@@ -46,6 +46,9 @@ export class SqlLease implements Lease, JoinSteps<readonly ClaimRequest[]> {
   /** The core sends one add at a time, which keeps the claims on a name in `seq` order. */
   async add(requests: readonly ClaimRequest[]): Promise<Outcome[]> {
     const outcomes = await join(this, requests);
+    // The core never removes a claim that it must retry, so stop tracking it here.
+    for (const [index, request] of requests.entries())
+      if (outcomes[index]?.state === 'retry') this.#waiters.forget(request);
     // The constant `RETRY` means that a request was never stored, as opposed to stored and then lost.
     if (outcomes.includes(RETRY)) await this.#checkForDeletedRows();
     else this.#retriesInARow = 0;
