@@ -12,7 +12,17 @@ export function withTimeout<T>(call: Promise<T>, { ms = REQUEST_TIMEOUT_MS, keep
   return new Promise((resolve, reject) => {
     const timer = setTimeout(() => reject(new TimeoutError()), ms);
     if (!keepAlive) timer.unref();
-    call.then(resolve, reject).then(() => clearTimeout(timer));
+    // One `then`, because each promise costs on the path of every lock.
+    call.then(
+      (value) => {
+        clearTimeout(timer);
+        resolve(value);
+      },
+      (error: unknown) => {
+        clearTimeout(timer);
+        reject(error);
+      },
+    );
   });
 }
 
