@@ -19,7 +19,7 @@ export class StoreRequest extends LockRequest implements ClaimOwner, Submission 
   readonly order = requestCount++;
   readonly #sessions: SessionManager;
   /** Holds back reads such as `inspect`. Ended here if the claim queues or fails, and otherwise by acquire.ts. */
-  readonly #pendingCall: PendingCall;
+  #pendingCall: PendingCall | undefined;
   #session: Session | undefined;
   #claim: TrackedClaim | undefined;
   #lastError: unknown;
@@ -64,7 +64,7 @@ export class StoreRequest extends LockRequest implements ClaimOwner, Submission 
     else if (outcome.state === 'queued') {
       this.state = 'queued';
       if (this.policy === 'expired') void this.release();
-      else this.#pendingCall.end();
+      else this.#pendingCall?.end();
     } else if (outcome.state === 'retry') {
       this.state = 'pending';
       this.enqueue();
@@ -78,13 +78,19 @@ export class StoreRequest extends LockRequest implements ClaimOwner, Submission 
 
   failed(error: unknown): void {
     this.#lastError = error;
-    this.#pendingCall.end();
+    this.#pendingCall?.end();
     if (isFatal(error)) this.fail(error);
   }
 
   dropped(delayMs?: number): void {
     this.state = 'pending';
     this.#sessions.submitLater(this, delayMs);
+  }
+
+  override grant(token: number): void {
+    // Only to save memory for each held lock.
+    this.#pendingCall = undefined;
+    super.grant(token);
   }
 
   override lose(loss: Loss): void {
