@@ -13,6 +13,11 @@ export function isDenied(error: unknown): boolean {
   return DENIED.test(reasonOf(error));
 }
 
+/** Whether the server lacks the command, or has it renamed. */
+export function isUnknownCommand(error: unknown): boolean {
+  return /^ERR (unknown|unsupported) command/i.test(reasonOf(error));
+}
+
 /** Whether the server says that it is not, or may no longer be, the primary for the key. */
 export function isNotPrimary(error: unknown): boolean {
   return NOT_PRIMARY.test(reasonOf(error));

@@ -4,7 +4,7 @@ import { reasonOf } from '../../util/text.js';
 import { type Address, showAddress } from '../url.js';
 import { ReconnectingConnection } from './connection.js';
 import type { Deployment, PrimaryResolver } from './deployment.js';
-import { isDenied, isNotPrimary } from './errors.js';
+import { isDenied, isNotPrimary, isUnknownCommand } from './errors.js';
 import { type Script, scriptRunner } from './scripts.js';
 import { Subscriber } from './subscriber.js';
 
@@ -22,9 +22,11 @@ export function primaryOpener(deploy: () => Promise<Deployment>): OpenPrimary {
   return async (settings) => new PrimaryClient(await deploy(), settings);
 }
 
+const MAX_WAIT_MS = 1200;
+
 /**
- * A client of the primary that owns one key, for any driver and deployment. It has one connection for scripts and one
- * for notices. It reconnects and follows failovers by itself, and does not keep the process alive.
+ * A client of the primary that owns one key, for any driver and deployment. It has one connection for scripts, one for
+ * notices and one for WAIT. It reconnects and follows failovers by itself, and does not keep the process alive.
  *
  * Calls reach the server in the order in which they were made, and none runs twice. Every call settles: it rejects
  * when the server cannot be reached or stalls, and may then still take effect. Refused credentials reject with
@@ -39,6 +41,8 @@ export class PrimaryClient {
   readonly #settings: PrimarySettings;
   readonly #connection: ReconnectingConnection;
   readonly #subscriber: Subscriber;
+  /** WAIT blocks its connection, so it has its own, which opens at the first use. */
+  readonly #waitConnection: ReconnectingConnection;
   /** With its prefix. Set before the first dial, like the resolver and its poll timer. */
   #key: string | undefined;
   #resolver: PrimaryResolver | undefined;
@@ -54,6 +58,7 @@ export class PrimaryClient {
     const shared = { address: `Redis at ${this.address}`, leaseMs: settings.leaseMs, dial: deployment.dial };
     const knownPrimary = () => this.#primary ?? this.#resolvePrimary();
     this.#subscriber = new Subscriber({ ...shared, resolveAddress: knownPrimary }, key);
+    this.#waitConnection = new ReconnectingConnection({ ...shared, resolveAddress: knownPrimary });
     let connections = 0;
     this.#connection = new ReconnectingConnection({
       ...shared,
@@ -62,7 +67,9 @@ export class PrimaryClient {
         return this.#primary;
       },
       onConnect: () => {
-        if (connections++ > 0) this.#subscriber.reconnect();
+        if (connections++ === 0) return;
+        this.#subscriber.reconnect();
+        this.#waitConnection.reconnect(new Error('The primary may have changed.'));
       },
     });
     this.run = scriptRunner(this.#connection, key, (error) => this.#onScriptError(error));
@@ -81,10 +88,41 @@ export class PrimaryClient {
     return this.#connection.send(name, args);
   }
 
+  /**
+   * Runs a script out of order with other calls, and counts the replicas that soon acknowledge it, up to `replicas`. The
+   * script gives 1 if it wrote, and 0 if it is on the wrong server.
+   */
+  async writeAndWait(source: string, args: readonly string[], replicas: number): Promise<number> {
+    const connection = this.#waitConnection;
+    // Well within the stall timeout.
+    const timeoutMs = Math.ceil(Math.min(this.#settings.leaseMs / 8, MAX_WAIT_MS));
+    // Sent in one turn, so a reconnect cannot come between them: on a new connection WAIT would cover no write.
+    const [written, count] = await Promise.all([
+      connection.send('eval', [source, '1', this.#key as string, ...args]),
+      connection.send('wait', [`${replicas}`, `${timeoutMs}`]),
+    ]).catch((error: unknown) => {
+      if (isNotPrimary(error)) connection.reconnect(error as Error);
+      if (!isDenied(error) && !isUnknownCommand(error)) throw error;
+      throw new StoreUnavailableError(
+        `Redis at ${this.address} refuses what the replicas setting needs. Allow WAIT (+wait in the ACL): ${reasonOf(error)}`,
+      );
+    });
+    if (written === 1) return count as number;
+    const error = new Error(`Redis at ${this.address} no longer has what was written, or leads to two servers.`);
+    connection.reconnect(error);
+    throw error;
+  }
+
+  /** Looks for the primary again. Calls in flight reject with `error`. */
+  reconnect(error: Error): void {
+    this.#connection.reconnect(error);
+  }
+
   close(): void {
     this.#closed = true;
     clearInterval(this.#pollTimer);
     this.#connection.close();
+    this.#waitConnection.close();
     this.#subscriber.close();
     this.#resolver?.close();
   }

@@ -51,12 +51,6 @@ export async function diagnose(client: PrimaryClient, { graceMs }: StoreSettings
         problem: 'The server is nearly full, and a full one refuses new locks.',
         mend: 'Raise maxmemory, or free memory.',
       },
-    // INFO has this line only if min-replicas-to-write is set.
-    Number(info('connected_slaves')) > 0 &&
-      info('min_slaves_good_slaves') === undefined && {
-        problem: 'min-replicas-to-write is 0, so a primary that is cut off goes on renewing locks after a failover.',
-        mend: 'Set min-replicas-to-write 1, and min-replicas-max-lag to a small part of the lease.',
-      },
     !canPublish && {
       problem: 'PUBLISH is denied, so waiters poll and enter later.',
       mend: "Allow +publish +subscribe +unsubscribe and the namespace's channels in the ACL.",

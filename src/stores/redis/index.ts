@@ -1,25 +1,44 @@
 import { driverOf, type RedisClient } from '../../clients/redis/client.js';
 import { type OpenPrimary, primaryOpener } from '../../clients/redis/primary.js';
 import { deploymentsOf } from '../../clients/redis/url.js';
-import type { StoreUrl } from '../../clients/url.js';
+import { type StoreUrl, takeParam } from '../../clients/url.js';
 import type { Store } from '../../store/contract.js';
-import { openClient, RedisConnection } from './connection.js';
+import { checkInteger, checkOptions } from '../../util/input.js';
+import { openClient } from './connection.js';
+import { ReplicatedConnection } from './replicas.js';
+
+/** Options of `redisStore`. */
+export interface RedisOptions {
+  /**
+   * Opening or renewing a lease counts only once this many replicas have it. Give the number of all that can be
+   * promoted, and an old primary keeps no lock after a failover. The default is 0.
+   */
+  readonly replicas?: number | undefined;
+}
+
+const MAX_REPLICAS = 1000;
 
 /**
  * Keeps locks on the Redis or Valkey primary that `client` talks to. The store opens connections of its own with the
  * client's settings, so the application's commands cannot delay a renewal. It never closes or changes the client.
  */
-export function redisStore(client: RedisClient): Store {
-  return createStore(primaryOpener(driverOf(client, 'redisStore').deploy));
+export function redisStore(client: RedisClient, options?: RedisOptions): Store {
+  return createStore(
+    primaryOpener(driverOf(client, 'redisStore').deploy),
+    checkOptions(options, ['replicas']).replicas,
+  );
 }
 
 export function fromUrl(url: StoreUrl): Store {
-  return createStore(deploymentsOf(url).map(primaryOpener)[0] as OpenPrimary);
+  const text = takeParam(url, 'replicas');
+  const replicas = text && /^\d+$/.test(text) ? Number(text) : text;
+  return createStore(deploymentsOf(url).map(primaryOpener)[0] as OpenPrimary, replicas);
 }
 
-function createStore(open: OpenPrimary): Store {
+function createStore(open: OpenPrimary, replicas: unknown = 0): Store {
+  const count = checkInteger(replicas, 'replicas', 0, MAX_REPLICAS);
   return {
     kind: 'redis',
-    connect: async (settings) => new RedisConnection(await openClient(open, settings), settings),
+    connect: async (settings) => new ReplicatedConnection(await openClient(open, settings), settings, count),
   };
 }

@@ -1,7 +1,7 @@
 import { driverOf, type RedisClient } from '../../clients/redis/client.js';
 import { type OpenPrimary, primaryOpener } from '../../clients/redis/primary.js';
 import { deploymentsOf } from '../../clients/redis/url.js';
-import type { StoreUrl } from '../../clients/url.js';
+import { type StoreUrl, takeParam } from '../../clients/url.js';
 import { LockUsageError } from '../../errors.js';
 import type { Store } from '../../store/contract.js';
 import { openClient } from '../redis/connection.js';
@@ -10,13 +10,17 @@ import { RedlockConnection } from './connection.js';
 import { MAX_NODES } from './quorum.js';
 import { RedisNode } from './redis-node.js';
 
+const NO_REPLICAS = 'Redlock has no replicas setting, since it relies on a majority of independent servers.';
+
 /** Keeps locks on a majority of three or more independent Redis servers. Each client is used as by `redisStore`. */
-export function redlockStore(clients: readonly RedisClient[]): Store {
+export function redlockStore(clients: readonly RedisClient[], ...options: never[]): Store {
+  if (options[0] !== undefined) throw new LockUsageError(`redlockStore takes no options. ${NO_REPLICAS}`);
   if (!Array.isArray(clients)) throw new LockUsageError('redlockStore needs an array of clients, one for each server.');
   return createStore(clients.map((client) => primaryOpener(driverOf(client, 'redlockStore').deploy)));
 }
 
 export function fromUrl(url: StoreUrl): Store {
+  if (takeParam(url, 'replicas') !== undefined) throw new LockUsageError(`${NO_REPLICAS} Remove the parameter.`);
   return createStore(deploymentsOf(url).map(primaryOpener));
 }
 

@@ -40,8 +40,11 @@ describeNeeding('Sentinel and Cluster', ['redis-server', 'openssl'], () => {
       const clients = await Promise.all(
         DRIVERS.map(({ sentinel }) => driverClient(fixture, sentinel(ports, settings))),
       );
-      await failOver(fixture, [`${url}&sentinelPassword=sentinel-secret`, ...clients.map(redisStore)], () =>
-        fault === 'crashes' ? nodes[0]!.process.kill() : sentinels[0]!.call('sentinel', 'failover', PRIMARY_NAME),
+      await failOver(
+        fixture,
+        [`${url}&sentinelPassword=sentinel-secret`, ...clients.map((client) => redisStore(client))],
+        () =>
+          fault === 'crashes' ? nodes[0]!.process.kill() : sentinels[0]!.call('sentinel', 'failover', PRIMARY_NAME),
       );
     },
   );
@@ -66,7 +69,9 @@ describeNeeding('Sentinel and Cluster', ['redis-server', 'openssl'], () => {
       DRIVERS.map(({ cluster }) => driverClient(fixture, cluster(owner.port, { keyPrefix: 'app:' }))),
     );
     const onlyOwner = `redis+cluster://127.0.0.1:${owner.port}?keyPrefix=app:`;
-    await failOver(fixture, [onlyOwner, ...clients.map(redisStore)], async () => owner.process.freeze());
+    await failOver(fixture, [onlyOwner, ...clients.map((client) => redisStore(client))], async () =>
+      owner.process.freeze(),
+    );
   });
 
   checkOwnServers("node-redis's cluster client can keep its options private, as 5.0 does", async (fixture) => {

@@ -9,7 +9,7 @@ import { checkOwnServers, Fixture } from '../../support/fixture.js';
 import { startRedis } from '../../support/servers/redis.js';
 import { startReplica } from '../../support/servers/redis-replicated.js';
 import { until } from '../../support/until.js';
-import { behindProxy, expectSuccession } from './helpers.js';
+import { behindProxy } from './helpers.js';
 
 const HOUR = 3_600_000;
 const BRIEF = { lease: '2s', grace: '2s' };
@@ -25,15 +25,6 @@ describeNeeding('the known limits of one Redis primary', ['redis-server', 'gcc']
     expect([lock.held, next.held]).toEqual([true, true]);
     // So a fence still tells them apart.
     expect(next.token).toBeGreaterThan(lock.token);
-  });
-
-  checkOwnServers('min-replicas-to-write tells that holder in time', async (fixture) => {
-    const old = await fixture.own(startRedis());
-    const promoted = await fixture.own(startReplica(old));
-    await old.call('config', 'set', 'min-replicas-to-write', 1);
-    const lock = await (await fixture.connectTo(old.plainUrl, BRIEF)).acquire('job');
-    await promoted.call('replicaof', 'no', 'one');
-    await expectSuccession(lock, await fixture.connectTo(promoted.plainUrl, BRIEF));
   });
 
   test.concurrent.for(['the correction of a slightly slow clock', 'CONFIG RESETSTAT'])(

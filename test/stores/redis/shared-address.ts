@@ -20,6 +20,10 @@ export async function startSharedAddress(target: number) {
   return {
     port,
     moveTo,
+    /** Moves only new connections, as a change of DNS does. */
+    leadTo(next: number) {
+      target = next;
+    },
     stop() {
       listener.close();
       moveTo(target);

@@ -149,9 +149,7 @@ describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
     await server.call('config', 'set', 'maxmemory', '1gb', 'maxmemory-policy', 'allkeys-lru');
     await server.call('acl', 'setuser', 'default', '-publish');
     await visit(server.plainUrl, { leaseMs: 30_000 });
-    const expected = ['lease of 30000 ms', 'allkeys-lru', 'min-replicas-to-write', 'PUBLISH'];
+    const expected = ['lease of 30000 ms', 'allkeys-lru', 'PUBLISH', 'replicas is 0'];
     expect(await problems()).toEqual(expected.map((text) => expect.stringContaining(text)));
-    await server.call('config', 'set', 'min-replicas-to-write', 1);
-    expect(await problems()).not.toContainEqual(expect.stringContaining('min-replicas-to-write'));
   });
 });
