@@ -4,12 +4,12 @@ import { MissingTableError, unlessMissing } from '../../clients/sql/errors.js';
 import { ConnectionPool, type Dialer, type PooledConnection } from '../../clients/sql/pool.js';
 import type { Row } from '../../clients/sql/statements.js';
 import { clockDifference } from '../../store/clock.js';
-import type { Diagnosis, Finding, Store } from '../../store/contract.js';
+import type { ClaimRequest, Diagnosis, Finding, Store } from '../../store/contract.js';
 import { FailureDetector } from '../../store/failure-detector.js';
 import { ignore } from '../../util/promises.js';
 import { SqlConnection } from './connection.js';
 import type { Database, Detector } from './database.js';
-import { checkFormat, type Tables } from './layout.js';
+import { CLOCK_TOKENS, checkFormat, MIN_CLOCK_TOKEN, type Tables } from './layout.js';
 
 export function serverStore(kind: string, open: (namespace: string) => Promise<Database>): Store {
   return {
@@ -34,6 +34,8 @@ export abstract class ServerDatabase<Connection extends PooledConnection> {
   readonly batching = { size: 128, maxInFlight: 1 };
   readonly tables: Tables;
   protected readonly pool: ConnectionPool<Connection>;
+  /** Every token that is drawn from now on must be above this. */
+  #tokenFloor = 0;
 
   constructor(dialer: Dialer<Connection>, tables: Tables) {
     this.pool = new ConnectionPool(dialer);
@@ -41,10 +43,22 @@ export abstract class ServerDatabase<Connection extends PooledConnection> {
   }
 
   abstract run(sql: string): Promise<Row[]>;
+  abstract remove(leaseId: string, seqs: readonly number[]): Promise<void>;
+  /** `Database.append`, with whatever tokens the counter gives. */
+  protected abstract insertClaims(
+    leaseId: string,
+    claims: readonly ClaimRequest[],
+    onlyIfFree: boolean,
+  ): Promise<Map<number, number>>;
+  /**
+   * Raises the counter to the clock and to `floor`, and stores `CLOCK_TOKENS`. If the account may not, it rejects when
+   * the counter `wasReset` for certain, and otherwise gives false.
+   */
+  protected abstract raiseCounter(floor: number, wasReset: boolean): Promise<boolean>;
   /** Rejects a set-up that is unsafe. Gives false if a row that the dialect needs is missing. */
   protected abstract checkSetup(): Promise<boolean>;
   protected abstract createTables(hasFormatTable: boolean): Promise<unknown>;
-  /** Inserts the rows that `createTables` does, which a test cleaner or a schema-only dump leaves out. */
+  /** Does the rest of `createTables`, for tables that a test cleaner or a schema-only dump has left without rows. */
   protected abstract insertFixedRows(): Promise<unknown>;
 
   async isUsed(): Promise<boolean> {
@@ -62,7 +76,27 @@ export abstract class ServerDatabase<Connection extends PooledConnection> {
       await this.#checkTables().catch((error: unknown) => {
         throw error instanceof MissingTableError ? (failure ?? error) : error;
       });
-    } else if (!hasRows || format === null) await this.insertFixedRows();
+    } else if (!hasRows || format === null) {
+      await this.insertFixedRows();
+      await this.#readFormat();
+    }
+  }
+
+  /** The counter can be reset at any moment, and with no other trace, so each token is checked before it is used. */
+  async append(leaseId: string, claims: readonly ClaimRequest[], onlyIfFree: boolean): Promise<Map<number, number>> {
+    const floor = this.#tokenFloor;
+    const tokens = await this.insertClaims(leaseId, claims, onlyIfFree);
+    const lowest = Math.min(...tokens.values());
+    const wasReset = lowest <= floor;
+    // The token 1 comes from a counter that was either reset or never used.
+    if ((wasReset || lowest === 1) && (await this.raiseCounter(Math.max(floor, MIN_CLOCK_TOKEN), wasReset))) {
+      this.#tokenFloor = Math.max(this.#tokenFloor, MIN_CLOCK_TOKEN);
+      await this.remove(leaseId, [...tokens.keys()]);
+      // The join protocol tries again with claims that were not stored.
+      return new Map();
+    }
+    this.#tokenFloor = Math.max(this.#tokenFloor, ...tokens.values());
+    return tokens;
   }
 
   /** After a crash, a server may reissue a beat that it had shown but not saved. So any failure resets the detector. */
@@ -83,8 +117,11 @@ export abstract class ServerDatabase<Connection extends PooledConnection> {
 
   /** The stored format: undefined if its table is missing, and null if that is empty. Rejects an unknown format. */
   async #readFormat(): Promise<unknown> {
-    const found = (await unlessMissing(this.run(`SELECT MAX(version) FROM ${this.tables.format}`)))?.[0]?.[0];
-    if (found !== undefined && found !== null) checkFormat(found, this.tables);
+    const select = `SELECT MAX(version), MIN(version) FROM ${this.tables.format}`;
+    const [[found, lowest] = []] = (await unlessMissing(this.run(select))) ?? [];
+    if (found === undefined || found === null) return found;
+    checkFormat(found, this.tables);
+    if (Number(lowest) === CLOCK_TOKENS) this.#tokenFloor = Math.max(this.#tokenFloor, MIN_CLOCK_TOKEN);
     return found;
   }
 

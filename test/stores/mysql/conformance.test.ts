@@ -16,7 +16,7 @@ conformance({
   faults: {
     start: startMariadb,
     restart: { keepsLocks: true },
-    dataLoss: { keepsExclusion: false, keepsTokensRising: false },
+    dataLoss: { keepsExclusion: false, keepsTokensRising: true },
     clock: 'server',
   },
 });

@@ -8,7 +8,7 @@ conformance({
   faults: {
     start: startPostgres,
     restart: { keepsLocks: true },
-    dataLoss: { keepsExclusion: false, keepsTokensRising: false },
+    dataLoss: { keepsExclusion: false, keepsTokensRising: true },
     clock: 'server',
   },
 });

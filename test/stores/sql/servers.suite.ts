@@ -134,7 +134,7 @@ export function servers(check: Check, server: () => SqlServer, dialect: Dialect)
 
   check('a format that is unknown is refused, also where its tables have other names', async (fixture) => {
     await fixture.connect();
-    await server().query(`UPDATE ${tablesFor(fixture).format} SET version = 2; DROP TABLE ${tablesFor(fixture).gates}`);
+    await server().query(`INSERT INTO ${tablesFor(fixture).format} VALUES (2); DROP TABLE ${tablesFor(fixture).gates}`);
     await expect(fixture.connect()).rejects.toThrow(/has format 2/);
   });
 

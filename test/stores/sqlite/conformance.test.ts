@@ -6,7 +6,7 @@ conformance({
   start: startSqlite,
   faults: {
     start: startSqlite,
-    dataLoss: { keepsExclusion: false, keepsTokensRising: false },
+    dataLoss: { keepsExclusion: false, keepsTokensRising: true },
     clock: 'clients',
   },
 });

@@ -9,7 +9,7 @@ import { BUCKETS, bucketsOf, MODES, tablesOf } from '../layout.js';
 import { firstClaims } from '../queue-head.js';
 import { ServerDatabase } from '../server.js';
 import { diagnose } from './diagnose.js';
-import { mysqlRows, mysqlSchema } from './schema.js';
+import { mysqlRows, mysqlTables } from './schema.js';
 
 const NOW = 'ROUND(UNIX_TIMESTAMP(NOW(3)) * 1000)';
 
@@ -57,7 +57,11 @@ export class MysqlDatabase extends ServerDatabase<MysqlConnection> implements Da
     return read.length > 0 ? rows : [];
   }
 
-  async append(leaseId: string, claims: readonly ClaimRequest[], onlyIfFree: boolean): Promise<Map<number, number>> {
+  protected async insertClaims(
+    leaseId: string,
+    claims: readonly ClaimRequest[],
+    onlyIfFree: boolean,
+  ): Promise<Map<number, number>> {
     if (claims.length > 1) return this.#appendMany(leaseId, claims, onlyIfFree);
     const columns = columnsOf(claims[0] as ClaimRequest);
     const [seq, name] = columns;
@@ -93,12 +97,18 @@ export class MysqlDatabase extends ServerDatabase<MysqlConnection> implements Da
     );
   }
 
-  protected createTables(): Promise<void> {
-    return this.#query(mysqlSchema(this.tables));
+  protected async createTables(): Promise<void> {
+    await this.#query(mysqlTables(this.tables));
+    await this.insertFixedRows();
   }
 
-  protected insertFixedRows(): Promise<void> {
-    return this.#query(mysqlRows(this.tables));
+  protected insertFixedRows(): Promise<unknown> {
+    return this.run(mysqlRows(this.tables));
+  }
+
+  protected async raiseCounter(floor: number): Promise<boolean> {
+    await this.run(mysqlRows(this.tables, floor));
+    return true;
   }
 
   /** Each statement commits by itself. */

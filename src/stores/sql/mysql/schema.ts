@@ -1,7 +1,9 @@
 import { TABLE_OPTIONS } from '../../../clients/sql/mysql/connection.js';
-import { BUCKETS, FORMAT, type Tables } from '../layout.js';
+import { BUCKETS, CLOCK_TOKENS, FORMAT, MIN_CLOCK_TOKEN, type Tables } from '../layout.js';
 
-export function mysqlSchema(tables: Tables): string[] {
+const MICROSECONDS = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
+
+export function mysqlTables(tables: Tables): string[] {
   const { claims, leases, gates, marks, format, named } = tables;
   return [
     `CREATE TABLE IF NOT EXISTS ${claims} (
@@ -39,15 +41,29 @@ export function mysqlSchema(tables: Tables): string[] {
     ) ${TABLE_OPTIONS}`,
     `CREATE TABLE IF NOT EXISTS ${named('buckets')} (id INT PRIMARY KEY) ${TABLE_OPTIONS}`,
     `CREATE TABLE IF NOT EXISTS ${format} (version INT PRIMARY KEY) ${TABLE_OPTIONS}`,
-    ...mysqlRows(tables),
   ];
 }
 
-/** The format's row comes last, because it tells other clients that all is ready. */
-export function mysqlRows({ format, named }: Tables): string[] {
+/** Tables that are in use keep their counter. */
+export function mysqlSchema(tables: Tables): string[] {
+  const isUnused = `NOT EXISTS (SELECT 1 FROM ${tables.format})`;
+  return [...mysqlTables(tables), ...mysqlRows(tables, MIN_CLOCK_TOKEN, isUnused)];
+}
+
+/**
+ * Inserts the fixed rows, and raises the token counter to the clock and to `floor` if the condition is true. A row that
+ * comes and goes does that: unlike ALTER TABLE, it needs no further right, and can never lower the counter. The format's
+ * row comes last, because it tells other clients that all is ready.
+ */
+export function mysqlRows({ claims, format, named }: Tables, floor = MIN_CLOCK_TOKEN, condition = 'TRUE'): string[] {
   const buckets = Array.from({ length: BUCKETS }, (_, id) => `(${id})`);
   return [
+    `REPLACE INTO ${claims} (lease, seq, name, mode, token, slots, memo, since)
+      SELECT '', 0, '', 0, GREATEST(${MICROSECONDS}, ${floor}), 0, '', 0
+      FROM DUAL WHERE ${condition}`,
+    `DELETE FROM ${claims} WHERE lease = '' AND seq = 0`,
     `INSERT IGNORE INTO ${named('buckets')} VALUES ${buckets}`,
-    `INSERT IGNORE INTO ${format} VALUES (${FORMAT})`,
+    `INSERT IGNORE INTO ${format}
+      SELECT * FROM (SELECT ${CLOCK_TOKENS} AS version UNION SELECT ${FORMAT}) versions WHERE ${condition}`,
   ];
 }

@@ -10,11 +10,11 @@ import { type Row, toHex } from '../../../clients/sql/statements.js';
 import { LockUsageError } from '../../../errors.js';
 import type { ClaimRequest, Diagnosis } from '../../../store/contract.js';
 import type { Database, Probe, Syntax, Workload } from '../database.js';
-import { bucketsOf, MODES, type Tables } from '../layout.js';
+import { bucketsOf, CLOCK_TOKENS, FORMAT, MODES, type Tables } from '../layout.js';
 import { ServerDatabase } from '../server.js';
 import { diagnose } from './diagnose.js';
 import { FUNCTIONS, postgresSyntax } from './functions.js';
-import { postgresFormatRow, postgresSchema } from './schema.js';
+import { postgresRows, postgresSchema } from './schema.js';
 
 // Settings last for one transaction, because a pooler such as PgBouncer hands the server's session to others.
 const ISOLATION = 'SET TRANSACTION ISOLATION LEVEL READ COMMITTED';
@@ -44,7 +44,11 @@ export class PostgresDatabase extends ServerDatabase<PostgresConnection> impleme
     return this.pool.use((connection) => connection.query(text), { isHeartbeat: workload === 'heartbeats' });
   }
 
-  async append(leaseId: string, claims: readonly ClaimRequest[], onlyIfFree: boolean): Promise<Map<number, number>> {
+  protected async insertClaims(
+    leaseId: string,
+    claims: readonly ClaimRequest[],
+    onlyIfFree: boolean,
+  ): Promise<Map<number, number>> {
     const array = (field: (claim: ClaimRequest) => string | number): string => `'{${claims.map(field)}}'`;
     const [[pairs] = []] = await this.#call('append', [
       `'${leaseId}', '{${bucketsOf(claims)}}', ${onlyIfFree}`,
@@ -112,7 +116,24 @@ export class PostgresDatabase extends ServerDatabase<PostgresConnection> impleme
   }
 
   protected insertFixedRows(): Promise<unknown> {
-    return this.run(postgresFormatRow(this.tables));
+    return this.run(postgresRows(this.tables));
+  }
+
+  protected async raiseCounter(floor: number, wasReset: boolean): Promise<boolean> {
+    const { claims, format } = this.tables;
+    const [[sequence, mayRaise] = []] = await this.run(
+      `SELECT name, has_sequence_privilege(name, 'UPDATE') FROM pg_get_serial_sequence('${claims}', 'token') name`,
+    );
+    if (mayRaise !== 't' && !wasReset) return false;
+    // Even if the counter stays low, this row makes clients that never saw a higher token refuse its tokens.
+    await this.run(`INSERT INTO ${format} VALUES (${CLOCK_TOKENS}), (${FORMAT}) ON CONFLICT DO NOTHING`);
+    if (mayRaise !== 't') {
+      throw new LockUsageError(
+        `The token counter ${sequence} has been reset, and this account may not raise it. Have its owner run the statements that "fencepost schema postgres" prints, or GRANT UPDATE ON SEQUENCE ${sequence} to this account.`,
+      );
+    }
+    await this.run(postgresRows(this.tables, floor));
+    return true;
   }
 
   /** Rejects a conflicting schema. The same query reads `columns`, and gives their values. */

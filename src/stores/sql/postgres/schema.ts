@@ -1,5 +1,5 @@
 import { revokePublicGrants } from '../../../clients/sql/postgres/catalog.js';
-import { FORMAT, type Tables } from '../layout.js';
+import { CLOCK_TOKENS, FORMAT, MIN_CLOCK_TOKEN, type Tables } from '../layout.js';
 import { FUNCTIONS } from './functions.js';
 
 /** Rows come and go quickly, so vacuum often. Truncating empty pages would lock the whole table. */
@@ -44,10 +44,33 @@ export function postgresSchema(tables: Tables): string[] {
     `CREATE INDEX IF NOT EXISTS ${named('byexpiry')} ON ${marks} (expires_at)`,
     ...Object.values(FUNCTIONS).map((create) => create(tables)),
     revokePublicGrants([format, claims, leases, gates, marks]),
-    postgresFormatRow(tables),
+    postgresRows(tables),
   ];
 }
 
-export function postgresFormatRow({ format }: Tables): string {
-  return `INSERT INTO ${format} VALUES (${FORMAT}) ON CONFLICT DO NOTHING`;
+/**
+ * Raises the token counter to the clock and to `floor`, and inserts the format's rows. Tables from version 0.1 that are
+ * in use keep their counter. A role that may not raise it can only draw a token, to record that it has been reset.
+ */
+export function postgresRows(tables: Tables, floor = MIN_CLOCK_TOKEN): string {
+  const { claims, format } = tables;
+  return `DO $$
+    DECLARE
+      counter regclass := pg_get_serial_sequence('${claims}', 'token');
+      keeps_counter boolean := (SELECT COALESCE(MIN(version), ${CLOCK_TOKENS}) <> ${CLOCK_TOKENS} FROM ${format});
+      drawn bigint;
+    BEGIN
+      -- No add may draw a token between the read of the counter and its write.
+      LOCK TABLE ${claims} IN SHARE ROW EXCLUSIVE MODE;
+      INSERT INTO ${claims} (lease, seq, name, mode, slots, memo, since) VALUES ('', 0, '', 0, 0, '', 0)
+      RETURNING token INTO drawn;
+      DELETE FROM ${claims} WHERE lease = '' AND seq = 0;
+      IF (drawn = 1 OR NOT keeps_counter) AND has_sequence_privilege(counter, 'UPDATE') THEN
+        drawn := setval(counter, GREATEST(drawn, ${floor}, (date_part('epoch', clock_timestamp()) * 1e6)::bigint));
+      END IF;
+      IF drawn = 1 OR drawn >= ${MIN_CLOCK_TOKEN} THEN
+        INSERT INTO ${format} VALUES (${CLOCK_TOKENS}) ON CONFLICT DO NOTHING;
+      END IF;
+      INSERT INTO ${format} VALUES (${FORMAT}) ON CONFLICT DO NOTHING;
+    END $$`;
 }

@@ -8,8 +8,12 @@ import { NOW, newDetector, uptime } from './clocks.js';
 import { diagnose } from './diagnose.js';
 import type { SqliteFiles } from './files.js';
 
-/** How far ahead of the tokens in use the ceiling is raised, at the cost of one synced commit. */
-const TOKENS_PER_SYNC = 10_000;
+/**
+ * How far ahead of the tokens in use the ceiling is raised, at the cost of one synced commit. Each new lease skips to the
+ * ceiling, so the step starts small: otherwise short-lived clients could push tokens ahead of the clock.
+ */
+const MIN_TOKENS_PER_SYNC = 100;
+const MAX_TOKENS_PER_SYNC = 10_000;
 
 export class SqliteDatabase implements Database {
   readonly batching = { size: 256, maxInFlight: 1 };
@@ -19,6 +23,7 @@ export class SqliteDatabase implements Database {
   readonly #sql: Record<'nextToken' | 'setCounter' | 'append' | 'appendIfFree' | 'probe' | 'remove', string>;
   /** The main file's ceiling is known to be at least this. */
   #ceiling = 0;
+  #tokensPerSync = MIN_TOKENS_PER_SYNC;
 
   constructor(files: SqliteFiles, tables: Tables) {
     this.#files = files;
@@ -90,7 +95,7 @@ export class SqliteDatabase implements Database {
     });
     if (lastToken === undefined) return new Map();
     // Nobody may use a token until the ceiling on the disk is above it.
-    if (lastToken > this.#ceiling) await this.#raiseCeiling(lastToken + TOKENS_PER_SYNC);
+    if (lastToken > this.#ceiling) await this.#raiseCeiling(lastToken);
     return tokens;
   }
 
@@ -122,7 +127,9 @@ export class SqliteDatabase implements Database {
     this.#files.close();
   }
 
-  async #raiseCeiling(ceiling: number): Promise<void> {
+  async #raiseCeiling(lastToken: number): Promise<void> {
+    const ceiling = lastToken + this.#tokensPerSync;
+    this.#tokensPerSync = Math.min(this.#tokensPerSync * 10, MAX_TOKENS_PER_SYNC);
     const table = this.tables.named('ceiling');
     await this.#writeMain((main) =>
       main.execute(

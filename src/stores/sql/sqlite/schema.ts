@@ -1,14 +1,17 @@
 import { FORMAT, type Tables } from '../layout.js';
 import { NOW } from './clocks.js';
 
-/** The data that must survive a power cut. Like the queue's schema, it also restores rows that were deleted. */
+/**
+ * The data that must survive a power cut. Like the queue's schema, it also restores rows that were deleted. Tokens start
+ * at the clock, in microseconds, which is above those of any file that was here before.
+ */
 export function mainSchema({ format, marks, named }: Tables): string {
   return `
     CREATE TABLE IF NOT EXISTS ${marks} (name BLOB PRIMARY KEY, expires_at INTEGER NOT NULL) WITHOUT ROWID;
     CREATE INDEX IF NOT EXISTS ${named('byexpiry')} ON ${marks} (expires_at);
-    CREATE TABLE IF NOT EXISTS ${named('ceiling')} AS SELECT 0 AS token;
+    CREATE TABLE IF NOT EXISTS ${named('ceiling')} (token);
     CREATE TABLE IF NOT EXISTS ${format} AS SELECT ${FORMAT} AS version;
-    INSERT INTO ${named('ceiling')} SELECT 0 WHERE NOT EXISTS (SELECT 1 FROM ${named('ceiling')});
+    INSERT INTO ${named('ceiling')} SELECT ${Date.now() * 1000} WHERE NOT EXISTS (SELECT 1 FROM ${named('ceiling')});
     INSERT INTO ${format} SELECT ${FORMAT} WHERE NOT EXISTS (SELECT 1 FROM ${format})`;
 }
 
