@@ -7,6 +7,13 @@ export type ErrorKind = 'conflict' | 'credentials' | 'no database' | 'no table' 
 /** A table or function is missing. It is not fatal: the next lease to open creates what is missing. */
 export class MissingTableError extends Error {}
 
+/** A read lacks what this client has written. It is not fatal: the next read may be newer. */
+export class StaleReadError extends Error {
+  constructor() {
+    super("a read did not show this client's own write, as when a proxy sends reads to a replica");
+  }
+}
+
 /** Undefined if a table that the statement needs is missing. */
 export function unlessMissing<T>(call: Promise<T>): Promise<T | undefined> {
   return call.catch((error: unknown) => (error instanceof MissingTableError ? undefined : Promise.reject(error)));

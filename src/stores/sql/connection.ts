@@ -40,8 +40,8 @@ export class SqlConnection implements Connection {
     await this.#database.prepare();
     this.#hasTables = true;
     const { label, leaseMs } = this.#settings;
-    await insertLease(this.#database, id, label, leaseMs);
-    return new SqlLease(this.#database, id, leaseMs, listener);
+    const stamp = await insertLease(this.#database, id, label, leaseMs);
+    return new SqlLease(this.#database, id, leaseMs, stamp, listener);
   }
 
   async isUsed(): Promise<boolean> {

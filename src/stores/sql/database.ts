@@ -1,5 +1,8 @@
 // The interface between the SQL store and its dialects. Every call is one transaction in one round trip, so a client
 // that freezes or is cut off never leaves the server holding a row lock for it.
+//
+// A proxy may send any SELECT to a replica that lags, and the next one elsewhere. So a read that grants a lock, renews a
+// lease or lets a job run must show the client's own write in the same statement, and no read alone ends a lease.
 
 import type { Row } from '../../clients/sql/statements.js';
 import type { Batching, ClaimRequest, Diagnosis } from '../../store/contract.js';
@@ -13,6 +16,8 @@ export interface Database {
   readonly tables: Tables;
   readonly syntax: Syntax;
   readonly batching: Batching;
+  /** False if marks are stored apart from claims, where no statement can read both. */
+  readonly hasMarksWithClaims: boolean;
   /** Whether the namespace has its tables. It writes nothing, and rejects an unknown format. */
   isUsed(): Promise<boolean>;
   /** Creates whatever the namespace lacks, and rejects an unknown format. Called before each lease is opened. */

@@ -44,10 +44,9 @@ export class Evictor {
     blockers.delete(this.#ownId);
     if (blockers.size === 0) return false;
     const leases = await this.#readLeases(`id IN (${idList(blockers.keys())})`);
-    // A lease with no row was cleaned up just now, or deleted by hand.
     const missing = new Set(blockers.keys());
     for (const { id } of leases) missing.delete(id);
-    const ended = [...missing, ...(await this.#endDead(leases))];
+    const ended = [...(await this.#endMissing([...missing])), ...(await this.#endDead(leases))];
     if (ended.length === 0) return false;
     // However many other claims a dead client had, delete the blocking ones first.
     await this.#cleanUp(ended, Math.min(...ended.map((id) => blockers.get(id) ?? 0)));
@@ -107,6 +106,23 @@ export class Evictor {
     }));
   }
 
+  /**
+   * A lease that a read did not show was cleaned up just now, deleted by hand, or is newer than the read. So this stores
+   * each as ended unless it has a row, and gives the ids of those that have ended.
+   */
+  async #endMissing(ids: readonly string[]): Promise<string[]> {
+    if (ids.length === 0) return [];
+    const { syntax, tables } = this.#database;
+    const rows = ids
+      .toSorted()
+      .map((id) => `('${id}', ${syntax.bytes('')}, 0, ${syntax.nextBeat()}, ${syntax.now}, 0, 1, '')`);
+    return this.#endWith(
+      `INSERT INTO ${tables.leases} (id, label, lease_ms, beat, renewed_at, owner_stamp, ended, revoked)
+       VALUES ${rows} ${syntax.orUpdate('id', 'id')}`,
+      ids,
+    );
+  }
+
   /** Ends those that are dead, unless they have renewed since they were read. Gives the ids of all that have ended. */
   async #endDead(leases: readonly LeaseRow[]): Promise<string[]> {
     const ended = leases.filter((lease) => lease.ended).map(({ id }) => id);
@@ -116,11 +132,14 @@ export class Evictor {
     if (dead.length === 0) return ended;
     const table = this.#database.tables.leases;
     const unchanged = dead.map(({ id, beat }) => `id = '${id}' AND beat = ${beat}`).join(' OR ');
-    const rows = await this.#database.run([
-      `UPDATE ${table} ${SET_ENDED} WHERE ${unchanged}`,
-      `SELECT id FROM ${table} WHERE id IN (${idList(dead.map(({ id }) => id))}) AND ended = 1`,
-    ]);
-    return [...ended, ...rows.map(([id]) => String(id))];
+    const ids = dead.map(({ id }) => id);
+    return [...ended, ...(await this.#endWith(`UPDATE ${table} ${SET_ENDED} WHERE ${unchanged}`, ids))];
+  }
+
+  /** Runs the statement, and gives those of the leases that have ended. That is for good, so an old read is right too. */
+  async #endWith(statement: string, ids: readonly string[]): Promise<string[]> {
+    const select = `SELECT id FROM ${this.#database.tables.leases} WHERE id IN (${idList(ids)}) AND ended = 1`;
+    return (await this.#database.run([statement, select])).map(([id]) => String(id));
   }
 
   /** One step of cleaning up after ended leases. True if nothing is left of them. */

@@ -31,15 +31,15 @@ export class SqlLease implements Lease, JoinSteps<readonly ClaimRequest[]> {
   #abandonedUpTo = 0;
   #retriesInARow = 0;
 
-  /** Call after `insertLease`. */
-  constructor(database: Database, id: string, leaseMs: number, listener: LeaseListener) {
+  /** Call after `insertLease`, which gives `stamp`. */
+  constructor(database: Database, id: string, leaseMs: number, stamp: number, listener: LeaseListener) {
     this.leaseMs = leaseMs;
     this.#database = database;
     this.#id = id;
     this.#listener = listener;
     this.#evictor = new Evictor(database, id, leaseMs);
     this.#waiters = new Waiters(database, id, this.#evictor, listener);
-    this.#renewer = new Renewer(database, id, leaseMs, listener);
+    this.#renewer = new Renewer(database, id, leaseMs, stamp, listener);
     this.#evictor.sweepIfDue();
   }
 
@@ -98,7 +98,7 @@ export class SqlLease implements Lease, JoinSteps<readonly ClaimRequest[]> {
   }
 
   marked(names: readonly string[]): Promise<boolean[]> {
-    return areMarked(this.#database, names);
+    return areMarked(this.#database, names, this.#id, (name) => this.#waiters.holderOf(name));
   }
 
   close(): Promise<void> {
@@ -111,8 +111,11 @@ export class SqlLease implements Lease, JoinSteps<readonly ClaimRequest[]> {
     return this.#waiters.queueOf(name) !== undefined;
   }
 
-  takeIfFree(requests: readonly ClaimRequest[]): Promise<ReadonlyMap<number, number>> {
-    return this.#database.append(this.#id, requests, true);
+  async takeIfFree(requests: readonly ClaimRequest[]): Promise<ReadonlyMap<number, number>> {
+    const tokens = await this.#database.append(this.#id, requests, true);
+    for (const request of requests)
+      if (tokens.has(request.seq) && request.seq > this.#abandonedUpTo) this.#waiters.addHolder(request);
+    return tokens;
   }
 
   /** Also checks the limits of semaphores, and evicts dead leases that cause a refusal. */
@@ -144,7 +147,7 @@ export class SqlLease implements Lease, JoinSteps<readonly ClaimRequest[]> {
   }
 
   async readPositions(requests: readonly ClaimRequest[]): Promise<Refusals> {
-    const heads = await this.#waiters.refresh(this.#waiters.queuesOf(requests), new Set(requests));
+    const heads = await this.#waiters.refresh(this.#waiters.queuesOf(requests));
     const refusals: Refusals = new Map();
     for (const request of requests) {
       const outcome = this.outcomeOf(request);

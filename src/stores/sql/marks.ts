@@ -1,5 +1,6 @@
 // The marks that `once` leaves. They expire by the store's wall clock.
 
+import { StaleReadError } from '../../clients/sql/errors.js';
 import { fromHex, toHex } from '../../clients/sql/statements.js';
 import type { Mark } from '../../store/contract.js';
 import type { Database } from './database.js';
@@ -15,11 +16,27 @@ export async function writeMarks(database: Database, marks: readonly Mark[]): Pr
   await database.run(upsert, 'marks');
 }
 
-export async function areMarked(database: Database, names: readonly string[]): Promise<boolean[]> {
+/**
+ * For a name that the lease holds, "no mark" counts only if the same read shows its claim at the head of the queue.
+ * Every earlier holder has then left, and so its mark is there to see. `holderOf` gives that claim's `seq`.
+ */
+export async function areMarked(
+  database: Database,
+  names: readonly string[],
+  leaseId: string,
+  holderOf: (name: string) => number | undefined,
+): Promise<boolean[]> {
   const { syntax, tables } = database;
-  const select = `SELECT ${syntax.hex('name')} FROM ${tables.marks}
+  const held = database.hasMarksWithClaims ? names.flatMap((name) => holderOf(name) ?? []) : [];
+  const marks = `SELECT ${syntax.hex('name')}, 0 FROM ${tables.marks}
     WHERE name IN (${names.map((name) => syntax.bytes(toHex(name)))}) AND expires_at > ${syntax.now}`;
-  const marked = new Set((await database.run(select, 'marks')).map(([name]) => fromHex(name)));
+  const heads = `SELECT '', seq FROM ${tables.claims} own WHERE lease = '${leaseId}' AND seq IN (${held})
+    AND NOT EXISTS (SELECT 1 FROM ${syntax.claimsByName} WHERE c.name = own.name AND c.token < own.token)`;
+  const rows = await database.run(held.length > 0 ? `${marks} UNION ALL ${heads}` : marks, 'marks');
+  const marked = new Set(rows.map(([name]) => fromHex(name)));
+  const unseen = new Set<number | undefined>(held);
+  for (const [, seq] of rows) unseen.delete(Number(seq));
+  if (names.some((name) => !marked.has(name) && unseen.has(holderOf(name)))) throw new StaleReadError();
   return names.map((name) => marked.has(name));
 }
 

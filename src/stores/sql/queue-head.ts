@@ -1,6 +1,6 @@
 // No row says who holds a lock: that follows from the head of its queue. A new claim always has the highest token of
 // its name, so the claims ahead of any claim can only leave. What one read admits therefore stays admitted, and reads
-// need no lock.
+// need no lock. That is true only of a read that shows the claim itself: an older one may lack some that are ahead.
 
 import { type Row, toHex } from '../../clients/sql/statements.js';
 import { canShare, type Mode, type ModeAndLimit } from '../../store/admission.js';
@@ -18,12 +18,12 @@ export interface QueueHead {
   lastPermitToken: number;
   /** The leases whose eviction could admit a waiter, each with the `seq` of a claim that blocks. */
   readonly blockers: Map<string, number>;
-  /** The lease of each claim that the read happened to show, by token. */
+  /** The lease of the first claim of each mode, by token. */
   readonly owners: Map<number, string>;
 }
 
 /** SQLite allows 500 terms in a compound SELECT. */
-const MAX_UNION_TERMS = 400;
+export const MAX_UNION_TERMS = 400;
 
 /** Infinity if the queue is empty. */
 export function firstToken({ first }: QueueHead): number {
@@ -35,6 +35,23 @@ export function isAdmitted(head: QueueHead, { mode, limit }: ModeAndLimit, token
   const { first } = head;
   if (MODES.some((ahead) => first[ahead] < token && !canShare(ahead, mode))) return false;
   return first.semaphore >= token || (limit === head.limit && token <= head.lastPermitToken);
+}
+
+/** `isAdmitted` as a condition in SQL, for the queue as the statement sees it. */
+export function admits(
+  syntax: Syntax,
+  { name, minToken }: Probe,
+  { mode, limit }: ModeAndLimit,
+  token: number,
+): string {
+  const ahead = (modes: readonly Mode[]): string => `FROM ${syntax.claimsByName}
+    WHERE c.name = ${syntax.bytes(toHex(name))} AND c.mode IN (${modes.map((each) => MODES.indexOf(each))})
+      AND c.token >= ${minToken} AND c.token < ${token}`;
+  const noConflict = `NOT EXISTS (SELECT 1 ${ahead(MODES.filter((other) => !canShare(other, mode)))})`;
+  if (mode !== 'semaphore') return noConflict;
+  // A claim with another limit counts as if it took every permit.
+  const taken = `SELECT COALESCE(SUM(CASE c.slots WHEN ${limit} THEN 1 ELSE ${limit} END), 0) ${ahead([mode])}`;
+  return `${noConflict} AND (${taken}) < ${limit}`;
 }
 
 /** For a dialect's `probe`: a column for each mode, with "token limit seq lease" of the first claim in that mode. */
@@ -90,7 +107,6 @@ async function countPermits(database: Database, semaphores: readonly (Probe & { 
     total.taken += Number(count);
     total.highest = Math.max(total.highest, Number(highest));
     head.blockers.set(String(lease), Number(seq));
-    head.owners.set(Number(highest), String(lease));
     // A race let in a claim with another limit. Nobody may overtake it, so no holder's limit is exceeded.
     if (Number(limit) !== head.limit) head.lastPermitToken = Math.min(head.lastPermitToken, Number(lowest) - 1);
     if (total.taken === head.limit) head.lastPermitToken = Math.min(head.lastPermitToken, total.highest);

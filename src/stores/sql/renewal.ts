@@ -2,7 +2,7 @@
 // that the store has for the lease with those that its client expects. The server sums up each range of `seq`, and only
 // a range whose summary differs is listed.
 
-import { unlessMissing } from '../../clients/sql/errors.js';
+import { StaleReadError, unlessMissing } from '../../clients/sql/errors.js';
 import { fromHex, type Row, toHex } from '../../clients/sql/statements.js';
 import { CLAIM_GONE, type ClaimRequest, type LeaseListener, REVOKED } from '../../store/contract.js';
 import { pagesOf } from '../../util/collections.js';
@@ -20,13 +20,15 @@ interface Range {
   readonly expected: readonly ClaimRequest[];
 }
 
-/** Stores a new lease, with its first heartbeat and its late-add guard. */
-export async function insertLease(database: Database, id: string, label: string, leaseMs: number): Promise<void> {
+/** Stores a new lease, with its first heartbeat and its late-add guard. Gives its `owner_stamp`. */
+export async function insertLease(database: Database, id: string, label: string, leaseMs: number): Promise<number> {
+  const stamp = Date.now();
   const { syntax, tables } = database;
   const lease = `INSERT INTO ${tables.leases} (id, label, lease_ms, beat, renewed_at, owner_stamp, ended, revoked)
     VALUES ('${id}', ${syntax.bytes(toHex(label))}, ${Math.ceil(leaseMs)}, ${syntax.nextBeat()}, ${syntax.now},
-      ${Date.now()}, 0, '')`;
+      ${stamp}, 0, '')`;
   await database.run([lease, `INSERT INTO ${tables.gates} (lease, floor_seq) VALUES ('${id}', 0)`], 'heartbeats');
+  return stamp;
 }
 
 export class Renewer {
@@ -36,10 +38,13 @@ export class Renewer {
   readonly #audit = new SingleFlight();
   readonly #slowAuditMs: number;
   #wasAuditSlow = false;
+  /** The last `owner_stamp` sent. Each is higher, even if the clock steps back, so it identifies its renewal. */
+  #stamp: number;
 
-  constructor(database: Database, leaseId: string, leaseMs: number, listener: LeaseListener) {
+  constructor(database: Database, leaseId: string, leaseMs: number, stamp: number, listener: LeaseListener) {
     this.#database = database;
     this.#leaseId = leaseId;
+    this.#stamp = stamp;
     this.#listener = listener;
     this.#slowAuditMs = leaseMs / 50;
   }
@@ -51,17 +56,20 @@ export class Renewer {
     return row !== undefined;
   }
 
-  /** Gives `revoked` and these other columns, or nothing if the lease has ended or its late-add guard is gone. */
+  /** Gives `revoked`, `owner_stamp` and these other columns, or nothing if the lease has ended or its late-add guard is gone. */
   async #heartbeat(columns: readonly string[]): Promise<Row | undefined> {
     const { syntax, tables } = this.#database;
     const isAlive = `id = '${this.#leaseId}' AND ended = 0`;
+    this.#stamp = Math.max(Date.now(), this.#stamp + 1);
     // A renewal that arrives after a later one must not make the lease look older.
-    const [stored, sent] = [`${tables.leases}.owner_stamp`, Date.now()];
+    const [stored, sent] = [`${tables.leases}.owner_stamp`, this.#stamp];
     const stamp = `CASE WHEN ${stored} > ${sent} THEN ${stored} ELSE ${sent} END`;
     const write = syntax.renewal(`renewed_at = ${syntax.now}, owner_stamp = ${stamp}`, isAlive);
-    const read = `SELECT ${['revoked', ...columns]} FROM ${tables.leases}
+    const read = `SELECT ${['revoked', 'owner_stamp', ...columns]} FROM ${tables.leases}
       WHERE ${isAlive} AND EXISTS (SELECT 1 FROM ${tables.gates} WHERE lease = '${this.#leaseId}')`;
-    return (await this.#database.run([write, read], 'heartbeats'))[0];
+    const [row] = await this.#database.run([write, read], 'heartbeats');
+    if (row && Number(row[1]) < sent) throw new StaleReadError();
+    return row;
   }
 
   #reportRevoked(seqs: readonly string[]): void {

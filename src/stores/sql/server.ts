@@ -32,6 +32,7 @@ export function serverStore(kind: string, open: (namespace: string) => Promise<D
 
 export abstract class ServerDatabase<Connection extends PooledConnection> {
   readonly batching = { size: 128, maxInFlight: 1 };
+  readonly hasMarksWithClaims = true;
   readonly tables: Tables;
   protected readonly pool: ConnectionPool<Connection>;
   /** Every token that is drawn from now on must be above this. */

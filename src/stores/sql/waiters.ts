@@ -1,13 +1,11 @@
 import type { ClaimRef, ClaimRequest, LeaseListener, Outcome } from '../../store/contract.js';
 import { CLAIM_GONE } from '../../store/contract.js';
-import { pagesOf } from '../../util/collections.js';
+import { groupBy, pagesOf } from '../../util/collections.js';
 import { ignore, SingleFlight } from '../../util/promises.js';
 import type { Database } from './database.js';
 import type { Evictor } from './evictor.js';
 import { LocalQueue, type Waiter } from './local-queue.js';
-import { isAdmitted, type QueueHead, readHeads } from './queue-head.js';
-
-const SEQS_PER_QUERY = 1000;
+import { admits, isAdmitted, MAX_UNION_TERMS, type QueueHead, readHeads } from './queue-head.js';
 
 /** One lease's claims that had to queue, kept until their removal. One read of a queue's head decides all on a name. */
 export class Waiters {
@@ -20,6 +18,8 @@ export class Waiters {
   /** The queues for the next background refresh. */
   readonly #toRefresh = new Set<LocalQueue>();
   readonly #backgroundRefresh = new SingleFlight<unknown>();
+  /** The `seq` of each exclusive claim that holds, whether or not it had to queue. */
+  readonly #holders = new Map<string, number>();
   #arrivals = 0;
   #isSubscribed = false;
   #hasHadNotice = false;
@@ -52,7 +52,16 @@ export class Waiters {
     if (token < queue.minToken) queue.minToken = 0;
   }
 
-  forget({ seq }: ClaimRef): void {
+  addHolder({ name, seq, mode }: ClaimRequest): void {
+    if (mode === 'exclusive') this.#holders.set(name, seq);
+  }
+
+  holderOf(name: string): number | undefined {
+    return this.#holders.get(name);
+  }
+
+  forget({ name, seq }: ClaimRef): void {
+    if (this.#holders.get(name) === seq) this.#holders.delete(name);
     const waiter = this.#bySeq.get(seq);
     if (waiter === undefined) return;
     this.#bySeq.delete(seq);
@@ -70,13 +79,13 @@ export class Waiters {
 
   /**
    * Reads the heads of the queues, tells the listener of each claim that now holds or has vanished, and gives the heads
-   * by name. `justAdded` are claims that the store has only now acknowledged.
+   * by name.
    */
-  async refresh(queues: readonly LocalQueue[], justAdded?: ReadonlySet<ClaimRequest>): Promise<Map<string, QueueHead>> {
+  async refresh(queues: readonly LocalQueue[]): Promise<Map<string, QueueHead>> {
     // A claim that is committed while the read is in flight may be missing from it, and so may those ahead of it.
     const arrivalsBeforeRead = this.#arrivals;
     const heads = await readHeads(this.#database, queues);
-    const admitted: Waiter[] = [];
+    let admitted: Waiter[] = [];
     const unconfirmed: Waiter[] = [];
     for (const queue of queues) {
       const head = heads.get(queue.name) as QueueHead;
@@ -91,13 +100,11 @@ export class Waiters {
           continue;
         }
         if (!isAdmitted(head, claim, token)) break;
-        admitted.push(waiter);
-        // Nothing blocks the claim, but it may have been deleted. It holds only if its row is known to exist.
-        const exists = head.owners.get(token) === this.#leaseId || (first < token && justAdded?.has(claim));
-        if (!exists) unconfirmed.push(waiter);
+        // Unless the read showed the claim, it may have been deleted, or the read may be older than it.
+        (head.owners.get(token) === this.#leaseId ? admitted : unconfirmed).push(waiter);
       }
     }
-    if (unconfirmed.length > 0) await this.#dropVanished(unconfirmed);
+    if (unconfirmed.length > 0) admitted = admitted.concat(await this.#confirm(unconfirmed));
     for (const waiter of admitted) this.#settle(waiter, 'held');
     return heads;
   }
@@ -141,21 +148,35 @@ export class Waiters {
     if (queue) this.refreshSoon([queue]);
   }
 
-  async #dropVanished(waiters: readonly Waiter[]): Promise<void> {
-    for (const page of pagesOf(waiters, SEQS_PER_QUERY)) {
-      const rows = await this.#database.run(
-        `SELECT seq FROM ${this.#database.tables.claims}
-         WHERE lease = '${this.#leaseId}' AND seq IN (${page.map(({ claim }) => claim.seq)})`,
-      );
-      const stored = new Set(rows.map(([seq]) => Number(seq)));
-      for (const waiter of page) if (!stored.has(waiter.claim.seq)) this.#settle(waiter, 'vanished');
+  /**
+   * Reads each claim's own row together with what is ahead of it. Gives those that hold, and drops those that have
+   * vanished. If a queue admits the last of its waiters here, it admits the earlier ones too.
+   */
+  async #confirm(waiters: readonly Waiter[]): Promise<Waiter[]> {
+    const { syntax, tables } = this.#database;
+    const confirmed: Waiter[] = [];
+    for (const page of pagesOf(waiters, MAX_UNION_TERMS)) {
+      const selects = Array.from(groupBy(page, ({ queue }) => queue.name).values(), (group) => {
+        const { queue, claim, token } = group.reduce((last, next) => (next.token > last.token ? next : last));
+        return `SELECT seq, token, CASE WHEN ${admits(syntax, queue, claim, token)} THEN 1 ELSE 0 END
+          FROM ${tables.claims} WHERE lease = '${this.#leaseId}' AND seq IN (${group.map(({ claim }) => claim.seq)})`;
+      });
+      const rows = await this.#database.run(selects.join(' UNION ALL '));
+      const stored = new Map(rows.map((row) => [Number(row[0]), row]));
+      for (const waiter of page) {
+        const [, token, isClear] = stored.get(waiter.claim.seq) ?? [];
+        if (Number(token) !== waiter.token) this.#settle(waiter, 'vanished');
+        else if (Number(isClear) === 1) confirmed.push(waiter);
+      }
     }
+    return confirmed;
   }
 
   /** Does nothing if the claim has been settled or removed meanwhile. */
   #settle(waiter: Waiter, state: 'held' | 'vanished'): void {
     if (!waiter.queue.waiting.delete(waiter)) return;
     waiter.state = state;
+    if (state === 'held') this.addHolder(waiter.claim);
     if (state === 'held') this.#listener.granted(waiter.claim.seq, waiter.token);
     else this.#listener.lost(waiter.claim.seq, CLAIM_GONE);
   }

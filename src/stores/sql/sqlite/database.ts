@@ -17,6 +17,7 @@ const MAX_TOKENS_PER_SYNC = 10_000;
 
 export class SqliteDatabase implements Database {
   readonly batching = { size: 256, maxInFlight: 1 };
+  readonly hasMarksWithClaims = false;
   readonly tables: Tables;
   readonly syntax: Syntax;
   readonly #files: SqliteFiles;

@@ -1,0 +1,127 @@
+import { expect } from 'vitest';
+import { mysqlDialer } from '../../../src/clients/sql/mysql/connection.js';
+import { postgresDialer } from '../../../src/clients/sql/postgres/connection.js';
+import { isSelect } from '../../../src/clients/sql/statements.js';
+import { SqlConnection } from '../../../src/stores/sql/connection.js';
+import { tablesOf } from '../../../src/stores/sql/layout.js';
+import { MysqlDatabase } from '../../../src/stores/sql/mysql/database.js';
+import { PostgresDatabase } from '../../../src/stores/sql/postgres/database.js';
+import { describeNeeding } from '../../needs.js';
+import { checksOn, claimRequest, type Fixture, LONG, randomLeaseId, sharedStore } from '../../support/fixture.js';
+import { LOOPBACK } from '../../support/ports.js';
+import { startMariadb } from '../../support/servers/mysql.js';
+import { startPostgres } from '../../support/servers/postgres.js';
+import { tablesFor } from './helpers.js';
+
+const SHARED = { mode: 'shared' } as const;
+const SEMAPHORE = { mode: 'semaphore', limit: 2 } as const;
+
+for (const [dialect, needs, start] of [
+  ['mysql', ['mysqld'], startMariadb],
+  ['postgres', ['postgres', 'initdb'], startPostgres],
+] as const) {
+  describeNeeding(`stale reads on ${dialect}`, [...needs], () => {
+    const server = sharedStore(start);
+    const check = checksOn(server);
+
+    async function databaseOf(fixture: Fixture, namespace: string) {
+      const address = { host: LOOPBACK, port: server().port };
+      const tables = tablesOf(namespace, '"');
+      const database =
+        dialect === 'mysql'
+          ? new MysqlDatabase(await mysqlDialer(() => ({ ...address, user: 'root', database: 'locks' })), namespace)
+          : new PostgresDatabase(
+              await postgresDialer({ options: { ...address, user: 'postgres' } }, tables.format),
+              tables,
+              undefined,
+            );
+      fixture.onEnd(() => database.close());
+      await database.prepare();
+      return database;
+    }
+
+    /** A lease whose reads can go to a copy of the tables, which stands for a replica that has stopped. */
+    async function splitLease(fixture: Fixture) {
+      const copyName = `copy${fixture.namespace}`;
+      const [primary, copy] = [await databaseOf(fixture, fixture.namespace), await databaseOf(fixture, copyName)];
+      const [run, probe] = [primary.run.bind(primary), primary.probe.bind(primary)];
+      let isStale = (_sql: string) => false;
+      primary.probe = (probes) => (isStale('probe') ? copy.probe(probes) : probe(probes));
+      primary.run = async (sql, workload) => {
+        const statements = [sql].flat();
+        const last = statements.at(-1)!;
+        if (!isSelect(last) || !isStale(last)) return run(sql, workload);
+        if (statements.length > 1) await run(statements.slice(0, -1), workload);
+        return copy.run(last.replaceAll(fixture.namespace, copyName));
+      };
+      const settings = { namespace: fixture.namespace, label: 'split', leaseMs: LONG.lease, graceMs: undefined };
+      const id = randomLeaseId();
+      const listener = { granted() {}, lost() {}, found() {}, ended() {} };
+      const lease = await new SqlConnection(primary, settings).open(id, listener);
+      /** Brings the copy up to date, and from then on sends it these reads. */
+      async function lag(reads = (_sql: string) => true) {
+        for (const table of ['claims', 'leases', 'gates', 'marks'] as const) {
+          const [from, to] = [primary.tables[table], copy.tables[table]];
+          await server().query(`DELETE FROM ${to}; INSERT INTO ${to} SELECT * FROM ${from}`);
+        }
+        isStale = reads;
+      }
+      return { id, lease, lag };
+    }
+
+    const routes: Record<string, (sql: string) => boolean> = {
+      'every read': () => true,
+      'the head of the queue': (sql) => sql === 'probe',
+      'the head and the count': (sql) => sql === 'probe' || sql.includes('COUNT(*)'),
+    };
+    for (const [route, reads] of Object.entries(routes)) {
+      for (const [kind, first, unseen] of [
+        ['reader does not pass a writer', SHARED, {}],
+        ['semaphore claim does not pass a writer', SEMAPHORE, {}],
+        ['semaphore does not exceed its limit', SEMAPHORE, SEMAPHORE],
+      ] as const) {
+        check(`with ${route} stale, a ${kind}`, async (fixture) => {
+          const [{ lease, lag }, other] = [await splitLease(fixture), await fixture.bareLease()];
+          await other.lease.add([claimRequest(1, 'job', first)]);
+          await lag(reads);
+          await other.lease.add([claimRequest(2, 'job', unseen)]);
+          const request = claimRequest(1, 'job', first);
+          expect((await lease.add([request]))[0]!.state).not.toBe('held');
+          expect((await lease.check([request]))[0]!.state).not.toBe('held');
+        });
+      }
+    }
+
+    check('a lease that is newer than the read is not evicted', async (fixture) => {
+      const { lease, lag } = await splitLease(fixture);
+      await lag((sql) => sql.includes('_leases'));
+      const holder = await fixture.bareLease();
+      await holder.lease.add([claimRequest(1, 'job')]);
+      expect(await lease.add([claimRequest(1, 'job', { mayQueue: false })])).toMatchObject([{ state: 'busy' }]);
+      expect(await holder.lease.renew([])).toBe(true);
+    });
+
+    check('a lease that has been evicted is not renewed', async (fixture) => {
+      const { id, lease, lag } = await splitLease(fixture);
+      await lag();
+      await server().query(`UPDATE ${tablesFor(fixture).leases} SET ended = 1 WHERE id = '${id}'`);
+      await expect(lease.renew([])).rejects.toThrow('sends reads to a replica');
+    });
+
+    for (const hasQueued of [false, true]) {
+      check(`a holder that ${hasQueued ? 'queued' : 'found the name free'} does not miss a mark`, async (fixture) => {
+        const [{ lease, lag }, other] = [await splitLease(fixture), await fixture.bareLease()];
+        const request = claimRequest(1, 'job');
+        await other.lease.add([request]);
+        if (hasQueued) await lease.add([request]);
+        await lag((sql) => sql.includes('_marks'));
+        await other.lease.mark([{ name: 'job', keepMs: 60_000 }]);
+        await other.lease.remove([request]);
+        expect(await (hasQueued ? lease.check([request]) : lease.add([request]))).toMatchObject([{ state: 'held' }]);
+        await expect(lease.marked(['job'])).rejects.toThrow('sends reads to a replica');
+        await lag();
+        expect(await lease.marked(['job', 'other'])).toEqual([true, false]);
+      });
+    }
+  });
+}
