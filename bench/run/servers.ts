@@ -1,4 +1,4 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import { connect } from '../../src/index.js';
 import type { ServerProcess } from '../../test/support/process.js';
 import { startProxy } from '../../test/support/proxy.js';
 import { startEtcd } from '../../test/support/servers/etcd.js';
@@ -23,8 +23,6 @@ const START: Record<StoreName, () => Started | Promise<Started>> = {
 };
 
 const NO_GRACE = '?grace=0';
-/** The default grace, plus a margin because Redis counts its uptime in whole seconds. */
-const PAST_GRACE_MS = 12_000;
 
 /** A store's servers, ready to grant. */
 export interface Servers {
@@ -40,7 +38,8 @@ export interface Servers {
 export async function startServers(store: StoreName, skipGrace = false): Promise<Servers> {
   const started = await START[store]();
   const urlOf: TestStore['url'] = (route) => started.url(route).replace(NO_GRACE, skipGrace ? NO_GRACE : '');
-  if (urlOf() !== started.url()) await sleep(PAST_GRACE_MS);
+  // The namespace's first client waits for grace, so that no measured one does.
+  if (urlOf() !== started.url()) await (await connect(urlOf())).close();
   return {
     store,
     url: urlOf(),

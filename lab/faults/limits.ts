@@ -1,7 +1,6 @@
 // Runs for fencepost alone: its documented limits, and a safeguard turned off.
 
 import type { Client } from '../harness/client.js';
-import { confirm } from '../harness/confirm.js';
 import type { StaleReplica } from '../harness/deployment.js';
 import { type Fault, HOUR_MS, type Inject, REDIS_FAMILY, SQL_SERVERS } from './fault.js';
 import { failover } from './matrix.js';
@@ -66,21 +65,6 @@ const twoPrimaries: Fault = {
   },
 };
 
-const deletedByHand: Fault = {
-  name: 'deleted',
-  title: 'State deleted by hand',
-  description: "Someone deletes fencepost's key with DEL while A is cut off.",
-  stores: ['redis'],
-  limitCase: { expect: 'broken', noWaiter: true },
-  prepare: withHolderCutOff(async ({ experiment }) => {
-    const [server] = experiment.deployment.servers;
-    const end = experiment.recorder.begin(experiment.deployment.servers, 'key deleted');
-    const keys = (await server?.call?.('keys', '*')) as string[];
-    confirm(Number(await server?.call?.('del', ...keys)) > 0, 'a key was deleted');
-    end();
-  }),
-};
-
 const longerLease: Fault = {
   name: 'longer-lease',
   title: 'A lease that the newcomer never saw',
@@ -122,5 +106,5 @@ const sqlFailover: Fault = {
 
 export const LIMIT_FAULTS: readonly Fault[] = [
   ...[graceOn, graceOff, twoClocks, twoPrimaries],
-  ...[deletedByHand, longerLease, clockBehind, sqlFailover],
+  ...[longerLease, clockBehind, sqlFailover],
 ];

@@ -51,7 +51,7 @@ export class SessionManager {
     let left = await graceLeft();
     if (left <= 0) return;
     process.emitWarning(
-      `The ${kind} store has recently started, been flushed or failed over, and may have forgotten locks. connect waits about ${Math.ceil(left / 1000)} s for its grace period to end. On a throwaway server, set grace=0.`,
+      `This namespace is new on the ${kind} store, or the store has restarted or lost data. In case it has forgotten locks, connect waits about ${Math.ceil(left / 1000)} s for its grace period to end. On a throwaway server, set grace=0.`,
       { type: 'FencepostWarning', code: 'FENCEPOST_GRACE' },
     );
     for (; left > 0; left = await graceLeft()) await sleep(Math.min(left, 1000));

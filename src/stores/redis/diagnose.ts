@@ -32,13 +32,13 @@ export async function diagnose(client: PrimaryClient, { graceMs }: StoreSettings
     },
     !!graceMs &&
       graceMs < longestLeaseMs && {
-        problem: `grace is ${graceMs} ms, but a client of this namespace has used a lease of ${longestLeaseMs} ms.`,
+        problem: `grace is ${graceMs} ms, but a client of this namespace has a lease of ${longestLeaseMs} ms.`,
         mend: 'Remove the grace option, or raise it to the longest lease.',
       },
     graceMs === undefined &&
       longestLeaseMs > 6 * MIN_GRACE_MS && {
-        problem: `A client has used a lease of ${longestLeaseMs} ms, so no lock is granted for that long after a restart or failover.`,
-        mend: 'Use short leases, which renew by themselves. Once every client does, set grace to the longest.',
+        problem: `A client has a lease of ${longestLeaseMs} ms, so a restart or failover now would stop grants for that long.`,
+        mend: 'Use short leases, which renew by themselves.',
       },
     maxMemory > 0 &&
       policy.startsWith('allkeys') && {

@@ -3,11 +3,23 @@ import type { ServerStatus } from './protocol.js';
 
 export const GRACE_REASON = 'it may have forgotten locks, and grants none until its grace period has ended';
 
-/** The longest leases that one client has seen, on any of its servers. */
+const MAX_PAST_EPOCHS = 8;
+
+/** The longest lease that one client last saw alive on each of its servers. */
 export class LeaseHistory {
-  longestMs = 0;
-  /** `longestMs` when the client last saw a new epoch. Leases first seen since then cannot have been forgotten. */
-  beforeEpochMs = 0;
+  readonly servers: Grace[] = [];
+  readonly #seen = new Map<Grace, { readonly leaseMs: number; readonly at: number }>();
+
+  get longestMs(): number {
+    return Math.max(0, ...Array.from(this.#seen.values(), ({ leaseMs }) => leaseMs));
+  }
+
+  record(server: Grace, leaseMs: number): void {
+    const at = performance.now();
+    // If a silent server's lease is still alive, it has since been renewed on those that answer.
+    for (const [other, seen] of this.#seen) if (at - seen.at > seen.leaseMs) this.#seen.delete(other);
+    this.#seen.set(server, { leaseMs, at });
+  }
 }
 
 /**
@@ -17,6 +29,12 @@ export class LeaseHistory {
 export class Grace {
   /** Empty until the server has answered. */
   epoch = '';
+  /** The highest heartbeat counter seen in `epoch`. */
+  beat = 0;
+  /** A lease that was alive and that the server did not know of, or 0. */
+  forgottenLeaseMs = 0;
+  /** The latest epochs that are known to have ended. */
+  pastEpochs: readonly string[] = [];
   readonly history: LeaseHistory;
   readonly #settings: StoreSettings;
   #startedAt = Infinity;
@@ -26,23 +44,29 @@ export class Grace {
   constructor(settings: StoreSettings, history: LeaseHistory) {
     this.#settings = settings;
     this.history = history;
+    history.servers.push(this);
   }
 
-  /** A lease that was in use and that the server did not know of, or 0. */
-  get forgottenLeaseMs(): number {
-    return this.history.beforeEpochMs > this.#serverLongestMs ? this.history.beforeEpochMs : 0;
-  }
-
-  update({ epoch, ageMs, graceMs, longestLeaseMs }: ServerStatus): void {
-    this.history.longestMs = Math.max(this.history.longestMs, longestLeaseMs);
+  update({ epoch, ageMs, graceMs, longestLeaseMs, joinedLeaseMs }: ServerStatus, beat: number): void {
+    const { history } = this;
+    this.#serverLongestMs = longestLeaseMs;
     if (epoch !== this.epoch) {
+      // Which node answers a new client first must not matter.
+      if (this.epoch === '') for (const other of history.servers) other.#cover(longestLeaseMs);
       this.epoch = epoch;
       this.#startedAt = Infinity;
-      this.#serverLongestMs = longestLeaseMs;
-      this.history.beforeEpochMs = this.history.longestMs;
+      this.beat = this.forgottenLeaseMs = 0;
+      this.#cover(history.longestMs);
     }
+    history.record(this, longestLeaseMs);
+    this.beat = Math.max(this.beat, beat);
     this.#startedAt = Math.min(this.#startedAt, performance.now() - ageMs);
-    this.#serverGraceMs = graceMs;
+    // On a Redlock node, a lease that has just opened can hide a forgotten one of the same length from `#cover`.
+    this.#serverGraceMs = Math.max(graceMs, history.servers.length > 1 ? joinedLeaseMs : 0);
+  }
+
+  epochEnded(epoch: string): void {
+    this.pastEpochs = [...this.pastEpochs, epoch].slice(-MAX_PAST_EPOCHS);
   }
 
   leftMs(): number {
@@ -50,5 +74,10 @@ export class Grace {
     if (graceMs === 0) return 0;
     const lengthMs = graceMs ?? Math.max(this.#serverGraceMs, leaseMs, this.forgottenLeaseMs);
     return Math.max(0, Math.ceil(this.#startedAt + lengthMs - performance.now()));
+  }
+
+  #cover(leaseMs: number): void {
+    if (this.epoch === '' || leaseMs <= this.#serverLongestMs) return;
+    this.forgottenLeaseMs = Math.max(this.forgottenLeaseMs, leaseMs);
   }
 }

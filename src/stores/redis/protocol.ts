@@ -38,10 +38,12 @@ export interface ServerStatus {
   readonly epoch: string;
   /** The epoch is at least this old. */
   readonly ageMs: number;
-  /** The default grace, as far as the server knows. */
+  /** The default grace, as far as the server knows. It leaves out the caller's own lease. */
   readonly graceMs: number;
-  /** The longest lease in the namespace, before this heartbeat. */
+  /** The longest lease that may be alive, apart from one that this heartbeat opens. */
   readonly longestLeaseMs: number;
+  /** The longest lease that opened during grace and may be alive. */
+  readonly joinedLeaseMs: number;
   readonly infoDenied: boolean;
   readonly nowMicros: string;
 }

@@ -45,9 +45,11 @@ export class RedisSession {
   readonly #listener: SessionListener;
   readonly #failureDetector = new FailureDetector();
   readonly #sweep = new SingleFlight<Reply>();
-  #epoch: string;
+  #epoch = '';
   /** Numbers the calls, for the late-add guard. */
   #calls = 0;
+  /** The highest add, token and heartbeat that the server has acknowledged. If it is behind them, it has lost data. */
+  readonly #acked = { add: 0, token: 0, beat: 0 };
   /** Revocations for the next renewal to acknowledge. */
   #revoked: number[] = [];
   #subscription: { readonly since: number; readonly stop: () => void } | undefined;
@@ -58,21 +60,25 @@ export class RedisSession {
     this.#server = server;
     this.#id = id;
     this.#listener = listener;
-    this.#epoch = server.grace.epoch;
   }
 
   async open(): Promise<void> {
     const { label, leaseMs } = this.#server.settings;
-    const seenLeaseMs = this.#epoch === '' ? 0 : this.#server.grace.history.longestMs;
-    const reply = await this.run(OPEN, [label, leaseMs, Date.now(), seenLeaseMs]);
-    this.#epoch = (reply.status as ServerStatus).epoch;
+    const { grace } = this.#server;
+    this.#epoch = grace.epoch;
+    const seenLeaseMs = this.#epoch === '' ? 0 : Math.max(leaseMs, grace.history.longestMs);
+    const reply = await this.run(OPEN, [label, leaseMs, Date.now(), seenLeaseMs, grace.beat, grace.pastEpochs]);
+    const { epoch } = reply.status as ServerStatus;
+    if (this.#epoch !== '' && this.#epoch !== epoch) grace.epochEnded(this.#epoch);
+    this.#epoch = epoch;
     this.#afterHeartbeat(reply);
   }
 
   /** Also audits `expected`, which has at most `MAX_PER_CALL` claims. */
   async renew(expected: readonly ClaimRef[]): Promise<boolean> {
     const { forgottenLeaseMs } = this.#server.grace;
-    const args = `[${Date.now()},${forgottenLeaseMs},[${this.#revoked.splice(0)}],${this.encodeRefs(expected)}]`;
+    const audit = `[${this.#revoked.splice(0)}],${this.encodeRefs(expected)},${this.#acked.beat}`;
+    const args = `[${Date.now()},${forgottenLeaseMs},${audit}]`;
     const reply = await this.#send(RENEW, args, (reply) => reply);
     if (reply.status) this.#afterHeartbeat(reply);
     const { revoked = [], missing = [], found } = reply;
@@ -151,8 +157,8 @@ export class RedisSession {
       // Retry with a check, never an add, because the claims may have been abandoned meanwhile.
       if (dead?.length) return this.check(claims, dead);
       // A reply has no token if the add came late or the lease has ended.
-      const uncontended = decodeResult(token === undefined ? ['retry'] : ['held', token]);
-      return claims.map((_, index) => (results?.[index] ? decodeResult(results[index]) : uncontended));
+      const uncontended = this.#decodeResult(token === undefined ? ['retry'] : ['held', token]);
+      return claims.map((_, index) => (results?.[index] ? this.#decodeResult(results[index]) : uncontended));
     });
   }
 
@@ -162,10 +168,14 @@ export class RedisSession {
 
   #send<T>(script: Script, argsJson: string, read: (reply: Reply) => T | Promise<T>): Promise<T> {
     const { client } = this.#server;
-    return client.run(script, [`["${this.#id}","${this.#epoch}","${++this.#calls}",${argsJson}]`]).then(
+    const call = ++this.#calls;
+    const { add, token } = this.#acked;
+    return client.run(script, [`["${this.#id}","${this.#epoch}","${call}",${argsJson},${add},${token}]`]).then(
       (text) => {
         const reply = JSON.parse(text as string) as Reply;
         this.onReply?.(reply);
+        // Only an add that took effect has a token.
+        if (reply.token !== undefined && call > this.#acked.add) this.#acked.add = call;
         if (reply.beat !== undefined) this.#failureDetector.saw(reply.beat);
         if (reply.notices) this.#deliver(reply.notices);
         if (reply.ended && !this.#isClosed) this.#listener.ended();
@@ -183,9 +193,15 @@ export class RedisSession {
 
   #deliver(notices: Notice[]): void {
     for (const [seq, state, token] of notices) {
-      if (state === 'held' || state === 'contested') this.#listener.granted(seq, decodeResult([state, token]));
+      if (state === 'held' || state === 'contested') this.#listener.granted(seq, this.#decodeResult([state, token]));
       else if (state === 'revoked') this.#listener.revoked(seq);
     }
+  }
+
+  #decodeResult([state, text = '0', later]: EncodedResult): ClaimResult {
+    const value = Number(text);
+    if ((state === 'held' || state === 'contested') && value > this.#acked.token) this.#acked.token = value;
+    return { state, value, later };
   }
 
   #deadLeases({ suspects = [] }: Reply): Suspect[] {
@@ -199,7 +215,8 @@ export class RedisSession {
         `Redis at ${this.#server.client.address} denies INFO, which shows whether it has restarted or failed over and forgotten locks. Allow it (+info in the ACL), or set grace=0 to do without.`,
       );
     }
-    this.#server.grace.update(status);
+    this.#acked.beat = Math.max(this.#acked.beat, reply.beat as number);
+    this.#server.grace.update(status, this.#acked.beat);
     this.sweepIfNeeded(reply);
   }
 
@@ -220,10 +237,6 @@ function encodeRequests(requests: readonly ClaimRequest[]): string {
       : `${seq} 0 ${mode} ${limit} ${+mayQueue} ${memo}`,
   );
   return JSON.stringify([lockFields(requests), entries]);
-}
-
-function decodeResult([state, value = '0', later]: EncodedResult): ClaimResult {
-  return { state, value: Number(value), later };
 }
 
 /** Anyone can publish on the channel, and a stray message must not throw in the background. */

@@ -9,10 +9,10 @@ import type { RedisOptions, RedisServer } from '../../support/servers/redis.js';
 import { startRedis } from '../../support/servers/redis.js';
 import { inSync, startReplica } from '../../support/servers/redis-replicated.js';
 import { until } from '../../support/until.js';
-import { behindProxy, expectSuccession, promote, stopReplication } from './helpers.js';
+import { behindProxy, expectSuccession, promote, startOldRedis, stopReplication } from './helpers.js';
 
 const HOUR = 3_600_000;
-/** Longer than grace, and too short for the server's CPU time to give it away. */
+/** Longer than grace. */
 const SMALL_JUMP = 30_000;
 
 /** `prepare` runs before the lock is taken, and gives the fault, which strikes while it is held. */
@@ -64,7 +64,7 @@ describeNeeding('a holder when Redis forgets', ['redis-server', 'gcc'], () => {
       const replica = await fixture.own(startRedis({ env: clock.env }));
       await stopReplication(server);
       await replica.call('replicaof', '127.0.0.1', server.port);
-      // It now seems to have been up for longer than grace, so its uptime alone would vouch for it.
+      // It now seems to have been up for longer than grace.
       clock.set(0);
       return () => promote(replica, server);
     }));
@@ -88,6 +88,21 @@ describeNeeding('a holder when Redis forgets', ['redis-server', 'gcc'], () => {
     survives(context, async (server) => () => server.call(command)),
   );
 
+  const traceless: Record<string, (server: RedisServer) => Promise<unknown>> = {
+    'the deletion of the key': (server) => server.call('del', 'fencepost:locks'),
+    'a flush, and then CONFIG RESETSTAT': (server) =>
+      server.call('flushall').then(() => server.call('config', 'resetstat')),
+  };
+  test.concurrent.for(Object.keys(traceless))('%s', (loss, context) =>
+    survives(context, async (server) => () => traceless[loss](server)),
+  );
+
+  test.concurrent('the move of the address to an empty server that has long been up', (context) =>
+    survives(context, async (server, fixture) => {
+      const empty = await fixture.own(startOldRedis());
+      return () => server.process.kill().then(() => empty.call('config', 'set', 'port', server.port));
+    }));
+
   test.concurrent('the eviction of the locks', (context) =>
     survives(
       context,
@@ -110,13 +125,13 @@ describeNeeding('a holder when Redis forgets', ['redis-server', 'gcc'], () => {
     return survives(context, async (server) => () => strike(server), { env: clock.env });
   });
 
-  test.concurrent('a restart with the clock hours behind, and then its correction', (context) => {
+  test.concurrent('a restart with the clock behind, and then its correction', (context) => {
     const clock = offsetClock();
     const strike = async (server: RedisServer) => {
-      clock.set(-8 * HOUR);
+      clock.set(-SMALL_JUMP);
       await server.process.restart();
       clock.set(0);
-      await until(async () => /uptime_in_seconds:\d{5}/.test(await server.call('info')));
+      await until(async () => /uptime_in_seconds:\d\d/.test(await server.call('info')));
     };
     return survives(context, async (server) => () => strike(server), { env: clock.env });
   });

@@ -1,7 +1,9 @@
 import { expect } from 'vitest';
 import type { ConnectOptions, Lock, Locks } from '../../../src/index.js';
+import { offsetClock } from '../../support/clock.js';
 import { type Fixture, untilClaims } from '../../support/fixture.js';
-import type { RedisServer } from '../../support/servers/redis.js';
+import { type RedisServer, startRedis } from '../../support/servers/redis.js';
+import { until } from '../../support/until.js';
 import type { Owned } from './clients.js';
 
 /** A client of ioredis or node-redis, which is closed when the test ends. */
@@ -46,4 +48,20 @@ export async function promote(replica: RedisServer, primary: RedisServer) {
 export async function stopReplication(primary: RedisServer) {
   await primary.call('acl', 'setuser', 'default', '-psync', '-sync');
   await primary.call('client', 'kill', 'type', 'replica');
+}
+
+/** An empty server that seems to have been up for half a minute. */
+export async function startOldRedis() {
+  const clock = offsetClock(-30_000);
+  const server = await startRedis({ env: clock.env });
+  clock.set(0);
+  await until(async () => /uptime_in_seconds:\d\d/.test(await server.call('info')));
+  return server;
+}
+
+/** Copies the default namespace, and gives a function that restores the copy. */
+export async function backUp(server: RedisServer) {
+  const copy = "return redis.call('RESTORE', KEYS[2], 0, redis.call('DUMP', KEYS[1]), 'REPLACE')";
+  await server.call('eval', copy, 2, 'fencepost:locks', 'backup');
+  return () => server.call('eval', copy, 2, 'backup', 'fencepost:locks');
 }

@@ -2,13 +2,12 @@
 
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
-import { expect, test } from 'vitest';
+import { expect } from 'vitest';
 import { describeNeeding } from '../../needs.js';
 import { offsetClock } from '../../support/clock.js';
-import { checkOwnServers, Fixture } from '../../support/fixture.js';
+import { checkOwnServers } from '../../support/fixture.js';
 import { startRedis } from '../../support/servers/redis.js';
 import { startReplica } from '../../support/servers/redis-replicated.js';
-import { until } from '../../support/until.js';
 import { behindProxy } from './helpers.js';
 
 const HOUR = 3_600_000;
@@ -25,37 +24,6 @@ describeNeeding('the known limits of one Redis primary', ['redis-server', 'gcc']
     expect([lock.held, next.held]).toEqual([true, true]);
     // So a fence still tells them apart.
     expect(next.token).toBeGreaterThan(lock.token);
-  });
-
-  test.concurrent.for(['the correction of a slightly slow clock', 'CONFIG RESETSTAT'])(
-    'a newcomer skips grace if %s has hidden the loss of data',
-    async (cover, context) => {
-      const fixture = new Fixture(context);
-      const clock = offsetClock(-30_000);
-      const server = await fixture.own(startRedis({ env: clock.env }));
-      const holder = await behindProxy(fixture, server, { grace: 0 });
-      const lock = await holder.locks.acquire('job');
-      holder.proxy.silence();
-      if (cover === 'CONFIG RESETSTAT') await server.call('flushall').then(() => server.call('config', 'resetstat'));
-      else await server.process.restart();
-      // Either way the server now seems to have been up for longer than grace, with nothing lost.
-      clock.set(0);
-      await until(async () => /uptime_in_seconds:\d\d/.test(await server.call('info')));
-      const next = await (await fixture.connectTo(server.plainUrl)).acquire('job');
-      expect([lock.held, next.held]).toEqual([true, true]);
-    },
-  );
-
-  checkOwnServers('a holder whose state is deleted by hand is not excluded', async (fixture) => {
-    const server = await fixture.own(startRedis());
-    const settings = { lease: '5s', grace: '5s' };
-    const holder = await behindProxy(fixture, server, settings);
-    await until(async () => /uptime_in_seconds:([7-9]|\d\d)/.test(await server.call('info')), { everyMs: 200 });
-    const lock = await holder.locks.acquire('job');
-    holder.proxy.silence();
-    await server.call('del', ...(await server.call('keys', '*')));
-    const next = await (await fixture.connectTo(server.plainUrl, settings)).acquire('job');
-    expect([lock.held, next.held]).toEqual([true, true]);
   });
 
   checkOwnServers('a holder with a longer lease than the newcomer has seen is not excluded', async (fixture) => {

@@ -24,6 +24,13 @@ async function visit(url: string, settings = {}, history?: LeaseHistory) {
   return session.graceLeftMs();
 }
 
+/** Opens a lease that stays alive. */
+async function stay(fixture: Fixture, url: string, leaseMs: number) {
+  return (await fixture.own(bareServer(url, { leaseMs }))).open();
+}
+
+const DEFAULTS = { leaseMs: 10_000, graceMs: undefined };
+
 describeNeeding("Redis's grace", ['redis-server', 'gcc'], () => {
   test.concurrent.for([HOUR, -HOUR])(
     'lasts its time for brief clients if the clock jumps %i ms',
@@ -32,7 +39,6 @@ describeNeeding("Redis's grace", ['redis-server', 'gcc'], () => {
       const clock = offsetClock();
       const server = await fixture.own(startRedis({ env: clock.env }));
       const start = performance.now();
-      await server.call('flushall');
       const settings = { leaseMs: 500, graceMs: 2000 };
       await visit(server.plainUrl, settings);
       clock.set(ms);
@@ -43,32 +49,88 @@ describeNeeding("Redis's grace", ['redis-server', 'gcc'], () => {
 
   checkOwnServers('covers a longer lease that a client remembers, and tells newcomers', async (fixture) => {
     const server = await fixture.own(startRedis());
-    const defaults = { leaseMs: 10_000, graceMs: undefined };
-    await visit(server.plainUrl, { leaseMs: HOUR });
-    const veteran = await fixture.own(bareServer(server.plainUrl, defaults));
+    await stay(fixture, server.plainUrl, HOUR);
+    const veteran = await fixture.own(bareServer(server.plainUrl, DEFAULTS));
     await veteran.open();
     await server.call('flushall');
-    expect(await visit(server.plainUrl, defaults)).toBeLessThanOrEqual(10_000);
+    expect(await visit(server.plainUrl, DEFAULTS)).toBeLessThanOrEqual(10_000);
     expect((await veteran.open()).graceLeftMs()).toBeGreaterThan(HOUR - 60_000);
-    expect(await visit(server.plainUrl, defaults)).toBeGreaterThan(HOUR - 60_000);
+    expect(await visit(server.plainUrl, DEFAULTS)).toBeGreaterThan(HOUR - 60_000);
   });
 
   checkOwnServers('on a Redlock node covers a longer lease that only other nodes remember', async (fixture) => {
     const [knowing, forgetful] = await Promise.all([fixture.own(startRedis()), fixture.own(startRedis())]);
-    await visit(knowing.plainUrl, { leaseMs: HOUR });
-    const [defaults, history] = [{ leaseMs: 10_000, graceMs: undefined }, new LeaseHistory()];
-    const session = await (await fixture.own(bareServer(forgetful.plainUrl, defaults, history))).open();
-    await visit(knowing.plainUrl, defaults, history);
+    await stay(fixture, knowing.plainUrl, HOUR);
+    const history = new LeaseHistory();
+    const session = await (await fixture.own(bareServer(forgetful.plainUrl, DEFAULTS, history))).open();
+    await visit(knowing.plainUrl, DEFAULTS, history);
     expect(session.graceLeftMs()).toBeGreaterThan(HOUR - 60_000);
   });
 
-  checkOwnServers('once over, is not started again for others by a longer lease', async (fixture) => {
+  checkOwnServers('is not prolonged for others by a longer lease that opens later', async (fixture) => {
     const server = await fixture.own(startRedis());
-    await fixture.connectTo(server.plainUrl);
-    const defaults = { leaseMs: 10_000, graceMs: undefined };
-    await until(async () => (await visit(server.plainUrl, defaults)) === 0);
-    await visit(server.plainUrl, { leaseMs: HOUR });
-    expect(await visit(server.plainUrl, defaults)).toBe(0);
+    expect(await visit(server.plainUrl, { ...DEFAULTS, leaseMs: HOUR })).toBeGreaterThan(HOUR - 60_000);
+    await stay(fixture, server.plainUrl, HOUR);
+    expect(await visit(server.plainUrl, DEFAULTS)).toBeLessThanOrEqual(10_000);
+  });
+
+  test.concurrent.for([true, false])(
+    'covers a stored long lease only if it may be alive (%s), through two restarts',
+    async (isAlive, context) => {
+      const fixture = new Fixture(context);
+      const server = await fixture.own(startRedis());
+      const long = await stay(fixture, server.plainUrl, HOUR);
+      if (!isAlive) await long.close([]);
+      for (const _ of range(2)) {
+        await server.call('save');
+        await server.process.restart();
+        expect((await visit(server.plainUrl, DEFAULTS)) > 10_000).toBe(isAlive);
+      }
+    },
+  );
+
+  test.concurrent.for([true, false])(
+    'covers a long lease among many fields only if a client last saw it alive (%s)',
+    async (isAlive, context) => {
+      const fixture = new Fixture(context);
+      const server = await fixture.own(startRedis());
+      const veteran = await fixture.own(bareServer(server.plainUrl, DEFAULTS));
+      const session = await veteran.open();
+      await session.mark(range(500).map((n) => ({ name: `${n}`.repeat(40), keepMs: HOUR })));
+      const long = await stay(fixture, server.plainUrl, HOUR);
+      await session.renew([]);
+      if (!isAlive) await long.close([]);
+      for (const _ of range(20)) {
+        await session.renew([]);
+        if (isAlive) expect(veteran.server.grace.history.longestMs).toBe(HOUR);
+      }
+      await server.call('flushall');
+      expect((await veteran.open()).graceLeftMs() > 10_000).toBe(isAlive);
+    },
+  );
+
+  checkOwnServers('on a Redlock node that forgot a long lease does not spread to one that has it', async (fixture) => {
+    const nodes = await Promise.all([fixture.own(startRedis()), fixture.own(startRedis())]);
+    const history = new LeaseHistory();
+    const stores = await Promise.all(nodes.map((node) => fixture.own(bareServer(node.plainUrl, DEFAULTS, history))));
+    const sessions = await Promise.all(stores.map((store) => store.open()));
+    const isOver = async (session: (typeof sessions)[0]) => (await session.renew([])) && session.graceLeftMs() === 0;
+    await Promise.all(sessions.map((session) => until(() => isOver(session), { everyMs: 200 })));
+    for (const node of nodes) await stay(fixture, node.plainUrl, HOUR);
+    for (const session of sessions) await session.renew([]);
+    await nodes[0].call('flushall');
+    expect((await stores[0].open()).graceLeftMs()).toBeGreaterThan(HOUR - 60_000);
+    await sessions[1].renew([]);
+    expect(sessions[1].graceLeftMs()).toBe(0);
+  });
+
+  checkOwnServers('is reported by diagnose only while the long lease may be alive', async (fixture) => {
+    const server = await fixture.own(startRedis());
+    const long = await stay(fixture, server.plainUrl, HOUR);
+    const reader = await fixture.own(bareServer(server.plainUrl, DEFAULTS));
+    expect((await reader.server.diagnose()).findings).toMatchObject([{ problem: expect.stringContaining(`${HOUR}`) }]);
+    await long.close([]);
+    expect((await reader.server.diagnose()).findings).toEqual([]);
   });
 });
 
@@ -81,7 +143,9 @@ describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
     await holder.add([claimRequest(1, 'job')]);
     await holder.renew([]);
     const epoch = await server.call('hget', 'fencepost:locks', 'epoch');
-    await store.server.client.run(RENEW, [JSON.stringify(['a', epoch, '2', [Date.now() - 120_000, 0, []]])]);
+    await store.server.client.run(RENEW, [
+      JSON.stringify(['a', epoch, '2', [Date.now() - 120_000, 0, [], [], [], 0], 0, 0]),
+    ]);
     clock.set(HOUR);
     expect(await (await fixture.connectTo(server.url())).tryAcquire('job')).toBeNull();
   });
@@ -148,7 +212,7 @@ describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
     await fixture.own(startReplica(server));
     await server.call('config', 'set', 'maxmemory', '1gb', 'maxmemory-policy', 'allkeys-lru');
     await server.call('acl', 'setuser', 'default', '-publish');
-    await visit(server.plainUrl, { leaseMs: 30_000 });
+    await stay(fixture, server.plainUrl, 30_000);
     const expected = ['lease of 30000 ms', 'allkeys-lru', 'PUBLISH', 'replicas is 0'];
     expect(await problems()).toEqual(expected.map((text) => expect.stringContaining(text)));
   });

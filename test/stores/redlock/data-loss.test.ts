@@ -4,7 +4,7 @@ import { describeNeeding } from '../../needs.js';
 import { offsetClock } from '../../support/clock.js';
 import type { RedisServer } from '../../support/servers/redis.js';
 import { until } from '../../support/until.js';
-import { expectHandOff, expectSuccession } from '../redis/helpers.js';
+import { backUp, expectHandOff, expectSuccession, startOldRedis } from '../redis/helpers.js';
 import { untilQueued } from './conditions.js';
 import { BRIEF, has, startNodes, untilOn } from './nodes.js';
 
@@ -23,9 +23,42 @@ describeNeeding('a holder when Redlock nodes forget', ['redis-server', 'gcc'], (
     await expectSuccession(lock, await direct({}));
   });
 
+  test.concurrent("A has two of three, and one's address moves to an empty server that has long been up", async (context) => {
+    const { fixture, nodes, remote, direct } = await startNodes(context, 3);
+    const [{ locks, proxies }, empty] = await Promise.all([remote(BRIEF), fixture.own(startOldRedis())]);
+    proxies[2].refuse();
+    const lock = await locks.acquire('job');
+    proxies[1].silence();
+    await nodes[1].process.kill();
+    await empty.call('config', 'set', 'port', nodes[1].port);
+    await expectSuccession(lock, await direct(BRIEF));
+  });
+
+  test.concurrent('older copies are restored on running nodes', async (context) => {
+    const { nodes, remote, direct } = await startNodes(context, 3);
+    const { locks } = await remote(BRIEF);
+    const epochs = () => Promise.all(nodes.map((node) => node.call('hget', 'fencepost:locks', 'epoch')));
+    const [before, restores] = [await epochs(), await Promise.all(nodes.map(backUp))];
+    const lock = await locks.acquire('job');
+    await untilOn(nodes, 'job');
+    await Promise.all(restores.map((restore) => restore()));
+    await until(async () => (await epochs()).every((epoch) => !before.includes(epoch)));
+    await expectSuccession(lock, await direct(BRIEF));
+  });
+
+  test.concurrent('a long lease that has ended does not prolong the grace of a restarted node', async (context) => {
+    const { nodes, direct } = await startNodes(context, 3);
+    await (await direct({ lease: '1h', grace: 0 })).close();
+    const locks = await direct({ lease: '4s' });
+    await nodes[0].process.restart();
+    await locks.acquire('job', { wait: 0 });
+    await untilOn(nodes, 'job');
+  });
+
   const losses: Record<string, (node: RedisServer) => Promise<unknown>> = {
     'restart empty': (node) => node.process.restart(),
     'are flushed': (node) => node.call('flushall'),
+    'lose the key': (node) => node.call('del', 'fencepost:locks'),
     'evict the locks': async (node) => {
       await node.call('config', 'set', 'maxmemory-policy', 'allkeys-random', 'maxmemory', 1);
       await until(async () => !(await node.call('exists', 'fencepost:locks')));

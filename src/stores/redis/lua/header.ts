@@ -4,7 +4,8 @@
 //   epoch            the data generation: new whenever the server may have lost data. Leases of other epochs are void.
 //   primary, server  the server's replication and run ids, which reveal a restart or failover
 //   token            the token counter: the highest token so far
-//   state            the heartbeat counter (`beat`), the sweep's cursor, and the epoch's age and grace period
+//   state            the heartbeat counter (`beat`), the sweep's cursor, the epoch's age and grace period, and an
+//                    upper bound on the leases that may be alive
 //   lease:ID         a client's label, its last heartbeat, and claims for its next audit to report
 //   calls:ID         the late-add guard: the number of the lease's latest call. An earlier add is then rejected.
 //   lock:NAME        an uncontended claim, inline as `LEASE TOKEN SINCE SEQ TICKET MODE LIMIT MAY_QUEUE MEMO`,
@@ -18,14 +19,17 @@
 
 export const FORMAT = '1';
 
-/** Starts every script. Its one argument is JSON: the caller's lease and epoch, the call's number, and `args`. */
+/**
+ * Starts every script. Its one argument is JSON: the caller's lease and epoch, the call's number, `args`, and for a
+ * lease the highest add and token that had been acknowledged when the call was sent.
+ */
 export const ARGUMENTS = `
-local key, leaseId, knownEpoch, call, args = KEYS[1], unpack(cjson.decode(ARGV[1]))
+local key, leaseId, knownEpoch, call, args, ackedAdd, ackedToken = KEYS[1], unpack(cjson.decode(ARGV[1]))
 `;
 
 /**
- * Sets `epoch` (false if the hash is missing or another server wrote it), `counter` (the highest token), `isAlive` (the
- * caller's lease exists in this epoch) and `isInOrder` (the call passes the late-add guard).
+ * Sets `epoch` (false if the hash is missing, is an older copy, or another server wrote it), `counter` (the highest
+ * token), `isAlive` (the caller's lease exists in this epoch) and `isInOrder` (the call passes the late-add guard).
  */
 export const HEADER = `
 local callsField = 'calls:' .. leaseId
@@ -55,8 +59,16 @@ elseif epoch and not string.find(replication, primary, 1, true) then
   end
 end
 
+-- Within an epoch these only rise, so however late a call is, a server that is behind it has been given an older copy
+-- of the hash. Every call checks, because an add would cover up the difference.
+lastCall = tonumber(lastCall)
+if epoch == knownEpoch and (counter < ackedToken or (lastCall and lastCall < ackedAdd)) then
+  redis.call('HDEL', key, 'epoch')
+  epoch = false
+end
+
 local isAlive = epoch == knownEpoch and lastCall
-local isInOrder = isAlive and tonumber(call) > tonumber(lastCall)
+local isInOrder = isAlive and tonumber(call) > lastCall
 local time = redis.call('TIME')
 local nowMicros = time[1] * 1000000 + time[2]
 local now = math.floor(nowMicros / 1000)

@@ -6,8 +6,34 @@ import { RECORDS } from './records.js';
 
 export const MIN_GRACE_MS = 10_000;
 
+/** Reads every lease record, unless `upperBound` is too short to matter. It can scan the whole hash, so it is rare. */
+export const LONGEST_LEASE = `
+-- A record that looks expired counts too, because its later renewals may be what was lost.
+local function longestStoredLease(upperBound)
+  local longest, cursor = 0, '0'
+  if upperBound <= ${MIN_GRACE_MS} then return upperBound end
+  repeat
+    local page
+    cursor, page = unpack(redis.call('HSCAN', key, cursor, 'MATCH', 'lease:*', 'COUNT', 1000))
+    for index = 2, #page, 2 do longest = math.max(longest, cmsgpack.unpack(page[index]).leaseMs) end
+  until cursor == '0' or longest >= upperBound
+  return math.min(longest, upperBound)
+end
+`;
+
 /** Deletes garbage from the hash's next fields. The cursor is shared, so that short-lived clients make progress too. */
 const SWEEP_STEP = `${QUEUE}
+-- A whole pass of the sweep meets every lease that may be alive. Only that lets state.longestLeaseMs fall.
+local function coverInPass(leaseMs)
+  local pass = get('state').pass
+  if pass then pass.longestLeaseMs = math.max(pass.longestLeaseMs, leaseMs) end
+end
+
+-- How much longer a long lease of an earlier epoch may be alive.
+local function forgottenLeftMs(state)
+  return state.graceMs > ${MIN_GRACE_MS} and math.max(0, state.graceMs - state.ageMs) or 0
+end
+
 -- Returns true if the field was garbage.
 local function sweepField(field, value)
   local kind, name = string.match(field, '^(%l+):(.*)$')
@@ -17,6 +43,7 @@ local function sweepField(field, value)
   elseif kind == 'lease' then
     local lease = getLease(name)
     if lease then
+      coverInPass(lease.leaseMs)
       if now - lease.renewedAt > lease.leaseMs or now < lease.renewedAt then suspect(name) end
       return false
     end
@@ -46,9 +73,19 @@ end
 
 local function sweep(count)
   local state, dropped = get('state'), 0
+  if state.cursor == '0' then
+    state.pass = { longestLeaseMs = 0, beat = state.beat }
+  elseif state.pass and (state.pass.cursor ~= state.cursor or state.pass.beat ~= state.beat) then
+    state.pass = nil -- An older client has swept or opened a lease, and has not kept the pass up to date.
+  end
   local cursor, page = unpack(redis.call('HSCAN', key, state.cursor, 'COUNT', count))
   for index = 1, #page, 2 do
     if sweepField(page[index], page[index + 1]) then dropped = dropped + 1 end
+  end
+  if state.pass and cursor == '0' then
+    state.longestLeaseMs, state.pass = math.max(state.pass.longestLeaseMs, forgottenLeftMs(state)), nil
+  elseif state.pass then
+    state.pass.cursor = cursor
   end
   if cursor ~= state.cursor then
     reply.sweepAgain = dropped > #page / 8 or #page == 0 or nil
@@ -66,62 +103,52 @@ local function heartbeat(lease, ownerStamp, seenLeaseMs)
   -- shorten grace. Summing the steps lets grace end even if a clock was set back.
   state.ageMs = state.ageMs + math.max(0, math.min(now - state.serverStamp, ownerStamp - state.clientStamp))
   state.serverStamp, state.clientStamp = now, ownerStamp
-  if state.ageMs < state.graceMs then
-    -- Once grace is over, a longer lease does not start it again, unless it was in use before the data was lost.
-    state.graceMs = math.max(state.graceMs, lease.leaseMs)
+  state.graceMs = math.max(state.graceMs, seenLeaseMs)
+  sweep(100)
+  state.longestLeaseMs = math.max(state.longestLeaseMs, forgottenLeftMs(state))
+  local joinedLeaseMs = math.min(state.joinedLeaseMs or 0, state.longestLeaseMs)
+  reply.status = {
+    epoch = epoch, ageMs = state.ageMs, graceMs = state.graceMs, longestLeaseMs = state.longestLeaseMs,
+    joinedLeaseMs = joinedLeaseMs, infoDenied = not replication, nowMicros = digits(nowMicros),
+  }
+  if state.ageMs < math.max(state.graceMs, joinedLeaseMs) then
+    joinedLeaseMs = math.max(joinedLeaseMs, lease.leaseMs)
     -- By the end of grace this exceeds every lost token, even one from a clock that was a little ahead.
     counter = math.max(counter, nowMicros)
   end
-  state.graceMs = math.max(state.graceMs, seenLeaseMs)
-  reply.status = {
-    epoch = epoch, ageMs = state.ageMs, graceMs = state.graceMs, longestLeaseMs = state.longestLeaseMs,
-    infoDenied = not replication, nowMicros = digits(nowMicros),
-  }
-  state.longestLeaseMs = math.max(state.longestLeaseMs, lease.leaseMs, seenLeaseMs)
+  state.joinedLeaseMs, state.longestLeaseMs = joinedLeaseMs, math.max(state.longestLeaseMs, lease.leaseMs)
+  coverInPass(lease.leaseMs)
   state.beat = state.beat + 1
+  if state.pass then state.pass.beat = state.beat end
   lease.beat, lease.renewedAt, lease.ownerStamp = state.beat, now, ownerStamp
   put('state', state)
   put('lease:' .. leaseId, lease)
   reply.beat = state.beat
-  sweep(100)
 end
 `;
 
-/** Takes the label, the lease's length, the caller's wall clock, and the longest lease that it saw in `knownEpoch` or before. */
-export const OPEN = defineScript(`${ARGUMENTS}${HEADER}${RECORDS}${HEARTBEAT}
-local label, leaseMs, ownerStamp, seenLeaseMs = unpack(args)
+/**
+ * Takes the label, the lease's length, the caller's wall clock, the longest lease that it last saw alive, the last beat
+ * that it saw in `knownEpoch`, and the epochs that it has seen end.
+ */
+export const OPEN = defineScript(`${ARGUMENTS}${HEADER}${RECORDS}${HEARTBEAT}${LONGEST_LEASE}
+local label, leaseMs, ownerStamp, seenLeaseMs, seenBeat, pastEpochs = unpack(args)
 
--- Whether the hash is missing only because nobody has used the namespace since the server started.
-local function isUnused()
-  if format or knownEpoch ~= '' or not replication then return false end
-  local commands = redis.call('INFO', 'commandstats')
-  for _, command in ipairs({ 'flushall', 'flushdb', 'swapdb', 'replicaof', 'slaveof' }) do
-    if string.find(commands, 'cmdstat_' .. command .. ':calls=[1-9]') then return false end
-  end
-  return string.find(replication, 'master_replid2:0+%s') and string.find(redis.call('INFO', 'stats'), '\\nevicted_keys:0')
-end
-
--- Uptime follows the wall clock, so it is too high if the clock was set forward after the start. Even an idle server
--- uses about 1 ms of CPU time a second, so far less than that reveals a large jump.
-local function isUptimePlausible(uptime)
-  local system, user = string.match(redis.call('INFO', 'cpu'), 'used_cpu_sys:([%d.]+)%s+used_cpu_user:([%d.]+)')
-  return system and uptime < 20000 * (system + user)
+-- Either of these shows that an older copy of the hash has been restored.
+if epoch == knownEpoch and get('state').beat < seenBeat then epoch = false end
+for _, past in ipairs(pastEpochs) do
+  if epoch == past then epoch = false end
 end
 
 local serverInfo = replication and redis.call('INFO', 'server') or ''
 local runId = string.match(serverInfo, 'run_id:(%x+)')
+-- A new namespace cannot be told from one whose data was lost, so it gets a full grace too.
 if not epoch then
-  local old = get('state') or { beat = 0, longestLeaseMs = 0 }
+  local old = get('state') or { beat = 0, longestLeaseMs = 0, graceMs = 0 }
   local state = {
-    beat = old.beat, cursor = '0', longestLeaseMs = old.longestLeaseMs,
-    graceMs = math.max(${MIN_GRACE_MS}, old.longestLeaseMs, leaseMs), ageMs = 0, serverStamp = now, clientStamp = ownerStamp,
+    beat = old.beat, cursor = '0', longestLeaseMs = 0, ageMs = 0, serverStamp = now, clientStamp = ownerStamp,
+    graceMs = math.max(${MIN_GRACE_MS}, longestStoredLease(old.longestLeaseMs), forgottenLeftMs(old)),
   }
-  local uptime = tonumber(string.match(serverInfo, 'uptime_in_seconds:(%-?%d+)') or 0)
-  if isUnused() and isUptimePlausible(uptime) then
-    -- Count grace from the server's start, if the caller's clock agrees. Uptime is in whole seconds.
-    local startedAt = (time[1] - uptime + 1) * 1000
-    state.serverStamp, state.clientStamp = startedAt, startedAt
-  end
   epoch = string.sub(redis.sha1hex(leaseId .. digits(nowMicros)), 1, 16)
   counter = math.max(counter, nowMicros)
   put('format', '${FORMAT}')
@@ -176,13 +203,17 @@ end
 `;
 
 /**
- * Takes the caller's wall clock, a lease that grace must cover, the revocations to acknowledge, and the claims
- * to audit, as `REMOVE` takes them.
+ * Takes the caller's wall clock, a lease that grace must cover, the revocations to acknowledge, the claims to audit, as
+ * `REMOVE` takes them, and the beat of the lease's last acknowledged heartbeat.
  */
 export const RENEW = defineScript(`${ARGUMENTS}${HEADER}${REQUIRE_LEASE}${RECORDS}${HEARTBEAT}
-local ownerStamp, seenLeaseMs, acknowledged, fields, seqs = unpack(args)
+local ownerStamp, seenLeaseMs, acknowledged, fields, seqs, ackedBeat = unpack(args)
 local lease = getLease(leaseId)
 if not lease then return '{"ended":true}' end
+if lease.beat < ackedBeat then
+  redis.call('HDEL', key, 'epoch') -- An older copy has been restored, as in the header.
+  return '{"ended":true}'
+end
 -- A delayed renewal would set ownerStamp back, and then eviction would depend on the server's clock alone.
 if tonumber(call) < (lease.renewal or 0) then return '{"late":true}' end
 lease.renewal = tonumber(call)

@@ -1,5 +1,6 @@
 import { defineScript } from '../../../clients/redis/scripts.js';
 import { ARGUMENTS, HEADER } from './header.js';
+import { LONGEST_LEASE } from './leases.js';
 import { QUEUE } from './queue.js';
 import { RECORDS } from './records.js';
 
@@ -59,9 +60,9 @@ return cjson.encode(format ~= false)
 `);
 
 /** Gives what `diagnose` needs from the hash, and the server's time. */
-export const DESCRIBE = defineScript(`${ARGUMENTS}${HEADER}${RECORDS}
+export const DESCRIBE = defineScript(`${ARGUMENTS}${HEADER}${RECORDS}${LONGEST_LEASE}
 local state = epoch and get('state')
-reply.nowMs, reply.longestLeaseMs = now, state and state.longestLeaseMs or 0
+reply.nowMs, reply.longestLeaseMs = now, state and longestStoredLease(state.longestLeaseMs) or 0
 reply.canPublish = type(redis.pcall('PUBLISH', key .. ':probe', '')) == 'number'
 return commit()
 `);
