@@ -27,6 +27,8 @@ export interface PrimaryResolver {
   /** Whether a replaced primary keeps accepting writes, so that only polling detects a failover. */
   readonly needsPolling: boolean;
   resolve(): Promise<Address>;
+  /** On Cluster: where this client reaches a node that a redirect names. */
+  addressOf?(announced: Address): Address;
   close(): void;
 }
 

@@ -1,11 +1,13 @@
 import { LockUsageError, StoreUnavailableError } from '../../errors.js';
+import { ignore } from '../../util/promises.js';
 import { isFatal } from '../../util/retry.js';
 import { reasonOf } from '../../util/text.js';
 import { type Address, showAddress } from '../url.js';
 import { ReconnectingConnection } from './connection.js';
 import type { Deployment, PrimaryResolver } from './deployment.js';
 import { isDenied, isNotPrimary, isUnknownCommand } from './errors.js';
-import { type Script, scriptRunner } from './scripts.js';
+import { AskRedirects } from './redirects.js';
+import { type Script, scriptSender } from './scripts.js';
 import { Subscriber } from './subscriber.js';
 
 export interface PrimarySettings {
@@ -43,6 +45,7 @@ export class PrimaryClient {
   readonly #subscriber: Subscriber;
   /** WAIT blocks its connection, so it has its own, which opens at the first use. */
   readonly #waitConnection: ReconnectingConnection;
+  readonly #redirects: AskRedirects;
   /** With its prefix. Set before the first dial, like the resolver and its poll timer. */
   #key: string | undefined;
   #resolver: PrimaryResolver | undefined;
@@ -58,7 +61,17 @@ export class PrimaryClient {
     const shared = { address: `Redis at ${this.address}`, leaseMs: settings.leaseMs, dial: deployment.dial };
     const knownPrimary = () => this.#primary ?? this.#resolvePrimary();
     this.#subscriber = new Subscriber({ ...shared, resolveAddress: knownPrimary }, key);
-    this.#waitConnection = new ReconnectingConnection({ ...shared, resolveAddress: knownPrimary });
+    const keyHolder = () => this.#redirects.target ?? knownPrimary();
+    this.#waitConnection = new ReconnectingConnection({ ...shared, resolveAddress: keyHolder });
+    const moveWaitConnection = (): void => this.#waitConnection.reconnect(new Error('The primary may have changed.'));
+    const mapError = (error: unknown): unknown => this.#onScriptError(error);
+    this.#redirects = new AskRedirects({
+      key,
+      mapError,
+      addressOf: (announced) => this.#resolver?.addressOf?.(announced),
+      connect: (at) => new ReconnectingConnection({ ...shared, resolveAddress: () => at }),
+      onChange: moveWaitConnection,
+    });
     let connections = 0;
     this.#connection = new ReconnectingConnection({
       ...shared,
@@ -69,10 +82,12 @@ export class PrimaryClient {
       onConnect: () => {
         if (connections++ === 0) return;
         this.#subscriber.reconnect();
-        this.#waitConnection.reconnect(new Error('The primary may have changed.'));
+        this.#redirects.end();
+        moveWaitConnection();
       },
     });
-    this.run = scriptRunner(this.#connection, key, (error) => this.#onScriptError(error));
+    const send = scriptSender(this.#connection, key, mapError, this.#redirects);
+    this.run = (script, args) => new Promise((resolve, reject) => send({ script, args, resolve, reject }));
   }
 
   /**
@@ -96,6 +111,7 @@ export class PrimaryClient {
     const connection = this.#waitConnection;
     // Well within the stall timeout.
     const timeoutMs = Math.ceil(Math.min(this.#settings.leaseMs / 8, MAX_WAIT_MS));
+    if (this.#redirects.target) connection.send('asking', []).catch(ignore);
     // Sent in one turn, so a reconnect cannot come between them: on a new connection WAIT would cover no write.
     const [written, count] = await Promise.all([
       connection.send('eval', [source, '1', this.#key as string, ...args]),
@@ -123,6 +139,7 @@ export class PrimaryClient {
     clearInterval(this.#pollTimer);
     this.#connection.close();
     this.#waitConnection.close();
+    this.#redirects.end();
     this.#subscriber.close();
     this.#resolver?.close();
   }
@@ -146,7 +163,7 @@ export class PrimaryClient {
     if (isDenied(error)) {
       return new StoreUnavailableError(`The ACL of Redis at ${this.address} denies what locks need: ${reason}`);
     }
-    if (reason.startsWith('MOVED') && !this.#resolver) {
+    if (/^(MOVED|ASK) /.test(reason) && !this.#resolver) {
       return new LockUsageError(
         `Redis at ${this.address} is part of a cluster. Use a redis+cluster:// URL, or a cluster client.`,
       );

@@ -112,12 +112,17 @@ export function clusterResolver({ seeds, dial, addressMap }: Seeds, key: string,
     for (const connection of connections) connection.close();
     connections.clear();
   }
+  let owner: Address | undefined;
   const resolving = new SingleFlight<Address>();
   return {
     needsPolling: false,
-    resolve() {
+    addressOf: ({ host, port }) => mapAddress(addressMap(), { host: host || (owner as Address).host, port }),
+    async resolve() {
       const known = new Map([...seeds(), ...discovered].map((at) => [showAddress(at), at]));
-      return resolving.run(() => mostCommon(sample([...known.values()], MAX_NODES_ASKED).map(ask)).finally(close));
+      owner = await resolving.run(() =>
+        mostCommon(sample([...known.values()], MAX_NODES_ASKED).map(ask)).finally(close),
+      );
+      return owner;
     },
     close,
   };

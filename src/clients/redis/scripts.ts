@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import { ignore } from '../../util/promises.js';
 import { reasonOf } from '../../util/text.js';
 import type { Call, ReconnectingConnection } from './connection.js';
 
@@ -12,15 +13,31 @@ export function defineScript(source: string): Script {
   return { source, sha: createHash('sha1').update(source).digest('hex') };
 }
 
-type MapError = (error: unknown) => unknown;
+export type MapError = (error: unknown) => unknown;
 
-interface ScriptCall extends Pick<Call, 'resolve' | 'reject'> {
+export interface ScriptCall extends Pick<Call, 'resolve' | 'reject'> {
   readonly script: Script;
   readonly args: readonly string[];
 }
 
-/** Runs scripts on one key by their SHA, and keeps the calls in order when the server's script cache is flushed. */
-export function scriptRunner(connection: ReconnectingConnection, key: () => string, mapError: MapError) {
+/** Passes on the calls that a server has redirected, in order. */
+export interface Redirects {
+  /** False if the error is no redirect that can be followed. */
+  follow(error: unknown, call: ScriptCall): boolean;
+  /** Rejects the redirected calls in flight, which a later call may overtake. */
+  end(): void;
+}
+
+/**
+ * Runs scripts on one key by their SHA, and keeps the calls in order when the server's script cache is flushed.
+ * `redirects` is 'asking' on the connection that calls are redirected to.
+ */
+export function scriptSender(
+  connection: ReconnectingConnection,
+  key: () => string,
+  mapError: MapError,
+  redirects: Redirects | 'asking',
+): (call: ScriptCall) => void {
   const cached = new Set<Script>();
   /** After a NOSCRIPT, sending pauses until every call in flight is answered. The missed calls then go first. */
   let paused: { readonly missed: ScriptCall[]; readonly newer: ScriptCall[] } | undefined;
@@ -32,14 +49,17 @@ export function scriptRunner(connection: ReconnectingConnection, key: () => stri
     }
     const isCached = cached.has(call.script);
     if (!isCached) cached.add(call.script);
+    if (redirects === 'asking') connection.send('asking', []).catch(ignore);
     connection.dispatch({
       name: isCached ? 'evalsha' : 'eval',
       args: () => [isCached ? call.script.sha : call.script.source, '1', key(), ...call.args],
       resolve(reply) {
         failOvertaken();
+        if (redirects !== 'asking') redirects.end();
         call.resolve(reply);
       },
       reject(error) {
+        if (redirects !== 'asking' && redirects.follow(error, call)) return failOvertaken();
         cached.clear();
         if (reasonOf(error).startsWith('NOSCRIPT')) return paused ? paused.missed.push(call) : pause(call);
         failOvertaken();
@@ -65,6 +85,5 @@ export function scriptRunner(connection: ReconnectingConnection, key: () => stri
     for (const call of paused.missed.splice(0)) call.reject(new Error('The script cache was flushed.'));
   }
 
-  return (script: Script, args: readonly string[]): Promise<unknown> =>
-    new Promise((resolve, reject) => send({ script, args, resolve, reject }));
+  return send;
 }
