@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { LockError, StoreUnavailableError } from '../errors.js';
 import { reasonOf } from './text.js';
-import { REQUEST_TIMEOUT_MS, SHORT_TIMEOUT_MS, timeUntil, withTimeout } from './timeout.js';
+import { REQUEST_TIMEOUT_MS, SHORT_TIMEOUT_MS, TimeoutError, timeUntil, withTimeout } from './timeout.js';
 
 /** A fatal error reaches callers at once. Any other is retried, and the call that failed may still take effect. */
 export function isFatal(error: unknown): error is LockError {
@@ -18,12 +18,14 @@ export function unavailable(store: string, cause: unknown): LockError {
 export async function retryUntil<T>(store: string, attempt: () => Promise<T>, ms = REQUEST_TIMEOUT_MS): Promise<T> {
   const deadline = performance.now() + ms;
   const backoff = new Backoff();
-  for (;;) {
+  for (let cause: unknown; ; ) {
     try {
       return await withTimeout(attempt(), { ms: timeUntil(deadline), keepAlive: true });
     } catch (error) {
+      // The last attempt has little time, so an earlier one's error says more than its timeout.
+      if (cause === undefined || !(error instanceof TimeoutError)) cause = error;
       const delay = backoff.next();
-      if (isFatal(error) || delay + SHORT_TIMEOUT_MS > timeUntil(deadline)) throw unavailable(store, error);
+      if (isFatal(error) || delay + SHORT_TIMEOUT_MS > timeUntil(deadline)) throw unavailable(store, cause);
       await sleep(delay);
     }
   }
