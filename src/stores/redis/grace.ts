@@ -1,4 +1,5 @@
 import type { StoreSettings } from '../../store/contract.js';
+import { MIN_GRACE_MS } from './lua/leases.js';
 import type { ServerStatus } from './protocol.js';
 
 export const GRACE_REASON = 'it may have forgotten locks, and grants none until its grace period has ended';
@@ -40,6 +41,8 @@ export class Grace {
   #startedAt = Infinity;
   #serverGraceMs = 0;
   #serverLongestMs = 0;
+  /** A lease on an older Redlock node. This one may have forgotten it, even if it has another of the same length. */
+  #olderLeaseMs = 0;
 
   constructor(settings: StoreSettings, history: LeaseHistory) {
     this.#settings = settings;
@@ -49,13 +52,14 @@ export class Grace {
 
   update({ epoch, ageMs, graceMs, longestLeaseMs, joinedLeaseMs }: ServerStatus, beat: number): void {
     const { history } = this;
+    const isFirstReply = this.epoch === '';
     this.#serverLongestMs = longestLeaseMs;
     if (epoch !== this.epoch) {
       // Which node answers a new client first must not matter.
-      if (this.epoch === '') for (const other of history.servers) other.#cover(longestLeaseMs);
+      if (isFirstReply) for (const other of history.servers) other.#cover(longestLeaseMs);
       this.epoch = epoch;
       this.#startedAt = Infinity;
-      this.beat = this.forgottenLeaseMs = 0;
+      this.beat = this.forgottenLeaseMs = this.#olderLeaseMs = 0;
       this.#cover(history.longestMs);
     }
     history.record(this, longestLeaseMs);
@@ -63,6 +67,12 @@ export class Grace {
     this.#startedAt = Math.min(this.#startedAt, performance.now() - ageMs);
     // On a Redlock node, a lease that has just opened can hide a forgotten one of the same length from `#cover`.
     this.#serverGraceMs = Math.max(graceMs, history.servers.length > 1 ? joinedLeaseMs : 0);
+    this.#olderLeaseMs = Math.min(this.#olderLeaseMs, history.longestMs);
+    if (!isFirstReply) return;
+    for (const other of history.servers) {
+      this.#coverOlder(other);
+      other.#coverOlder(this);
+    }
   }
 
   epochEnded(epoch: string): void {
@@ -72,8 +82,14 @@ export class Grace {
   leftMs(): number {
     const { graceMs, leaseMs } = this.#settings;
     if (graceMs === 0) return 0;
-    const lengthMs = graceMs ?? Math.max(this.#serverGraceMs, leaseMs, this.forgottenLeaseMs);
+    const lengthMs = graceMs ?? Math.max(this.#serverGraceMs, leaseMs, this.forgottenLeaseMs, this.#olderLeaseMs);
     return Math.max(0, Math.ceil(this.#startedAt + lengthMs - performance.now()));
+  }
+
+  /** A holder waits out a node's grace before it counts that node, so nodes of about one age hide no holder. */
+  #coverOlder(other: Grace): void {
+    if (other.#startedAt + MIN_GRACE_MS > this.#startedAt) return;
+    this.#olderLeaseMs = Math.max(this.#olderLeaseMs, other.#serverLongestMs);
   }
 
   #cover(leaseMs: number): void {

@@ -8,7 +8,7 @@ import { describeNeeding } from '../../needs.js';
 import { offsetClock } from '../../support/clock.js';
 import { checkOwnServers, claimRequest, Fixture } from '../../support/fixture.js';
 import { range } from '../../support/helpers.js';
-import { startRedis } from '../../support/servers/redis.js';
+import { type RedisServer, startRedis } from '../../support/servers/redis.js';
 import { startReplica } from '../../support/servers/redis-replicated.js';
 import { until } from '../../support/until.js';
 import { bareServer } from './sessions.js';
@@ -27,6 +27,13 @@ async function visit(url: string, settings = {}, history?: LeaseHistory) {
 /** Opens a lease that stays alive. */
 async function stay(fixture: Fixture, url: string, leaseMs: number) {
   return (await fixture.own(bareServer(url, { leaseMs }))).open();
+}
+
+function setAge(server: RedisServer, ageMs: number) {
+  const script = `local state = cmsgpack.unpack(redis.call('HGET', KEYS[1], 'state'))
+    state.ageMs = ${ageMs}
+    redis.call('HSET', KEYS[1], 'state', cmsgpack.pack(state))`;
+  return server.call('eval', script, 1, 'fencepost:locks');
 }
 
 const DEFAULTS = { leaseMs: 10_000, graceMs: undefined };
@@ -122,6 +129,43 @@ describeNeeding("Redis's grace", ['redis-server', 'gcc'], () => {
     expect((await stores[0].open()).graceLeftMs()).toBeGreaterThan(HOUR - 60_000);
     await sessions[1].renew([]);
     expect(sessions[1].graceLeftMs()).toBe(0);
+  });
+
+  test.concurrent.for([0, 1])(
+    'on a Redlock node covers a forgotten lease that a newer one hides, if node %i answers first',
+    async (first, context) => {
+      const fixture = new Fixture(context);
+      const nodes = await Promise.all([fixture.own(startRedis()), fixture.own(startRedis())]);
+      const forgotten = await stay(fixture, nodes[0].plainUrl, HOUR);
+      await visit(nodes[1].plainUrl, DEFAULTS);
+      await Promise.all([setAge(nodes[0], 2 * HOUR), setAge(nodes[1], 60_000)]);
+      const newer = await stay(fixture, nodes[1].plainUrl, HOUR);
+      const [history, sessions] = [new LeaseHistory(), [] as (typeof newer)[]];
+      for (const index of [first, 1 - first]) {
+        sessions[index] = await (await fixture.own(bareServer(nodes[index].plainUrl, DEFAULTS, history))).open();
+      }
+      for (const ending of [newer, forgotten]) {
+        for (const session of sessions) await session.renew([]);
+        expect(sessions[1].graceLeftMs()).toBeGreaterThan(HOUR / 2);
+        await ending.close([]);
+      }
+      for (const session of sessions) await session.renew([]);
+      expect(sessions[1].graceLeftMs()).toBe(0);
+    },
+  );
+
+  checkOwnServers('is the longer one if finding the longest lease would scan 100,000 fields', async (fixture) => {
+    const server = await fixture.own(startRedis());
+    const long = await stay(fixture, server.plainUrl, HOUR);
+    await long.close([]);
+    const fill = "for n = 1, 1e5 do redis.call('HSET', KEYS[1], 'mark:' .. n, '9999999999999') end";
+    await server.call('eval', fill, 1, 'fencepost:locks');
+    const store = await fixture.own(bareServer(server.plainUrl, DEFAULTS));
+    await store.server.diagnose();
+    await server.call('hdel', 'fencepost:locks', 'epoch');
+    const session = await store.open();
+    expect(Number(/hscan:calls=(\d+)/.exec(await server.call('info', 'commandstats'))?.[1])).toBeLessThan(20);
+    expect(session.graceLeftMs()).toBeGreaterThan(HOUR - 60_000);
   });
 
   checkOwnServers('is reported by diagnose only while the long lease may be alive', async (fixture) => {

@@ -6,18 +6,19 @@ import { RECORDS } from './records.js';
 
 export const MIN_GRACE_MS = 10_000;
 
-/** Reads every lease record, unless `upperBound` is too short to matter. It can scan the whole hash, so it is rare. */
+/** Reads every lease record, or gives `upperBound` if that is too short to matter or the hash is too large to scan. */
 export const LONGEST_LEASE = `
 -- A record that looks expired counts too, because its later renewals may be what was lost.
 local function longestStoredLease(upperBound)
   local longest, cursor = 0, '0'
   if upperBound <= ${MIN_GRACE_MS} then return upperBound end
-  repeat
+  for _ = 1, 4 do
     local page
     cursor, page = unpack(redis.call('HSCAN', key, cursor, 'MATCH', 'lease:*', 'COUNT', 1000))
     for index = 2, #page, 2 do longest = math.max(longest, cmsgpack.unpack(page[index]).leaseMs) end
-  until cursor == '0' or longest >= upperBound
-  return math.min(longest, upperBound)
+    if cursor == '0' then return math.min(longest, upperBound) end
+  end
+  return upperBound
 end
 `;
 
