@@ -1,5 +1,4 @@
 import { LockUsageError, StoreUnavailableError } from '../../errors.js';
-import { ignore } from '../../util/promises.js';
 import { isFatal } from '../../util/retry.js';
 import { reasonOf } from '../../util/text.js';
 import { type Address, showAddress } from '../url.js';
@@ -61,16 +60,13 @@ export class PrimaryClient {
     const shared = { address: `Redis at ${this.address}`, leaseMs: settings.leaseMs, dial: deployment.dial };
     const knownPrimary = () => this.#primary ?? this.#resolvePrimary();
     this.#subscriber = new Subscriber({ ...shared, resolveAddress: knownPrimary }, key);
-    const keyHolder = () => this.#redirects.target ?? knownPrimary();
-    this.#waitConnection = new ReconnectingConnection({ ...shared, resolveAddress: keyHolder });
-    const moveWaitConnection = (): void => this.#waitConnection.reconnect(new Error('The primary may have changed.'));
+    this.#waitConnection = new ReconnectingConnection({ ...shared, resolveAddress: knownPrimary });
     const mapError = (error: unknown): unknown => this.#onScriptError(error);
     this.#redirects = new AskRedirects({
       key,
       mapError,
       addressOf: (announced) => this.#resolver?.addressOf?.(announced),
       connect: (at) => new ReconnectingConnection({ ...shared, resolveAddress: () => at }),
-      onChange: moveWaitConnection,
     });
     let connections = 0;
     this.#connection = new ReconnectingConnection({
@@ -83,7 +79,7 @@ export class PrimaryClient {
         if (connections++ === 0) return;
         this.#subscriber.reconnect();
         this.#redirects.end();
-        moveWaitConnection();
+        this.#waitConnection.reconnect(new Error('The primary may have changed.'));
       },
     });
     const send = scriptSender(this.#connection, key, mapError, this.#redirects);
@@ -111,13 +107,16 @@ export class PrimaryClient {
     const connection = this.#waitConnection;
     // Well within the stall timeout.
     const timeoutMs = Math.ceil(Math.min(this.#settings.leaseMs / 8, MAX_WAIT_MS));
-    if (this.#redirects.target) connection.send('asking', []).catch(ignore);
     // Sent in one turn, so a reconnect cannot come between them: on a new connection WAIT would cover no write.
     const [written, count] = await Promise.all([
       connection.send('eval', [source, '1', this.#key as string, ...args]),
       connection.send('wait', [`${replicas}`, `${timeoutMs}`]),
     ]).catch((error: unknown) => {
       if (isNotPrimary(error)) connection.reconnect(error as Error);
+      // Not followed: a replaced owner redirects too, and the target's replicas cannot show that it was replaced.
+      if (reasonOf(error).startsWith('ASK ')) {
+        throw new Error(`Redis at ${this.address} is migrating the locks' slot. With replicas, they wait for its end.`);
+      }
       if (!isDenied(error) && !isUnknownCommand(error)) throw error;
       throw new StoreUnavailableError(
         `Redis at ${this.address} refuses what the replicas setting needs. Allow WAIT (+wait in the ACL): ${reasonOf(error)}`,
@@ -129,9 +128,10 @@ export class PrimaryClient {
     throw error;
   }
 
-  /** Looks for the primary again. Calls in flight reject with `error`. */
-  reconnect(error: Error): void {
-    this.#connection.reconnect(error);
+  /** Looks for the primary again. Calls in flight reject. */
+  reconnect(cause: Error): void {
+    // Never the cause itself: a call would take an ASK for its own reply, and run a second time.
+    this.#connection.reconnect(new Error(`Reconnecting: ${reasonOf(cause)}`));
   }
 
   close(): void {

@@ -9,8 +9,6 @@ interface AskOptions {
   /** Where this client reaches an announced node. Undefined unless it is a client of a cluster. */
   addressOf(announced: Address): Address | undefined;
   connect(at: Address): ReconnectingConnection;
-  /** Called after `target` has changed. */
-  onChange(): void;
 }
 
 /**
@@ -29,13 +27,8 @@ export class AskRedirects implements Redirects {
     this.#options = options;
   }
 
-  /** The node that the latest call was redirected to, if it was. */
-  get target(): Address | undefined {
-    return this.#current?.at;
-  }
-
   follow(error: unknown, call: ScriptCall): boolean {
-    const { key, mapError, addressOf, connect, onChange } = this.#options;
+    const { key, mapError, addressOf, connect } = this.#options;
     const [, host = '', port] = /^ASK \d+ (.*):(\d+)$/.exec(reasonOf(error)) ?? [];
     const at = port && addressOf({ host, port: Number(port) });
     if (!at) return false;
@@ -43,16 +36,13 @@ export class AskRedirects implements Redirects {
       this.#current?.connection.close();
       const connection = connect(at);
       this.#current = { at, connection, send: scriptSender(connection, key, mapError, 'asking') };
-      onChange();
     }
     this.#current.send(call);
     return true;
   }
 
   end(): void {
-    if (!this.#current) return;
-    this.#current.connection.close();
+    this.#current?.connection.close();
     this.#current = undefined;
-    this.#options.onChange();
   }
 }

@@ -10,8 +10,8 @@ import { ReplicatedConnection } from './replicas.js';
 /** Options of `redisStore`. */
 export interface RedisOptions {
   /**
-   * Opening or renewing a lease counts only once this many replicas have it. Give the number of all that can be
-   * promoted, and an old primary keeps no lock after a failover. The default is 0.
+   * Opening or renewing a lease counts only once this many replicas have it. Give the number of all the primary's
+   * replicas, and an old primary keeps no lock after a failover. The default is 0.
    */
   readonly replicas?: number | undefined;
 }

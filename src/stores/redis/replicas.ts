@@ -1,5 +1,5 @@
-// A replica that has acknowledged a write had not been promoted when the write was sent. So if every replica that can be
-// promoted acknowledges a renewal, the next primary's grace period starts after that renewal, and outlasts it.
+// A replica that has acknowledged a write had not been promoted when the write was sent. So if every replica
+// acknowledges a renewal, the next primary's grace period starts after that renewal, and outlasts it.
 
 import type { PrimaryClient } from '../../clients/redis/primary.js';
 import type { Diagnosis, Lease, LeaseListener, StoreSettings } from '../../store/contract.js';
@@ -87,7 +87,7 @@ export class ReplicatedConnection extends RedisConnection {
 function findingsOf(replicas: number, connected: number): Diagnosis['findings'] {
   if (connected > replicas) {
     const problem = `replicas is ${replicas}, but the primary has ${connected}, so an old primary can go on renewing locks after a failover.`;
-    const mend = `Give every client replicas=${connected}, or the number that can be promoted. Locks then stop while one is down.`;
+    const mend = `Give every client replicas=${connected}. Locks then stop while one is down.`;
     return [{ level: 'warning', problem, mend }];
   }
   if (connected < replicas) {

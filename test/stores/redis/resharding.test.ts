@@ -78,10 +78,10 @@ describeNeeding('a Cluster slot that is migrating', ['redis-server'], () => {
     expect(lock.held).toBe(true);
   });
 
-  checkOwnServers('serves a new namespace, with notices and replicas', async (fixture) => {
-    const { plainUrl, url, begin } = await startMigration(fixture, { replicas: true });
+  checkOwnServers('serves a new namespace, with notices', async (fixture) => {
+    const { plainUrl, url, begin } = await startMigration(fixture);
     await begin();
-    const holder = await fixture.connectTo(`${url()}&replicas=1`);
+    const holder = await fixture.connectTo(url());
     const lock = await holder.acquire('job');
     // A bare lease never polls, so only a notice can tell it of the grant.
     const connection = await fixture.bareConnection(plainUrl, { namespace: 'fencepost', graceMs: 0 });
@@ -93,6 +93,15 @@ describeNeeding('a Cluster slot that is migrating', ['redis-server'], () => {
     await until(async () => ((await lease.check(claims))[0] as { recheckMs: number }).recheckMs >= 300);
     await lock.release();
     await until(() => granted.length > 0);
+  });
+
+  checkOwnServers("does not count the target's replicas, since the owner may have been replaced", async (fixture) => {
+    const { url, begin, finish } = await startMigration(fixture, { replicas: true });
+    const target = `${url()}&replicas=1`;
+    await begin();
+    await expect(fixture.connectTo(target, BRIEF)).rejects.toThrow('is migrating');
+    await finish();
+    await expectHandOff(await fixture.connectTo(target), await fixture.connectTo(target));
   });
 
   checkOwnServers('leaves no holder on the target if the owner calls the migration off', async (fixture) => {
@@ -143,5 +152,20 @@ describeNeeding('a Cluster slot that is migrating', ['redis-server'], () => {
     await client.run(APPEND, ['later']);
     proxy.heal();
     expect(await overtaken).toBe('failed');
+  });
+
+  checkOwnServers('does not resend calls in flight when an ASK is the reason for a reconnect', async (fixture) => {
+    const migration = await startMigration(fixture);
+    const { from, begin, moveKey, callOffOnOwner } = migration;
+    const { client } = await withProxiedTarget(fixture, migration);
+    await client.run(APPEND, ['first']);
+    await begin();
+    await moveKey();
+    const ask = await from.call('exists', KEY).catch((error) => error);
+    await callOffOnOwner();
+    // The owner runs this one, so the target must not.
+    const inFlight = client.run(APPEND, ['once']);
+    client.reconnect(ask);
+    await expect(inFlight).rejects.toThrow('ASK');
   });
 });
