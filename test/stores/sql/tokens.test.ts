@@ -114,6 +114,16 @@ for (const [dialect, needs, start] of [
       expect(await tokenOf(await fixture.connect())).toBeGreaterThan(last);
     });
 
+    check('a reset counter is raised above a holder whose token is ahead of the clock', async (fixture) => {
+      await runScript(fixture);
+      await setCounter(fixture, 2 ** 52);
+      await (await fixture.connect()).acquire('job');
+      await setCounter(fixture, 1);
+      const locks = await fixture.connect();
+      await expect(locks.acquire('job', { wait: 200 })).rejects.toMatchObject({ code: 'LOCK_BUSY' });
+      expect(await tokenOf(locks, 'other')).toBeGreaterThan(2 ** 52);
+    });
+
     check('an account with data rights alone can use old tables that have given no token yet', async (fixture) => {
       await oldTables(fixture, 1);
       expect(await tokenOf(await fixture.connect({}, await dataAccount(fixture)))).toBeGreaterThan(0);

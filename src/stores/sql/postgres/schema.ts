@@ -66,6 +66,8 @@ export function postgresRows(tables: Tables, floor = MIN_CLOCK_TOKEN): string {
       RETURNING token INTO drawn;
       DELETE FROM ${claims} WHERE lease = '' AND seq = 0;
       IF (drawn = 1 OR NOT keeps_counter) AND has_sequence_privilege(counter, 'UPDATE') THEN
+        -- Unlike MySQL's, the counter can be below stored claims, and a new claim must never queue ahead of one.
+        drawn := GREATEST(drawn, (SELECT MAX(token) FROM ${claims}));
         drawn := setval(counter, GREATEST(drawn, ${floor}, (date_part('epoch', clock_timestamp()) * 1e6)::bigint));
       END IF;
       IF drawn = 1 OR drawn >= ${MIN_CLOCK_TOKEN} THEN
