@@ -1,3 +1,4 @@
+import { StaleReadError } from '../../clients/sql/errors.js';
 import type { Heartbeat } from '../../store/failure-detector.js';
 import { ignore, SingleFlight } from '../../util/promises.js';
 import type { Database, Detector } from './database.js';
@@ -72,18 +73,18 @@ export class Evictor {
 
   async #sweepAll(): Promise<void> {
     for (let hasMore = true; hasMore && !this.#isClosed; ) {
-      const foundLeases = await this.#sweepLeases();
-      hasMore = (await sweepMarks(this.#database)) || foundLeases;
+      const hasMoreLeases = await this.#sweepLeases();
+      hasMore = (await sweepMarks(this.#database)) || hasMoreLeases;
     }
   }
 
-  /** One step of evicting dead leases, whether or not they block anyone. True if it found any. */
+  /** One step of evicting dead leases, whether or not they block anyone. True if more may be left. */
   async #sweepLeases(): Promise<boolean> {
     const { now } = this.#database.syntax;
     const isOverdue = `ended = 1 OR renewed_at + lease_ms < ${now} OR renewed_at - lease_ms > ${now}`;
-    const ended = await this.#endDead(await this.#readLeases(`${isOverdue} ORDER BY beat LIMIT ${LEASES_PER_STEP}`));
-    if (ended.length > 0) await this.#cleanUp(ended);
-    return ended.length > 0;
+    const leases = await this.#readLeases(`${isOverdue} ORDER BY beat LIMIT ${LEASES_PER_STEP}`);
+    const ended = await this.#endDead(leases);
+    return ended.length > 0 && (!(await this.#cleanUp(ended)) || leases.length === LEASES_PER_STEP);
   }
 
   async #readLeases(condition: string): Promise<LeaseRow[]> {
@@ -155,6 +156,10 @@ export class Evictor {
       const seqs = rows.filter(([lease]) => lease === id).map(([, seq]) => Number(seq));
       await this.#database.remove(id, seqs);
     }
+    // Callers repeat this step until its work shows, which on a replica that has stopped is never.
+    const [lease, seq] = rows[0] ?? [];
+    const stillThere = `SELECT 1 FROM ${claims} WHERE lease = '${lease}' AND seq = ${seq}`;
+    if (rows.length > 0 && (await this.#database.run(stillThere)).length > 0) throw new StaleReadError();
     if (rows.length === CLAIMS_PER_STEP || minSeq > 0) return false;
     await this.#database.run(`DELETE FROM ${leases} WHERE id IN (${list})`);
     return true;

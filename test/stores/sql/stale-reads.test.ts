@@ -101,6 +101,15 @@ for (const [dialect, needs, start] of [
       expect(await holder.lease.renew([])).toBe(true);
     });
 
+    check('an eviction that no read shows is not repeated for ever', async (fixture) => {
+      const [{ id, lease, lag }, other] = [await splitLease(fixture), await fixture.bareLease()];
+      await other.lease.add([claimRequest(1, 'job')]);
+      await server().query(`UPDATE ${tablesFor(fixture).leases} SET ended = 1 WHERE id <> '${id}'`);
+      await lag();
+      const adding = lease.add([claimRequest(1, 'job', { mayQueue: false })]);
+      await expect(adding).rejects.toThrow('sends reads to a replica');
+    });
+
     check('a lease that has been evicted is not renewed', async (fixture) => {
       const { id, lease, lag } = await splitLease(fixture);
       await lag();
