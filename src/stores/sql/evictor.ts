@@ -8,6 +8,8 @@ import type { QueueHead } from './queue-head.js';
 /** Each step of a clean-up touches at most this many leases or claims. */
 const LEASES_PER_STEP = 100;
 const CLAIMS_PER_STEP = 1000;
+/** A sweep that reads from a stopped replica would otherwise never end. The next one takes what is left. */
+const MAX_SWEEP_STEPS = 1000;
 
 /** `lease_ms` is cleared because on SQLite a trigger refuses to end a lease that has time left. */
 const SET_ENDED = 'SET ended = 1, lease_ms = 0';
@@ -72,7 +74,7 @@ export class Evictor {
   }
 
   async #sweepAll(): Promise<void> {
-    for (let hasMore = true; hasMore && !this.#isClosed; ) {
+    for (let hasMore = true, steps = 0; hasMore && !this.#isClosed && steps < MAX_SWEEP_STEPS; steps++) {
       const hasMoreLeases = await this.#sweepLeases();
       hasMore = (await sweepMarks(this.#database)) || hasMoreLeases;
     }
