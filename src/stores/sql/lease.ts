@@ -113,8 +113,9 @@ export class SqlLease implements Lease, JoinSteps<readonly ClaimRequest[]> {
 
   async takeIfFree(requests: readonly ClaimRequest[]): Promise<ReadonlyMap<number, number>> {
     const tokens = await this.#database.append(this.#id, requests, true);
-    for (const request of requests)
+    for (const request of requests) {
       if (tokens.has(request.seq) && request.seq > this.#abandonedUpTo) this.#waiters.addHolder(request);
+    }
     return tokens;
   }
 

@@ -38,7 +38,7 @@ export function isAdmitted(head: QueueHead, { mode, limit }: ModeAndLimit, token
 }
 
 /** `isAdmitted` as a condition in SQL, for the queue as the statement sees it. */
-export function admits(
+export function isAdmittedSql(
   syntax: Syntax,
   { name, minToken }: Probe,
   { mode, limit }: ModeAndLimit,

@@ -5,7 +5,7 @@ import { ignore, SingleFlight } from '../../util/promises.js';
 import type { Database } from './database.js';
 import type { Evictor } from './evictor.js';
 import { LocalQueue, type Waiter } from './local-queue.js';
-import { admits, isAdmitted, MAX_UNION_TERMS, type QueueHead, readHeads } from './queue-head.js';
+import { isAdmitted, isAdmittedSql, MAX_UNION_TERMS, type QueueHead, readHeads } from './queue-head.js';
 
 /** One lease's claims that had to queue, kept until their removal. One read of a queue's head decides all on a name. */
 export class Waiters {
@@ -158,7 +158,7 @@ export class Waiters {
     for (const page of pagesOf(waiters, MAX_UNION_TERMS)) {
       const selects = Array.from(groupBy(page, ({ queue }) => queue.name).values(), (group) => {
         const { queue, claim, token } = group.reduce((last, next) => (next.token > last.token ? next : last));
-        return `SELECT seq, token, CASE WHEN ${admits(syntax, queue, claim, token)} THEN 1 ELSE 0 END
+        return `SELECT seq, token, CASE WHEN ${isAdmittedSql(syntax, queue, claim, token)} THEN 1 ELSE 0 END
           FROM ${tables.claims} WHERE lease = '${this.#leaseId}' AND seq IN (${group.map(({ claim }) => claim.seq)})`;
       });
       const rows = await this.#database.run(selects.join(' UNION ALL '));

@@ -35,7 +35,7 @@ export function dataLossTests(store: () => TestEnsemble, server: Restorable) {
     await lock.release();
     await again;
     expect(await holder.once('job', { keep: '1h' }, () => {})).toMatchObject({ ran: true });
-    expect(await viewer.isUsed!()).toBe(true);
+    expect(await viewer.isUsed()).toBe(true);
   });
 
   check('after a restore, released claims that came back are removed, and lost ones are reported', async (fixture) => {

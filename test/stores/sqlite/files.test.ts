@@ -78,7 +78,7 @@ check('reading creates no folder, file or table, and changes no byte', async (fi
     const claims = await connection.read('job', Infinity);
     for await (const page of connection.list('')) expect(page).toEqual(claims);
     await connection.diagnose();
-    const isUsed = await connection.isUsed?.();
+    const isUsed = await connection.isUsed();
     await connection.close();
     return [isUsed, claims.length];
   };

@@ -2,9 +2,10 @@ import { connect, type Lock, type Locks } from '../../../../src/index.js';
 import type { Connection } from '../../../../src/store/contract.js';
 import { QuorumLease } from '../../../../src/stores/redlock/lease.js';
 import { quorumOf } from '../../../../src/stores/redlock/quorum.js';
+import { range } from '../../../support/helpers.js';
 import { LEASE_MS, Route, SimulatedServer, type Weather } from './network.js';
 import { Observer } from './observer.js';
-import { range, World } from './world.js';
+import { World } from './world.js';
 
 const CALM: Weather = { lossOdds: 0, delayOdds: 0, wakeUpLossOdds: 0, findOdds: 0 };
 

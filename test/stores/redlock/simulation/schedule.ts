@@ -1,8 +1,8 @@
 import type { LockOptions, Locks } from '../../../../src/index.js';
 import { quorumOf } from '../../../../src/stores/redlock/quorum.js';
+import { range } from '../../../support/helpers.js';
 import { Cluster } from './cluster.js';
 import { LEASE_MS } from './network.js';
-import { range } from './world.js';
 
 const STORM_MS = 2 * LEASE_MS;
 const HOUR = 3_600_000;

@@ -3,8 +3,6 @@ interface Event {
   run: (() => void) | undefined;
 }
 
-export const range = (count: number) => Array.from({ length: count }, (_, index) => index);
-
 /** Simulated time and seeded chance. While it runs, timers, clocks and `Math.random` are its own. */
 export class World {
   now = 0;
