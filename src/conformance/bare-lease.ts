@@ -1,7 +1,7 @@
 import { parseStoreUrl } from '../clients/url.js';
-import { newLeaseId } from '../session/claim-mover.js';
 import { parseSettings } from '../settings.js';
 import type { ClaimRequest, Connection, HeldClaim, Lease, LeaseListener, Store } from '../store/contract.js';
+import { randomId } from '../store/random-id.js';
 import { storeFromUrl } from '../stores/index.js';
 import { ignore } from '../util/promises.js';
 import { type ClientFixture, LONG } from './fixture.js';
@@ -33,7 +33,7 @@ export async function openBareLease(fixture: ClientFixture, leaseMs = LONG.lease
   const connection = await store.connect(settings, new AbortController().signal);
   fixture.onEnd(() => connection.close());
   const listener: LeaseListener = { granted: ignore, lost: ignore, found: ignore, ended: ignore };
-  const lease = await connection.open(newLeaseId(), listener);
+  const lease = await connection.open(randomId(), listener);
   fixture.onEnd(() => lease.close().catch(ignore));
 
   let seq = 0;

@@ -1,6 +1,6 @@
-import { randomBytes } from 'node:crypto';
 import { batched } from '../store/batcher.js';
 import { type DetachResult, LEASE_GONE, REVOKED } from '../store/contract.js';
+import { randomId } from '../store/random-id.js';
 import { abortable, defer, ignore } from '../util/promises.js';
 import { Backoff, isFatal } from '../util/retry.js';
 import { sleep } from '../util/sleep.js';
@@ -29,17 +29,13 @@ interface Detachment {
   readonly done: Promise<void>;
 }
 
-export function newLeaseId(): string {
-  return randomBytes(12).toString('hex');
-}
-
 /** Moves a session's claims to and from detached leases, with retries. */
 export class ClaimMover {
   readonly #lease: RecoveringLease;
   readonly #keepAlive: ProcessKeepAlive;
   readonly #listener: MoverListener;
   readonly #send = batched(CONCURRENCY, (calls: (() => Promise<unknown>)[]) =>
-    Promise.all(calls.map((call) => call())),
+    Promise.allSettled(calls.map((call) => call())),
   );
   readonly #detaching = new Map<TrackedClaim, Detachment>();
   /** The holders that have a `minHold`, and when it ends on the monotonic clock. */
@@ -51,14 +47,14 @@ export class ClaimMover {
     this.#listener = listener;
   }
 
-  /** Gives the id of the detached lease too. It retries until `retryUntil` (monotonic), or the end of `finish`. */
+  /** Gives the id of the detached lease too. It retries until `deadline` (monotonic), or the end of `finish`. */
   async detach(
     claim: TrackedClaim,
     token: number,
     ttlMs: () => number,
-    retryUntil = Infinity,
+    deadline = Infinity,
   ): Promise<[DetachResult, string]> {
-    const id = newLeaseId();
+    const id = randomId();
     const [cancel, firstTry, done] = [new AbortController(), defer<void>(), defer<void>()];
     claim.state = 'detaching';
     claim.owner = claim.next = undefined;
@@ -71,7 +67,7 @@ export class ClaimMover {
       const call = (): Promise<DetachResult> => this.#lease.detach({ ...claim.request, token }, { id, ttlMs: ttlMs() });
       const moving = this.#retry(call, () => {
         firstTry.resolve();
-        return claim.state === 'detaching' && performance.now() < retryUntil;
+        return claim.state === 'detaching' && performance.now() < deadline;
       });
       result = await abortable(moving, cancel.signal);
       return [result, id];
@@ -144,7 +140,9 @@ export class ClaimMover {
   async #retry<T>(call: () => Promise<T>, shouldRetry: (error: unknown) => boolean): Promise<T> {
     for (const backoff = new Backoff(); ; ) {
       try {
-        return (await this.#send(call)) as T;
+        const result = await this.#send(call);
+        if (result.status === 'rejected') throw result.reason;
+        return result.value as T;
       } catch (error) {
         this.#listener.failed(error);
         if (!shouldRetry(error) || isFatal(error)) throw error;

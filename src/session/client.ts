@@ -107,7 +107,8 @@ export class StoreClient {
     enter('closed');
     this.#attempt?.abort();
     for (const session of this.#sessions) session.end(CLOSED);
-    await bestEffort(REQUEST_TIMEOUT_MS, Promise.all(Array.from(this.#sessions, (session) => session.close())));
+    // A session has one timeout to finish its detaches, and another to close its lease.
+    await bestEffort(2 * REQUEST_TIMEOUT_MS, Promise.all(Array.from(this.#sessions, (session) => session.close())));
     if (this.#connection) await bestEffort(REQUEST_TIMEOUT_MS, this.#connection.close());
     this.keepAlive.stop();
   }

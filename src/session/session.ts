@@ -3,12 +3,13 @@ import { batched, batchedByKey } from '../store/batcher.js';
 import { isToken } from '../store/checked-lease.js';
 import type { ClaimRef, ClaimRequest, Connection, HeldClaim, Mark, Outcome, Successor } from '../store/contract.js';
 import { LEASE_GONE, REVOKED } from '../store/contract.js';
+import { randomId } from '../store/random-id.js';
 import { type Deferred, defer, RESOLVED } from '../util/promises.js';
 import { isFatal } from '../util/retry.js';
 import { withTimeout } from '../util/timeout.js';
 import { performance, setTimeout } from '../util/timers.js';
 import { type ClaimOwner, requestOf, requestsOf, type TrackedClaim } from './claim.js';
-import { ClaimMover, newLeaseId } from './claim-mover.js';
+import { ClaimMover } from './claim-mover.js';
 import { ClaimWriter } from './claim-writer.js';
 import type { ProcessKeepAlive } from './keep-alive.js';
 import { type Instant, LeaseMonitor, type Loss, now, stopMargin } from './lease-monitor.js';
@@ -49,7 +50,7 @@ export class Session {
   #lastAddReply = { at: 0, seq: 0 };
 
   static async open(host: SessionHost): Promise<Session> {
-    const id = newLeaseId();
+    const id = randomId();
     const requestedAt = now();
     let session: Session | undefined;
     const lease = await RecoveringLease.open(host, id, {

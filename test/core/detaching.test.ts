@@ -140,6 +140,29 @@ test('a revocation that is read between two tries of a detach is not lost', asyn
   expect(await settled(other.tryAcquire('job'))).not.toBeNull();
 });
 
+test('a detach that the store refuses does not fail those sent beside it', async () => {
+  const { locks, other, faults, calls, settled } = await setUp();
+  const held = await settled(Promise.all(['a', 'b'].map((name) => locks.acquire(name, DETACHABLE))));
+  const refusal = { ...RESET, error: new StoreUnavailableError('refused') };
+  faults.get = (call) =>
+    call === 'detach' && calls.filter((made) => made === call).length === 1 ? refusal : undefined;
+  const [first, second] = await settled(Promise.allSettled(held.map((lock) => lock.detach(HOUR))));
+  expect(first).toMatchObject({ status: 'rejected', reason: { message: 'refused' } });
+  expect(await settled(other.adopt((second as PromiseFulfilledResult<string>).value))).toMatchObject({ name: 'b' });
+});
+
+test('close waits for its releases after a detach has used up its time', async () => {
+  const { locks, other, dropped, faults, settled } = await setUp();
+  await settled(Promise.all([locks.acquire('cron', { minHold: '1h' }), locks.acquire('plain')]));
+  dropped.add('detach');
+  faults.set('close', { arrivesMs: 500, replyMs: 0 });
+  const state = await settled(
+    locks.close().then(() => other.inspect('plain')),
+    6000,
+  );
+  expect(state.holders).toEqual([]);
+});
+
 test('a drain lets an adoption that has been sent finish', async () => {
   const { locks, other, faults, settled } = await setUp();
   const ticket = await settled(other.withLock('job', DETACHABLE, (lock) => lock.detach(HOUR)));

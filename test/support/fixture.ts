@@ -1,10 +1,10 @@
 import type { SpawnOptions } from 'node:child_process';
-import { randomBytes } from 'node:crypto';
 import { afterAll, beforeAll, type TestContext, test } from 'vitest';
 import { parseStoreUrl } from '../../src/clients/url.js';
 import { ClientFixture, LONG } from '../../src/conformance/fixture.js';
 import { type ConnectOptions, createLocks, type Locks, type LocksOptions, type Store } from '../../src/index.js';
 import type { ClaimRequest, StoreSettings } from '../../src/store/contract.js';
+import { randomId } from '../../src/store/random-id.js';
 import { storeFromUrl } from '../../src/stores/index.js';
 import { within } from './helpers.js';
 import { launch } from './launch.js';
@@ -143,7 +143,7 @@ export class Fixture extends ClientFixture {
   }
 }
 
-export const randomLeaseId = () => randomBytes(12).toString('hex');
+export const randomLeaseId = randomId;
 
 /** A claim to add through a bare lease. By default it is exclusive, and may queue. */
 export function claimRequest<T extends ClaimRequest>(seq: number, name: string, rest: Partial<T> = {}) {

@@ -1,7 +1,7 @@
 // What only a faulty network causes, staged by calling the store's lease directly.
 
 import assert from 'node:assert/strict';
-import { newLeaseId } from '../../session/claim-mover.js';
+import { randomId } from '../../store/random-id.js';
 import { ignore } from '../../util/promises.js';
 import { assertAbove, assertMatches } from '../assertions.js';
 import { openBareLease } from '../bare-lease.js';
@@ -42,7 +42,7 @@ export function leases({ check }: Suite): void {
   check('detach and adopt can be repeated, and the old owner no longer affects the claim', async (fixture) => {
     const [owner, adopter] = await Promise.all([openBareLease(fixture), openBareLease(fixture)]);
     const claim = await owner.take('job', { ...DETACHABLE, memo: 'order 42' });
-    const to = { id: newLeaseId(), ttlMs: HOUR_MS };
+    const to = { id: randomId(), ttlMs: HOUR_MS };
     assert.equal(await owner.lease.detach(claim, to), 'detached');
     assert.equal(await owner.lease.detach(claim, to), 'detached');
     await owner.lease.remove([claim]);
@@ -63,10 +63,10 @@ export function leases({ check }: Suite): void {
     const [{ lease, take }, operator] = await Promise.all([openBareLease(fixture), fixture.connect()]);
     const [removed, revoked] = [await take('removed', DETACHABLE), await take('revoked', DETACHABLE)];
     await lease.remove([removed]);
-    assert.equal(await lease.detach(removed, { id: newLeaseId(), ttlMs: HOUR_MS }), 'gone');
+    assert.equal(await lease.detach(removed, { id: randomId(), ttlMs: HOUR_MS }), 'gone');
     assert.equal(await operator.revoke('revoked', { token: revoked.token }), true);
     assertMatches((await fixture.inspect('revoked')).holders, [{ revoked: true }]);
-    assert.equal(await lease.detach(revoked, { id: newLeaseId(), ttlMs: HOUR_MS }), 'revoked');
+    assert.equal(await lease.detach(revoked, { id: randomId(), ttlMs: HOUR_MS }), 'revoked');
     await lease.remove([revoked]);
     await Promise.all([fixture.untilClaims('removed', 0), fixture.untilClaims('revoked', 0)]);
   });

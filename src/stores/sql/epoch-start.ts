@@ -1,4 +1,4 @@
-import { randomBytes } from 'node:crypto';
+import { randomId } from '../../store/random-id.js';
 import type { Database, Server } from './database.js';
 
 /** Added to the `min_seq` of a lease that may not add until the epoch has recorded an ordinary grant. */
@@ -13,10 +13,6 @@ export interface EpochStart {
   readonly refusesReclaims: string;
   /** The highest epoch or token that the client has seen. */
   readonly above: number;
-}
-
-export function randomId(): string {
-  return randomBytes(12).toString('hex');
 }
 
 /** One transaction. It has no branches, so the second statement leaves a nonce that all the later ones depend on. */

@@ -11,10 +11,11 @@
 import { StaleReadError } from '../../clients/sql/errors.js';
 import { type Row, toHex } from '../../clients/sql/statements.js';
 import type { StoreSettings } from '../../store/contract.js';
+import { randomId } from '../../store/random-id.js';
 import { MIN_GRACE_MS } from '../../store/recovery.js';
 import { type Database, isCurrent, type Server } from './database.js';
 import { graceColumns } from './epoch-grace.js';
-import { CLOSED_GATE, type EpochStart, randomId, startEpoch } from './epoch-start.js';
+import { CLOSED_GATE, type EpochStart, startEpoch } from './epoch-start.js';
 
 /** A lease as it was opened. */
 export interface OpenedLease {

@@ -18,10 +18,11 @@ import type {
 } from '../../store/contract.js';
 import { LEASE_GONE } from '../../store/contract.js';
 import { join, RETRY } from '../../store/join.js';
+import { randomId } from '../../store/random-id.js';
 import { GRACE_REASON } from '../../store/recovery.js';
 import { type Database, isCurrent } from './database.js';
 import { adopt, detach } from './detached.js';
-import { CLOSED_GATE, randomId } from './epoch-start.js';
+import { CLOSED_GATE } from './epoch-start.js';
 import type { Epochs, OpenedLease } from './epochs.js';
 import { Evictor } from './evictor.js';
 import { type JoinContext, SqlJoin } from './join-steps.js';

@@ -1,4 +1,4 @@
-import { randomId } from '../epoch-start.js';
+import { randomId } from '../../../store/random-id.js';
 import { FORMAT, type Tables } from '../layout.js';
 
 /**
