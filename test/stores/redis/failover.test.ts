@@ -1,17 +1,9 @@
 import { expect, test } from 'vitest';
 import { redisStore } from '../../../src/entries/redis.js';
-import {
-  type ConnectOptions,
-  connect,
-  type Lock,
-  type Locks,
-  LockUsageError,
-  type Store,
-  StoreUnavailableError,
-} from '../../../src/index.js';
+import { connect, type Locks, LockUsageError, type Store, StoreUnavailableError } from '../../../src/index.js';
 import { describeNeeding } from '../../needs.js';
 import { makeCertificates } from '../../support/certificates.js';
-import { checkOwnServers, Fixture, LONG } from '../../support/fixture.js';
+import { checkOwnServers, Fixture } from '../../support/fixture.js';
 import type { RedisServer } from '../../support/servers/redis.js';
 import { startRedis } from '../../support/servers/redis.js';
 import { PRIMARY_NAME, startCluster, startSentinel } from '../../support/servers/redis-replicated.js';
@@ -19,24 +11,15 @@ import { until } from '../../support/until.js';
 import { DRIVERS } from './clients.js';
 import { driverClient, expectHandOff, expectKept } from './helpers.js';
 
-/** On a busy machine an election can outlast a default lease, and a longer lease would lengthen grace. */
-const FOR_ELECTION = { ...LONG, grace: 0 };
-
-/** Each way of connecting holds a lock when `fail` strikes, and keeps it. */
-async function failOver(
-  fixture: Fixture,
-  targets: (string | Store)[],
-  fail: () => Promise<unknown>,
-  options?: ConnectOptions,
-) {
-  const clients = await Promise.all(targets.map((target) => fixture.connectTo(target, options)));
+/**
+ * Each way of connecting holds a lock with the default settings when `fail` strikes, and keeps it. `fail` promotes the
+ * replica by command, because on a busy machine an election can outlast a lease.
+ */
+async function failOver(fixture: Fixture, targets: (string | Store)[], fail: () => Promise<unknown>) {
+  const clients = await Promise.all(targets.map((target) => fixture.connectTo(target)));
   const nextTo = (index: number) => clients[(index + 1) % clients.length] as Locks;
   const held = await Promise.all(clients.map((locks, index) => locks.acquire(`job-${index}`)));
   await fail();
-  // With no grace, any other grant would end the time for reclaims.
-  const isReclaimed = async ({ name }: Lock, index: number) => (await nextTo(index).inspect(name)).holders.length > 0;
-  if (options?.grace === 0)
-    await Promise.all(held.map((lock, index) => until(() => isReclaimed(lock, index), { timeoutMs: LONG.lease })));
   await Promise.all(held.map((lock, index) => expectKept(lock, nextTo(index))));
   for (const [index, locks] of clients.entries()) await expectHandOff(locks, nextTo(index));
 }
@@ -61,12 +44,14 @@ describeNeeding('Sentinel and Cluster', ['redis-server', 'openssl'], () => {
         fixture,
         [`${url}&sentinelPassword=sentinel-secret`, ...clients.map((client) => redisStore(client))],
         async () => {
-          await (fault === 'crashes'
-            ? nodes[0]!.process.kill()
-            : sentinels[0]!.call('sentinel', 'failover', PRIMARY_NAME));
+          for (const sentinel of sentinels) {
+            await sentinel.call('sentinel', 'set', PRIMARY_NAME, 'down-after-milliseconds', 60_000);
+            await sentinel.call('sentinel', 'set', PRIMARY_NAME, 'failover-timeout', 60_000);
+          }
+          if (fault === 'crashes') await nodes[0]!.process.kill();
+          await sentinels[0]!.call('sentinel', 'failover', PRIMARY_NAME);
           await until(async () => /cmdstat_eval/.test(await nodes[1]!.call('info', 'commandstats')));
         },
-        fault === 'crashes' ? FOR_ELECTION : undefined,
       );
     },
   );
@@ -92,7 +77,10 @@ describeNeeding('Sentinel and Cluster', ['redis-server', 'openssl'], () => {
     );
     const onlyOwner = `redis+cluster://127.0.0.1:${owner.port}?keyPrefix=app:`;
     const targets = [onlyOwner, ...clients.map((client) => redisStore(client))];
-    await failOver(fixture, targets, async () => owner.process.freeze(), FOR_ELECTION);
+    await failOver(fixture, targets, async () => {
+      owner.process.freeze();
+      await nodes[nodes.indexOf(owner) + 3]!.call('cluster', 'failover', 'takeover');
+    });
   });
 
   checkOwnServers("node-redis's cluster client can keep its options private, as 5.0 does", async (fixture) => {
