@@ -33,7 +33,8 @@ export interface FleetWorkload {
 const SQL: StoreName[] = ['sqlite', 'mysql', 'postgres'];
 const NETWORKED = STORES.filter((store) => store !== 'sqlite');
 const BUSY: Loop = { tasks: 4, holdMs: 1 };
-const WARM_UP_MS = 200;
+const WARM_UP_MS = 1000;
+const JOIN_MS = 200;
 const SERVED_WITHIN_MS = 30_000;
 const IDLE_WITHIN_MS = 45_000;
 const WITH_FLOORS: StoreName[] = ['redis', 'redlock', 'mysql', 'zookeeper', 'etcd'];
@@ -82,7 +83,7 @@ async function waitForPermits(fleet: Fleet, limit: number, waiters: number, ms: 
   await fleet.one('fill', { ...claims, count: limit });
   const joining = await fleet.load(async () => {
     await fleet.each('startWaiting', (share) => ({ ...claims, count: share(waiters) }));
-    await sleep(WARM_UP_MS);
+    await sleep(JOIN_MS);
   });
   // The holder's first renewal checks its new claims, which is no cost of waiting.
   await sleep(RENEWAL_MS);
@@ -156,12 +157,12 @@ const SLOW_LOG = ['--slowlog-log-slower-than', '200', '--slowlog-max-len', '1000
 
 /** A count over `RENEWAL_MS` has one renewal of each lease. */
 export const FLEET_WORKLOADS: FleetWorkload[] = [
-  { name: 'fleet-busy', sizes: threeSizes, run: (fleet, _, duration) => loops(fleet, BUSY, 400 * duration) },
+  { name: 'fleet-busy', sizes: threeSizes, run: (fleet, _, duration) => loops(fleet, BUSY, 1000 * duration) },
   {
     name: 'fleet-hand-off',
     floors: [...WITH_FLOORS, 'postgres'],
     sizes: threeSizes,
-    run: (fleet, _, duration) => loops(fleet, { name: freshName(), tasks: 1, holdMs: 1 }, 700 * duration),
+    run: (fleet, _, duration) => loops(fleet, { name: freshName(), tasks: 1, holdMs: 1 }, RENEWAL_MS * duration),
   },
   {
     name: 'fleet-turns',
