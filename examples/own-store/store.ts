@@ -45,9 +45,7 @@ export function tableStore(path: string): Store {
           return (await write(ifVersion ? update : insert, key, { value, version, ifVersion })) ? version : undefined;
         },
         delete: (key, ifVersion) => write(remove, key, { ifVersion }),
-        async *list(prefix) {
-          yield* await read(toHex(prefix), `${toHex(prefix)}g`);
-        },
+        list: async (prefix) => ({ records: await read(toHex(prefix), `${toHex(prefix)}g`) }),
         maxInFlight: 16,
         close: async () => void db.close(),
       };

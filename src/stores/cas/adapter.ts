@@ -4,47 +4,59 @@ import type { Diagnosis } from '../../store/contract.js';
 export interface CasAdapter {
   /** Names the store in messages and events, such as `'mongodb'`. */
   readonly kind: string;
-  /** Called once for each `Locks`. It writes nothing. When `signal` aborts, close whatever was opened. */
+  /** Called once for each `Locks`. It writes nothing. If `signal` aborts meanwhile, close what was opened. */
   connect(namespace: string, signal: AbortSignal): Promise<CasRecords>;
 }
 
 /**
  * The records of one namespace. Every call is linearizable, and an acknowledged write is never lost. A call that rejects
  * may still take effect, even much later. A `LockError` reaches callers at once, and any other error is retried.
+ * A call's `signal` aborts if it is given up: after 4 s with no answer, or at `close`. An adapter may ignore that.
  */
 export interface CasRecords {
-  get(key: string): Promise<CasRecord | undefined>;
+  get(key: string, signal: AbortSignal): Promise<CasRecord | undefined>;
   /**
    * A quicker `get`, which need not be linearizable: only a `put` over its version follows. Offer it if `get` takes as
    * long as a write, or a client that writes a name without a pause can keep the others from joining its queue.
    * It must soon show the latest write, since that `put` is tried again until it does.
    */
-  peek?(key: string): Promise<CasRecord | undefined>;
+  peek?(key: string, signal: AbortSignal): Promise<CasRecord | undefined>;
   /**
    * Writes only if the record has `ifVersion`, or is missing when that is undefined. Gives the new version, or undefined
    * if the condition failed. `holder` says who holds the lock, in text that is safe for the database's tools to print.
    */
-  put(key: string, value: string, ifVersion: string | undefined, holder?: string): Promise<string | undefined>;
+  put(
+    key: string,
+    value: string,
+    ifVersion: string | undefined,
+    signal: AbortSignal,
+    holder?: string,
+  ): Promise<string | undefined>;
   /**
    * Deletes only that version, which is gone for good after either answer. True means that the key had no record at some
    * moment of the call, whoever deleted it.
    */
-  delete(key: string, ifVersion: string): Promise<boolean>;
-  /** The records whose key has the prefix, in any order. It includes each one that exists throughout the call. */
-  list(prefix: string): AsyncIterable<CasRecord>;
+  delete(key: string, ifVersion: string, signal: AbortSignal): Promise<boolean>;
   /**
-   * Calls `changed` soon after each write or deletion of the key, until the function that it returns is called. This is
-   * only a hint, which may be lost or repeated. Without it, waiters poll. Pass the value that was written, if it is
-   * at hand and can never be rolled back, and a waiter enters without a read.
+   * A page of the records whose key has the prefix, in any order. `cursor` is the last page's `next`. The pages include
+   * each record that exists throughout. Repeats, and records without the prefix, are ignored. A prefix has at least a
+   * key's kind, such as `lock/`.
    */
-  watch?(key: string, changed: (value?: string) => void): () => void;
+  list(prefix: string, cursor: string | undefined, signal: AbortSignal): Promise<CasPage>;
+  /**
+   * Follows one stream of changes to these keys, or to every key under `lock/` if undefined, until it ends or `signal`
+   * aborts. One that settles has its signal aborted, and is opened again after a pause. Without this, waiters poll.
+   */
+  watch?(keys: readonly string[] | undefined, changed: CasChanged, signal: AbortSignal): Promise<void>;
+  /** How many streams a client opens, and for how many keys each: 1 and 32 by default. Beyond that, one takes all. */
+  readonly watchLimits?: { readonly streams: number; readonly keys: number } | undefined;
+  /** What `watch` calls a key, in `keys` and to `changed`, if its events have only a name that is made from the key. */
+  watchedAs?(key: string): string;
   /** The largest value that a record can have, in bytes of UTF-8. A queue that would be larger is refused. */
   readonly maxValueBytes?: number | undefined;
   /** The most calls that one client has in flight, 256 by default. Renewals come on top, so that they never wait. */
   readonly maxInFlight?: number | undefined;
-  /** The same records, for this client's own heartbeat, if it must not wait while the other calls are throttled. */
-  readonly renewals?: CasRecords | undefined;
-  diagnose?(): Promise<Diagnosis>;
+  diagnose?(signal: AbortSignal): Promise<Diagnosis>;
   /** Closes what `connect` opened. */
   close?(): Promise<void>;
 }
@@ -61,4 +73,30 @@ export interface CasRecord {
    * whole ttl, and marks expire by the clients' wall clocks.
    */
   readonly ageMs?: number | undefined;
+}
+
+export interface CasPage {
+  readonly records: readonly CasRecord[];
+  /** Any text but the empty one, if there may be more. */
+  readonly next?: string | undefined;
+}
+
+/**
+ * Reports a write. This is only a hint, which may be lost or repeated. Pass the value, if it is at hand and can never be
+ * rolled back, and a waiter enters without a read. Pass no key once a stream has opened, if it misses earlier writes.
+ */
+export type CasChanged = (key?: string, value?: string) => void;
+
+/**
+ * For an adapter to throw when the database asks it to slow down. The call is sent again after the pause, during which
+ * the client sends only renewals.
+ */
+export class ThrottledError extends Error {
+  override readonly name = 'ThrottledError';
+  readonly retryAfterMs: number;
+
+  constructor(retryAfterMs: number) {
+    super('the server is throttling this client');
+    this.retryAfterMs = retryAfterMs;
+  }
 }

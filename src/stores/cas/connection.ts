@@ -45,7 +45,7 @@ export function casConnection(kind: string, records: Records, settings: StoreSet
     revoke: (holder) => revoke(records, holder),
     async diagnose() {
       await readNamespace(records);
-      return (await records.adapter.diagnose?.()) ?? { server: kind, clockAheadMs: undefined, findings: [] };
+      return (await records.diagnose()) ?? { server: kind, clockAheadMs: undefined, findings: [] };
     },
     close: () => records.close(),
   };

@@ -1,16 +1,14 @@
 import type { DetachedLease } from '../../store/contract.js';
 import { LEASE, type LeaseValue } from './layout.js';
-import { Records, type Stored } from './records.js';
+import type { Records, Stored } from './records.js';
 
 /** The record of this client's own lease. */
 export class OwnHeartbeat {
   readonly #records: Records;
   #record: Stored<LeaseValue>;
 
-  static async start({ adapter }: Records, id: string, leaseMs: number): Promise<OwnHeartbeat> {
-    // With no bound on its calls, a renewal waits behind nothing.
-    const records = new Records(adapter.renewals ?? adapter, Infinity);
-    return new OwnHeartbeat(records, await create(records, id, { beat: 1, leaseMs, stamp: Date.now() }));
+  static async start({ renewals }: Records, id: string, leaseMs: number): Promise<OwnHeartbeat> {
+    return new OwnHeartbeat(renewals, await create(renewals, id, { beat: 1, leaseMs, stamp: Date.now() }));
   }
 
   private constructor(records: Records, record: Stored<LeaseValue>) {

@@ -1,4 +1,5 @@
 import type { Store } from '../../store/contract.js';
+import { abortable } from '../../util/promises.js';
 import type { CasAdapter } from './adapter.js';
 import { casConnection } from './connection.js';
 import { readNamespace } from './namespace.js';
@@ -9,10 +10,10 @@ export function casStore(adapter: CasAdapter): Store {
   return {
     kind: adapter.kind,
     async connect(settings, signal) {
-      const records = new Records(await adapter.connect(settings.namespace, signal));
+      const records = Records.open(await adapter.connect(settings.namespace, signal));
       try {
-        await readNamespace(records);
         signal.throwIfAborted();
+        await abortable(readNamespace(records), signal);
       } catch (error) {
         await records.close();
         throw error;

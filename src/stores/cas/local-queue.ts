@@ -129,9 +129,9 @@ export class LocalQueue {
   }
 
   #startWatch(): void {
-    const { adapter } = this.#host.records;
-    if (this.#watch || !adapter.watch) return;
-    const stop = adapter.watch(this.writer.key, (value) => {
+    const { watcher } = this.#host.records;
+    if (this.#watch || !watcher) return;
+    const stop = watcher.listen(this.writer.key, (value) => {
       this.#announced = value;
       this.writer.unreadHints++;
       this.#hintAt = performance.now();

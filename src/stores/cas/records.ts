@@ -1,13 +1,17 @@
 import { StoreUnavailableError } from '../../errors.js';
+import type { Diagnosis } from '../../store/contract.js';
 import { pagesOf } from '../../util/collections.js';
-import { ignore } from '../../util/promises.js';
 import { sleep } from '../../util/sleep.js';
 import { quote } from '../../util/text.js';
-import { withTimeout } from '../../util/timeout.js';
 import { performance } from '../../util/timers.js';
 import type { CasRecord, CasRecords } from './adapter.js';
+import { CallLimiter, type CallLimits } from './call-limiter.js';
+import { Watcher } from './watcher.js';
 
 const DEFAULT_MAX_IN_FLIGHT = 256;
+const MAX_PAUSE_MS = 60_000;
+/** Renewals wait behind no other call. Throttled for longer, they would lose every lock. */
+const RENEWAL_LIMITS = { maxInFlight: Infinity, maxPauseMs: 500 };
 const PAGE_SIZE = 256;
 const MAX_BACKOFF_MS = 1000;
 /** Longer, and a client that has been unlucky would miss whole turns of a busy lock. */
@@ -18,27 +22,36 @@ export interface Stored<Value> extends Omit<CasRecord, 'value'> {
   readonly value: Value;
 }
 
-/** An adapter's records, with JSON values, a timeout on each call, and a bound on the calls in flight. */
+/** An adapter's records, with JSON values, and limits on the calls. */
 export class Records {
   readonly adapter: CasRecords;
   readonly maxInFlight: number;
-  readonly #waiting: (() => void)[] = [];
-  #inFlight = 0;
-  #isClosed = false;
+  /** The same records, for this client's own heartbeat. */
+  readonly renewals: Records;
+  readonly watcher: Watcher | undefined;
+  readonly #calls: CallLimiter;
 
-  constructor(adapter: CasRecords, maxInFlight = adapter.maxInFlight ?? DEFAULT_MAX_IN_FLIGHT) {
+  static open(adapter: CasRecords): Records {
+    const limits = { maxInFlight: adapter.maxInFlight ?? DEFAULT_MAX_IN_FLIGHT, maxPauseMs: MAX_PAUSE_MS };
+    return new Records(adapter, limits, new Records(adapter, RENEWAL_LIMITS), adapter.watch && new Watcher(adapter));
+  }
+
+  private constructor(adapter: CasRecords, limits: CallLimits, renewals?: Records, watcher?: Watcher) {
     this.adapter = adapter;
-    this.maxInFlight = maxInFlight;
+    this.maxInFlight = limits.maxInFlight;
+    this.renewals = renewals ?? this;
+    this.watcher = watcher;
+    this.#calls = new CallLimiter(limits);
   }
 
   async get<Value>(key: string): Promise<Stored<Value> | undefined> {
-    const record = await this.#call(() => this.adapter.get(key));
+    const record = await this.#calls.run((signal) => this.adapter.get(key, signal));
     return record && parse(record);
   }
 
   /** Needs an adapter with `peek`. */
   async peek<Value>(key: string): Promise<Stored<Value> | undefined> {
-    const record = await this.#call(async () => this.adapter.peek?.(key));
+    const record = await this.#calls.run(async (signal) => this.adapter.peek?.(key, signal));
     return record && parse(record);
   }
 
@@ -49,12 +62,13 @@ export class Records {
     over: Stored<Value> | undefined,
     holder?: string,
   ): Promise<Stored<Value> | undefined> {
-    const version = await this.#call(() => this.adapter.put(key, JSON.stringify(value), over?.version, holder));
+    const text = JSON.stringify(value);
+    const version = await this.#calls.run((signal) => this.adapter.put(key, text, over?.version, signal, holder));
     return version === undefined ? undefined : { key, value, version };
   }
 
   delete({ key, version }: Stored<unknown>): Promise<boolean> {
-    return this.#call(() => this.adapter.delete(key, version));
+    return this.#calls.run((signal) => this.adapter.delete(key, version, signal));
   }
 
   /**
@@ -85,27 +99,18 @@ export class Records {
 
   /** The records with the prefix, once each. */
   async *pages<Value>(prefix: string): AsyncIterable<Stored<Value>[]> {
-    const records = this.adapter.list(prefix)[Symbol.asyncIterator]();
     const seen = new Set<string>();
-    const nextPage = async (): Promise<Stored<Value>[]> => {
-      const page: Stored<Value>[] = [];
-      while (page.length < PAGE_SIZE) {
-        const { done, value } = await records.next();
-        if (done) break;
-        if (!seen.has(value.key)) page.push(parse(value));
-        seen.add(value.key);
-      }
-      return page;
-    };
-    try {
-      for (let isFull = true; isFull; ) {
-        const page = await this.#call(nextPage);
-        isFull = page.length === PAGE_SIZE;
-        yield page;
-      }
-    } finally {
-      records.return?.().catch(ignore);
-    }
+    const isNew = ({ key }: CasRecord): boolean => key.startsWith(prefix) && seen.size < seen.add(key).size;
+    let cursor: string | undefined;
+    do {
+      const { records, next } = await this.#calls.run((signal) => this.adapter.list(prefix, cursor, signal));
+      yield* pagesOf(records.filter(isNew).map(parse<Value>), PAGE_SIZE);
+      cursor = next;
+    } while (cursor);
+  }
+
+  diagnose(): Promise<Diagnosis | undefined> {
+    return this.#calls.run(async (signal) => this.adapter.diagnose?.(signal));
   }
 
   /** Maps a few items at a time, so that background work leaves room for callers. */
@@ -118,21 +123,10 @@ export class Records {
   }
 
   async close(): Promise<void> {
-    this.#isClosed = true;
+    this.#calls.close();
+    this.renewals.#calls.close();
+    this.watcher?.close();
     await this.adapter.close?.();
-  }
-
-  async #call<T>(call: () => Promise<T>): Promise<T> {
-    if (this.#inFlight < this.maxInFlight) this.#inFlight++;
-    else await new Promise<void>((resolve) => this.#waiting.push(resolve));
-    try {
-      if (this.#isClosed) throw new Error('its connection has been closed');
-      return await withTimeout(call());
-    } finally {
-      const next = this.#waiting.shift();
-      if (next) next();
-      else this.#inFlight--;
-    }
   }
 }
 

@@ -2,12 +2,9 @@
 
 import { createHash, randomUUID } from 'node:crypto';
 import { createInterface } from 'node:readline';
-import { setTimeout as sleep } from 'node:timers/promises';
-import type { CasRecord, CasRecords } from '../../entries/store.js';
-import type { Api, Call } from './api.js';
+import { type CasRecord, type CasRecords, StoreUnavailableError } from '../../entries/store.js';
+import type { Api } from './api.js';
 
-/** Each watch takes a connection. Further names share one, which gets the changes of all the namespace's locks. */
-const MAX_WATCHES = 8;
 /** As kubectl asks. With `includeObject=None`, an event has only the Lease's name, holder and age. */
 const AS_TABLE = { accept: 'application/json;as=Table;v=v1;g=meta.k8s.io' };
 
@@ -21,20 +18,24 @@ interface Lease {
   };
 }
 
-export function kubernetesRecords(api: Api, kubernetesNamespace: string, namespace: string): CasRecords {
+export function kubernetesRecords(
+  { call, open, close }: Api,
+  kubernetesNamespace: string,
+  namespace: string,
+): CasRecords {
   const leases = `/apis/coordination.k8s.io/v1/namespaces/${kubernetesNamespace}/leases`;
   const scope = `${slug(namespace, 32)}.${hash(namespace)}`;
   const nameOf = (key: string): string => `${slug(namespace, 32)}.${slug(key, 80)}.${hash(`${namespace}\0${key}`)}`;
   const kindOf = (key: string): string => slug(key.replace(/\/.*/s, ''), 32);
   const selectorOf = (prefix: string): string =>
-    `labelSelector=fencepost/namespace=${scope}${prefix.includes('/') ? `,fencepost/kind=${kindOf(prefix)}` : ''}`;
+    `labelSelector=fencepost/namespace=${scope},fencepost/kind=${kindOf(prefix)}`;
 
-  const recordsOn = (call: Call): CasRecords => ({
-    async get(key) {
-      const { body, date } = await call<Lease>('GET', `${leases}/${nameOf(key)}`);
+  return {
+    async get(key, signal) {
+      const { body, date } = await call<Lease>({ path: `${leases}/${nameOf(key)}`, signal });
       return body && recordOf(body, date);
     },
-    async put(key, value, ifVersion, holderIdentity) {
+    async put(key, value, ifVersion, signal, holderIdentity) {
       const name = nameOf(key);
       const labels = { 'fencepost/namespace': scope, 'fencepost/kind': kindOf(key) };
       // Without the nonce, a write that changes nothing would keep its version.
@@ -43,72 +44,39 @@ export function kubernetesRecords(api: Api, kubernetesNamespace: string, namespa
         'fencepost/value': value,
         'fencepost/nonce': randomUUID(),
       };
-      const lease = { metadata: { name, labels, annotations, ...conditionOf(ifVersion) }, spec: { holderIdentity } };
-      const { body } = await (ifVersion
-        ? call<Lease>('PUT', `${leases}/${name}`, lease)
-        : call<Lease>('POST', leases, lease));
-      return body && versionOf(body);
+      const body = { metadata: { name, labels, annotations, ...conditionOf(ifVersion) }, spec: { holderIdentity } };
+      const [method, path] = ifVersion ? ['PUT', `${leases}/${name}`] : ['POST', leases];
+      const { body: lease } = await call<Lease>({ method, path, body, signal });
+      return lease && versionOf(lease);
     },
-    async delete(key, ifVersion) {
-      const { body } = await call<Lease>('DELETE', `${leases}/${nameOf(key)}`, {
-        preconditions: conditionOf(ifVersion),
-      });
-      if (body?.kind === 'Lease') throw new Error(`a finalizer keeps the Lease ${nameOf(key)} from being deleted`);
-      return body !== undefined;
+    async delete(key, ifVersion, signal) {
+      const body = { preconditions: conditionOf(ifVersion) };
+      const { body: left } = await call<Lease>({ method: 'DELETE', path: `${leases}/${nameOf(key)}`, body, signal });
+      if (left?.kind === 'Lease') throw new Error(`a finalizer keeps the Lease ${nameOf(key)} from being deleted`);
+      return left !== undefined;
     },
-    async *list(prefix) {
-      for (let next: string | undefined = ''; next !== undefined; ) {
-        const path: string = `${leases}?${selectorOf(prefix)}&limit=256&continue=${encodeURIComponent(next)}`;
-        const { body, date } = await call<{ items: Lease[]; metadata: { continue?: string } }>('GET', path);
-        if (!body) throw new Error('the API server has no list of Leases');
-        yield* body.items.map((lease) => recordOf(lease, date)).filter(({ key }) => key.startsWith(prefix));
-        next = body.metadata.continue || undefined;
-      }
+    async list(prefix, cursor = '', signal) {
+      const path = `${leases}?${selectorOf(prefix)}&limit=256&continue=${encodeURIComponent(cursor)}`;
+      const { body, date } = await call<{ items: Lease[]; metadata: { continue?: string } }>({ path, signal });
+      if (!body) throw new Error('the API server has no list of Leases');
+      return { records: body.items.map((lease) => recordOf(lease, date)), next: body.metadata.continue };
     },
-  });
-
-  const watches = new Map<string, { listeners: Map<() => void, string>; stop: AbortController }>();
-
-  async function follow(selector: string, listeners: Map<() => void, string>, signal: AbortSignal): Promise<void> {
-    // It begins with the present state, so nothing is missed while it opens.
-    const path = `${leases}?${selector}&watch=true&resourceVersion=0&includeObject=None&timeoutSeconds=60`;
-    while (!signal.aborted && !api.isClosed) {
-      let pauseS = 1;
-      try {
-        const input = await api.open({ path, signal, headers: AS_TABLE });
-        input.setTimeout(65_000, () => input.destroy(new Error('the watch has stalled')));
-        if (input.statusCode !== 200) pauseS = Number(input.headers['retry-after']) || 10;
-        for await (const line of createInterface({ input })) {
-          const name = JSON.parse(line).object?.rows?.[0]?.cells[0];
-          for (const [changed, watched] of listeners) if (watched === name) changed();
-        }
-      } catch {
-        // Waiters poll meanwhile, and their reads report the error.
-      }
-      await sleep(1000 * pauseS * (1 + Math.random()), null, { ref: false });
-    }
-  }
-
-  return {
-    ...recordsOn(api.caller(60_000)),
-    // Throttled for longer, they would lose every lock.
-    renewals: recordsOn(api.caller(500)),
+    async watch(names, changed, signal) {
+      const selector = names ? `fieldSelector=metadata.name=${names[0]}` : selectorOf('lock/');
+      // It begins with the present state, so nothing is missed while it opens.
+      const path = `${leases}?${selector}&watch=true&resourceVersion=0&includeObject=None&timeoutSeconds=60`;
+      const input = await open({ path, signal, headers: AS_TABLE });
+      if (input.statusCode !== 200) throw new StoreUnavailableError('Kubernetes refused the watch.');
+      input.setTimeout(65_000, () => input.destroy(new Error('the watch has stalled')));
+      for await (const line of createInterface({ input })) changed(JSON.parse(line).object.rows[0].cells[0]);
+    },
+    watchedAs: nameOf,
+    // A field selector has one name, and each watch takes a connection.
+    watchLimits: { streams: 8, keys: 1 },
     // All of an object's annotations may have 256 KiB.
     maxValueBytes: 250_000,
     maxInFlight: 16,
-    watch(key, changed) {
-      const name = nameOf(key);
-      const selector = watches.size < MAX_WATCHES ? `fieldSelector=metadata.name=${name}` : selectorOf(key);
-      const watch = watches.get(selector) ?? { listeners: new Map(), stop: new AbortController() };
-      if (!watches.has(selector)) void follow(selector, watch.listeners, watch.stop.signal);
-      watches.set(selector, watch);
-      watch.listeners.set(changed, name);
-      return () => {
-        if (watch.listeners.delete(changed) && watch.listeners.size === 0 && watches.delete(selector))
-          watch.stop.abort();
-      };
-    },
-    close: async () => api.close(),
+    close,
   };
 }
 
@@ -116,12 +84,8 @@ function recordOf(lease: Lease, date: number): CasRecord {
   const { annotations, managedFields = [] } = lease.metadata;
   // Both times are rounded down to a second, so the write may be 999 ms later than it shows.
   const ageMs = date - Math.max(...managedFields.map(({ time }) => Date.parse(time))) - 999;
-  return {
-    key: JSON.parse(annotations['fencepost/key']),
-    value: annotations['fencepost/value'],
-    version: versionOf(lease),
-    ageMs: Number.isFinite(ageMs) ? Math.max(0, ageMs) : undefined,
-  };
+  const [key, value] = [JSON.parse(annotations['fencepost/key']), annotations['fencepost/value']];
+  return { key, value, version: versionOf(lease), ageMs: Number.isFinite(ageMs) ? Math.max(0, ageMs) : undefined };
 }
 
 /** With no uid, an update would create a Lease that is missing, whatever its resourceVersion. */
@@ -136,13 +100,8 @@ function conditionOf(version: string | undefined): object {
 
 /** As much of the text as a name or a label can show. */
 function slug(text: string, length: number): string {
-  return (
-    text
-      .toLowerCase()
-      .replace(/[^a-z\d]+/g, '-')
-      .slice(0, length)
-      .replace(/^-|-$/g, '') || 'x'
-  );
+  const plain = text.toLowerCase().replace(/[^a-z\d]+/g, '-');
+  return plain.slice(0, length).replace(/^-|-$/g, '') || 'x';
 }
 
 function hash(text: string): string {

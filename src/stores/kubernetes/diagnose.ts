@@ -1,16 +1,26 @@
 import type { Diagnosis, Finding } from '../../entries/store.js';
-import type { Call } from './api.js';
+import type { Api } from './api.js';
 
 const REVIEWS = '/apis/authorization.k8s.io/v1/selfsubjectaccessreviews';
 const VERBS = ['get', 'list', 'watch', 'create', 'update', 'delete'];
 
-export async function diagnose(call: Call, namespace: string, isUnverified: boolean): Promise<Diagnosis> {
+export async function diagnose(
+  { call }: Api,
+  namespace: string,
+  isUnverified: boolean,
+  signal: AbortSignal,
+): Promise<Diagnosis> {
   const sentAt = Date.now();
-  const { body, date } = await call<{ gitVersion: string }>('GET', '/version');
+  const { body, date } = await call<{ gitVersion: string }>({ path: '/version', signal });
   const clockAheadMs = Math.round(date + 500 - (sentAt + Date.now()) / 2);
   const denials = VERBS.map(async (verb) => {
     const spec = { resourceAttributes: { group: 'coordination.k8s.io', resource: 'leases', namespace, verb } };
-    const review = await call<{ status: { allowed: boolean } }>('POST', REVIEWS, { spec });
+    const review = await call<{ status: { allowed: boolean } }>({
+      method: 'POST',
+      path: REVIEWS,
+      body: { spec },
+      signal,
+    });
     return review.body?.status.allowed ? [] : [verb];
   });
   const denied = (await Promise.all(denials)).flat();

@@ -5,7 +5,7 @@ import { casStore, LockUsageError, type Store } from '../../entries/store.js';
 import { checkOptions } from '../../util/input.js';
 import { quote, reasonOf } from '../../util/text.js';
 import { kubernetesRecords } from './adapter.js';
-import { Api } from './api.js';
+import { kubernetesApi } from './api.js';
 import { diagnose } from './diagnose.js';
 
 /** A `KubeConfig` of `@kubernetes/client-node`, with a cluster loaded. */
@@ -28,12 +28,11 @@ export function kubernetesStore(kubeConfig: KubernetesConfig, options: Kubernete
   const kubernetesNamespace = checkNamespace(checkOptions(options, ['namespace']).namespace);
   return casStore({
     kind: 'kubernetes',
-    async connect(namespace, signal) {
-      const api = new Api(kubeConfig as KubeConfig, server);
-      signal.addEventListener('abort', () => api.close());
+    async connect(namespace) {
+      const api = kubernetesApi(kubeConfig as KubeConfig, server);
       return {
         ...kubernetesRecords(api, kubernetesNamespace, namespace),
-        diagnose: () => diagnose(api.caller(Infinity), kubernetesNamespace, skipTLSVerify),
+        diagnose: (signal) => diagnose(api, kubernetesNamespace, skipTLSVerify, signal),
       };
     },
   });

@@ -5,6 +5,7 @@ import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Db, Document, FindOptions } from 'mongodb';
 import { batched, type CasRecord, type CasRecords } from '../../entries/store.js';
+import { watchChanges } from './changes.js';
 import { ANSWER, rethrow } from './options.js';
 
 /** Or a collection's default collation could make two keys one. */
@@ -30,7 +31,14 @@ interface Condition {
   readonly version: string | null;
 }
 
-export function mongodbRecords(db: Db, name: string): CasRecords {
+/** MongoDB reserves $ and the prefix "system.". */
+export function collectionOf(namespace: string): string {
+  return `${namespace.replace(/[%$.]/g, (character) => `%${character.charCodeAt(0).toString(16)}`)}_locks`;
+}
+
+export async function mongodbRecords(db: Db, name: string): Promise<CasRecords> {
+  const { setName } = await db.command({ hello: 1 }, ANSWER).catch(rethrow);
+
   // Not `bulkWrite`: the driver would retry that, and could write one version twice.
   async function write(command: Document): Promise<Document> {
     const reply = await db.command({ ...command, ordered: false, writeConcern }, ANSWER).catch(rethrow);
@@ -69,7 +77,7 @@ export function mongodbRecords(db: Db, name: string): CasRecords {
     return found;
   }
 
-  const byKey = (readAll: typeof find): CasRecords['get'] =>
+  const byKey = (readAll: typeof find): ((key: string) => Promise<CasRecord | undefined>) =>
     batched(BATCHING, async (keys: string[]) => {
       const found = new Map((await readAll({ $in: keys })).map((record) => [record.key, record]));
       return keys.map((key) => found.get(key));
@@ -118,12 +126,12 @@ export function mongodbRecords(db: Db, name: string): CasRecords {
       if (record?.version === ifVersion) throw new Error('the server refused a deletion whose condition holds');
       return record === undefined;
     },
-    async *list(prefix) {
-      for (let from: Document | undefined = { $gte: prefix }; from; ) {
-        const page = await find({ ...from, $lt: prefix + HIGHEST }, { sort: { _id: 1 }, limit: BATCHING.size });
-        yield* page;
-        from = page.length < BATCHING.size ? undefined : { $gt: page.at(-1)?.key };
-      }
+    async list(prefix, last) {
+      const range = { ...(last ? { $gt: last } : { $gte: prefix }), $lt: prefix + HIGHEST };
+      const records = await find(range, { sort: { _id: 1 }, limit: BATCHING.size });
+      return { records, next: records[BATCHING.size - 1]?.key };
     },
+    // Through mongos an event waits for every shard and the config servers to write, which is slower than polling.
+    ...(setName !== undefined && { watch: watchChanges(db.collection(name)) }),
   };
 }

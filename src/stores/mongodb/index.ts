@@ -3,10 +3,9 @@ import { openClient } from '../../clients/mongodb/client.js';
 import { connectionString } from '../../clients/mongodb/url.js';
 import type { StoreUrl } from '../../clients/url.js';
 import { type CasRecords, casStore, LockUsageError, type Store } from '../../entries/store.js';
-import { mongodbRecords } from './adapter.js';
-import { watchChanges } from './changes.js';
+import { collectionOf, mongodbRecords } from './adapter.js';
 import { diagnose } from './diagnose.js';
-import { ANSWER, rethrow } from './options.js';
+import { rethrow } from './options.js';
 
 const kind = 'mongodb';
 
@@ -51,13 +50,6 @@ function checkDatabase(name: string): void {
 }
 
 async function openRecords(db: Db, namespace: string): Promise<CasRecords> {
-  // MongoDB reserves $ and the prefix "system.".
-  const name = `${namespace.replace(/[%$.]/g, (character) => `%${character.charCodeAt(0).toString(16)}`)}_locks`;
-  const { setName } = await db.command({ hello: 1 }, ANSWER).catch(rethrow);
-  return {
-    ...mongodbRecords(db, name),
-    // Through mongos an event waits for every shard and the config servers to write, which is slower than polling.
-    ...(setName !== undefined && { watch: watchChanges(db, name) }),
-    diagnose: () => diagnose(db, name),
-  };
+  const name = collectionOf(namespace);
+  return { ...(await mongodbRecords(db, name)), diagnose: () => diagnose(db, name) };
 }

@@ -55,6 +55,9 @@ function client(features?: Features, isLost?: (call: Call) => boolean) {
 
 const clients = (count: number, features?: Features) => run(Promise.all(range(count).map(() => client(features))));
 
+const create = (key: string, value: string) =>
+  database.connect().put(key, value, undefined, new AbortController().signal);
+
 async function callsOf(work: () => Promise<unknown>) {
   calls = [];
   await run(work());
@@ -303,7 +306,7 @@ describe('a lease', () => {
     await run(lease.add([claimRequest(1, 'job')]));
     isDown = true;
     await run(Promise.allSettled([lease.check([claimRequest(1, 'job')]), lease.close()]), 100);
-    expect(database.watchCount).toBe(0);
+    expect(database.streams).toEqual([]);
   });
 });
 
@@ -313,7 +316,7 @@ describe('records', () => {
     const lock = await run(holder.acquire('job'));
     const found = runner.once('job', { keep: '1h' }, () => database.keys('mark/'));
     await advance(3100);
-    await run(database.connect().put('mark/job', '{"keepMs":0,"until":0,"result":""}', undefined));
+    await run(create('mark/job', '{"keepMs":0,"until":0,"result":""}'));
     void lock.release();
     expect(await run(found)).toEqual({ ran: true, value: [] });
   });
@@ -354,7 +357,7 @@ describe('records', () => {
   });
 
   test('another format is refused, and the adapter is closed', async () => {
-    await run(database.connect().put('namespace', '{"format":2}', undefined));
+    await run(create('namespace', '{"format":2}'));
     let closes = 0;
     const store = casStore({
       kind: 'cas',

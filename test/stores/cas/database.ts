@@ -1,4 +1,4 @@
-import type { CasAdapter, CasRecord, CasRecords } from '../../../src/entries/store.js';
+import type { CasAdapter, CasChanged, CasRecord, CasRecords } from '../../../src/entries/store.js';
 
 export interface Features {
   watch?: boolean;
@@ -7,10 +7,12 @@ export interface Features {
   shortcuts?: boolean;
   maxValueBytes?: number;
   maxInFlight?: number;
+  watchLimits?: CasRecords['watchLimits'];
+  pageSize?: number;
 }
 
 export interface Call {
-  readonly method: 'get' | 'put' | 'delete' | 'list' | 'hint';
+  readonly method: 'get' | 'put' | 'delete' | 'list' | 'watch' | 'hint';
   readonly key: string;
   readonly value?: string;
 }
@@ -28,13 +30,18 @@ export class Database {
   clockOffsetMs = 0;
   /** Called before each write, with the old value and the new. */
   onWrite = (_key: string, _before: any, _after: any) => {};
-  readonly #watchers = new Set<{ key: string; changed(value?: string): void }>();
+  readonly #watchers = new Set<{ keys: readonly string[] | undefined; changed: CasChanged; end(): void }>();
   readonly #previous = new Map<string, CasRecord | undefined>();
   #writes = 0;
   #peeks = 0;
 
-  get watchCount() {
-    return this.#watchers.size;
+  /** The keys of each open stream. */
+  get streams() {
+    return [...this.#watchers].map(({ keys }) => keys);
+  }
+
+  endStreams() {
+    for (const { end } of this.#watchers) end();
   }
 
   value(key: string) {
@@ -54,21 +61,40 @@ export class Database {
   }
 
   /** One client's view. */
-  connect({ watch = true, ageMs = true, shortcuts = false, ...limits }: Features = {}, network = SOUND): CasRecords {
+  connect(
+    { watch = true, ageMs = true, shortcuts = false, pageSize = 256, ...limits }: Features = {},
+    network = SOUND,
+  ): CasRecords {
     const read = (key: string): CasRecord | undefined => {
       const record = this.records.get(key);
       if (!record) return undefined;
       const { value, version, at } = record;
       return { key, value, version, ageMs: ageMs ? Math.max(0, this.#now() - at) : undefined };
     };
-    const readAll = (prefix: string) => this.keys(prefix).map((key) => read(key)!);
+    const readPage = (prefix: string, from = '') => {
+      const keys = this.keys(prefix).filter((key) => key >= from);
+      keys.sort();
+      return { records: keys.slice(0, pageSize).map((key) => read(key)!), next: keys[pageSize] };
+    };
+    const follow: CasRecords['watch'] = async (keys, changed, signal) => {
+      const send: CasChanged = (key, value) => {
+        const hint = () => signal.aborted || changed(key, shortcuts ? value : undefined);
+        network({ method: 'hint', key: key ?? '' }, hint).catch(() => {});
+      };
+      let end = () => {};
+      const ended = new Promise<void>((resolve) => (end = resolve));
+      const watcher = { keys, changed: send, end };
+      signal.addEventListener('abort', () => [this.#watchers.delete(watcher), end()]);
+      await network({ method: 'watch', key: '' }, () => signal.aborted || (this.#watchers.add(watcher) && send()));
+      await ended;
+    };
     return {
       ...limits,
       get: (key) => network({ method: 'get', key }, () => read(key)),
       peek: shortcuts
         ? (key) => network({ method: 'get', key }, () => (++this.#peeks % 2 ? read(key) : this.#previous.get(key)))
         : undefined,
-      put: (key, value, ifVersion, holder) =>
+      put: (key, value, ifVersion, _signal, holder) =>
         network({ method: 'put', key, value }, () => {
           if (Buffer.byteLength(value) > (limits.maxValueBytes ?? Infinity)) throw new Error('too large');
           if (!this.matches(key, ifVersion)) return undefined;
@@ -83,20 +109,8 @@ export class Database {
           this.#changing(key, undefined);
           return this.records.delete(key);
         }),
-      async *list(prefix) {
-        yield* await network({ method: 'list', key: prefix }, () => readAll(prefix));
-      },
-      watch: watch
-        ? (key, changed) => {
-            const send = (value?: string) => {
-              const hint = () => this.#watchers.has(watcher) && changed(shortcuts ? value : undefined);
-              network({ method: 'hint', key }, hint).catch(() => {});
-            };
-            const watcher = { key, changed: send };
-            this.#watchers.add(watcher);
-            return () => void this.#watchers.delete(watcher);
-          }
-        : undefined,
+      list: (prefix, cursor) => network({ method: 'list', key: prefix }, () => readPage(prefix, cursor)),
+      watch: watch ? follow : undefined,
     };
   }
 
@@ -112,6 +126,6 @@ export class Database {
     const old = this.records.get(key);
     this.#previous.set(key, old && { key, value: old.value, version: old.version });
     this.onWrite(key, this.value(key), value && JSON.parse(value));
-    for (const watcher of this.#watchers) if (watcher.key === key) watcher.changed(value);
+    for (const { keys, changed } of this.#watchers) if (keys?.includes(key) ?? true) changed(key, value);
   }
 }

@@ -1,4 +1,4 @@
-import type { CasRecords } from '../../../src/entries/store.js';
+import { type CasRecord, type CasRecords, ThrottledError } from '../../../src/entries/store.js';
 import type { Dice } from '../../core/recovery/schedules.js';
 import { sleep } from '../../core/virtual-time.js';
 import type { Call, Network } from './database.js';
@@ -29,7 +29,7 @@ export class FaultyNetwork {
     const cutOffMs = this.cutOffUntil - performance.now();
     if (cutOffMs > 0) return dice.below(4) === 0 ? arriveIn(cutOffMs + dice.below(3000)) : fail();
 
-    const fault = dice.below(1000) < this.faultRate(call) ? dice.below(8) : undefined;
+    const fault = dice.below(1000) < this.faultRate(call) ? dice.below(9) : undefined;
     if (fault === 0) return fail();
     if (fault === 1) return arriveIn(dice.below(dice.pick(100, 2000, 15_000)));
     if (fault === 2) {
@@ -37,6 +37,7 @@ export class FaultyNetwork {
       this.cutOffUntil = performance.now() + ms;
       return arriveIn(dice.below(ms + 4000));
     }
+    if (fault === 8) throw new ThrottledError(dice.below(dice.pick(100, 3000)));
     await sleep(fault === 3 ? dice.below(4000) : dice.below(15));
     // As when a driver sends a write again.
     if (fault === 4) execute();
@@ -50,13 +51,12 @@ export class FaultyNetwork {
   withOwnClock(records: CasRecords): CasRecords {
     const shift = (value: string, sign: number) =>
       value.replace(/(?<="stamp":)\d+/g, (stamp) => `${Number(stamp) + sign * this.clockOffsetMs}`);
+    const unshift = (record: CasRecord) => ({ ...record, value: shift(record.value, -1) });
     return {
       ...records,
-      get: (key) => records.get(key).then((record) => record && { ...record, value: shift(record.value, -1) }),
+      get: (...call) => records.get(...call).then((record) => record && unshift(record)),
       put: (key, value, ...rest) => records.put(key, shift(value, 1), ...rest),
-      async *list(prefix) {
-        for await (const record of records.list(prefix)) yield { ...record, value: shift(record.value, -1) };
-      },
+      list: (...call) => records.list(...call).then((page) => ({ ...page, records: page.records.map(unshift) })),
     };
   }
 }

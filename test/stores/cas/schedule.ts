@@ -8,7 +8,8 @@ import { type Client, World } from './world.js';
 const HOUR_MS = 3_600_000;
 const KINDS: LockKind[] = [{}, {}, {}, { mode: 'shared' }, { limit: 2 }, { limit: 3, weight: 2 }];
 
-type Action = 'lock' | 'mutex' | 'cancel' | 'detach' | 'adopt' | 'once' | 'forget' | 'revoke' | 'leave' | 'clock';
+type Action =
+  'endStreams' | 'lock' | 'mutex' | 'cancel' | 'detach' | 'adopt' | 'once' | 'forget' | 'revoke' | 'leave' | 'clock';
 
 interface Schedule {
   readonly actions: Partial<Record<Action, number>>;
@@ -22,7 +23,7 @@ interface Schedule {
 /** All but the first dwell on one part of the store, whose races would otherwise be too rare. */
 export const SCHEDULES = {
   mixed: {
-    actions: { lock: 14, detach: 2, adopt: 3, once: 4, forget: 3, revoke: 1, leave: 1, clock: 2 },
+    actions: { lock: 14, detach: 2, adopt: 3, once: 4, forget: 3, revoke: 1, leave: 1, clock: 2, endStreams: 1 },
     paceMs: 800,
     faultRate: () => 20,
   },
@@ -83,6 +84,8 @@ async function disturb(schedule: Schedule, world: World, database: Database, dic
     ageMs: dice.below(4) > 0,
     maxInFlight: dice.pick(4, 256),
     shortcuts: dice.below(2) === 0,
+    watchLimits: { streams: dice.pick(1, 2), keys: dice.pick(1, 32) },
+    pageSize: dice.pick(2, 256),
   };
   // Not both: two wrong clocks and a client that is cut off are a documented limit.
   const wrongClock = dice.pick('store', 'clients');
@@ -109,6 +112,7 @@ async function disturb(schedule: Schedule, world: World, database: Database, dic
       world.leave(client, dice.pick('crash', 'close'));
       join();
     },
+    endStreams: () => database.endStreams(),
     clock({ network }) {
       (wrongClock === 'store' ? database : network).clockOffsetMs = dice.pick(-HOUR_MS, 0, HOUR_MS);
     },
@@ -140,5 +144,5 @@ async function drain(world: World, database: Database) {
   const closing = world.liveClients.map(({ locks }) => locks.close());
   await advance(5000);
   await Promise.all(closing);
-  if (database.watchCount > 0) world.violations.push('a watch was left running');
+  if (database.streams.length > 0) world.violations.push('a watch was left running');
 }

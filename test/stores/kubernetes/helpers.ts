@@ -2,11 +2,12 @@ import { once } from 'node:events';
 import { createServer, type IncomingMessage, request, type ServerResponse } from 'node:http';
 import { KubeConfig } from '@kubernetes/client-node';
 import { kubernetesRecords } from '../../../src/stores/kubernetes/adapter.js';
-import { Api } from '../../../src/stores/kubernetes/api.js';
+import { kubernetesApi } from '../../../src/stores/kubernetes/api.js';
 import type { Fixture } from '../../support/fixture.js';
 import { now } from '../../support/helpers.js';
 import { freePort, LOOPBACK } from '../../support/ports.js';
 import { NAMESPACE, type TestKubernetes } from '../../support/servers/kubernetes.js';
+import { plainRecords } from '../cas/plain.js';
 
 export const clusterOf = (fixture: Fixture) => fixture.store as TestKubernetes;
 
@@ -16,12 +17,17 @@ export function configFrom(file: string) {
   return config;
 }
 
+export function apiOf(fixture: Fixture, file: string) {
+  const config = configFrom(file);
+  const api = kubernetesApi(config, config.getCurrentCluster()!.server);
+  fixture.onEnd(() => api.close());
+  return api;
+}
+
 /** The adapter, without `casStore`. */
 export function recordsOf(fixture: Fixture, file = clusterOf(fixture).kubeconfig(), namespace = fixture.namespace) {
-  const config = configFrom(file);
-  const api = new Api(config, config.getCurrentCluster()!.server);
-  fixture.onEnd(() => api.close());
-  return kubernetesRecords(api, NAMESPACE, namespace);
+  const api = apiOf(fixture, file);
+  return plainRecords(fixture, () => kubernetesRecords(api, NAMESPACE, namespace));
 }
 
 /** An HTTP proxy before the API server, which logs requests. `intercept` may answer one itself. */

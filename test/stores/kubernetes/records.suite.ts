@@ -6,11 +6,7 @@ import { LEASES } from '../../support/servers/kubernetes.js';
 import { until } from '../../support/until.js';
 import { clusterOf, recordsOf, startGateway } from './helpers.js';
 
-async function keysOf(records: AsyncIterable<{ key: string }>) {
-  const keys: string[] = [];
-  for await (const { key } of records) keys.push(key);
-  return keys.sort();
-}
+const keysOf = async (records: Promise<{ key: string }[]>) => (await records).map(({ key }) => key).sort();
 
 export function recordsSuite(check: Check) {
   check('an update does not bring a deleted Lease back', async (fixture) => {
@@ -52,13 +48,12 @@ export function recordsSuite(check: Check) {
     const keys = ['a/b', 'a/B', 'a/b ', 'a/../b', 'a/é', 'a/\0', `a/${'\x01'.repeat(1022)}`, '', '-', '?watch=true'];
     await Promise.all(keys.map((key) => records.put(key, key, undefined)));
     for (const key of keys) expect(await records.get(key)).toMatchObject({ key, value: key });
-    expect(await keysOf(records.list(''))).toEqual(keys.toSorted());
-    expect(await keysOf(records.list('a/b'))).toEqual(['a/b', 'a/b ']);
+    expect(await keysOf(records.list('a/'))).toEqual(keys.filter((key) => key.startsWith('a/')).sort());
     const other = recordsOf(fixture, undefined, `${fixture.namespace}!`);
-    expect([await other.get('a/b'), await keysOf(other.list(''))]).toEqual([undefined, []]);
+    expect([await other.get('a/b'), await keysOf(other.list('a/'))]).toEqual([undefined, []]);
 
     const { key, version } = (await records.get(keys[6]!))!;
-    expect(await records.put(key, 'é'.repeat(records.maxValueBytes! / 2), version)).toBeDefined();
+    expect(await records.put(key, 'é'.repeat((await records.adapter()).maxValueBytes! / 2), version)).toBeDefined();
   });
 
   check('a list is paged and by label, and no read allows a stale answer', async (fixture) => {
@@ -151,20 +146,25 @@ export function recordsSuite(check: Check) {
 
   check('many names share a watch, which carries no values and opens again after a reset', async (fixture) => {
     const gateway = await startGateway(fixture);
-    const [records, watcher] = [recordsOf(fixture), recordsOf(fixture, gateway.kubeconfig)];
+    const [records, watcher] = [recordsOf(fixture), await recordsOf(fixture, gateway.kubeconfig).watcher()];
     const keys = range(12).map((n) => `lock/${n}`);
     const seen = new Set<string>();
+    const listen = (key: string) => watcher.listen(key, () => seen.add(key));
     gateway.intercept = (_, response) => response.destroy();
-    const stops = keys.map((key) => watcher.watch!(key, () => seen.add(key)));
-    await until(() => gateway.log.length >= 9);
+    const stops = keys.slice(0, 8).map(listen);
+    await until(() => gateway.log.length >= 8);
     gateway.intercept = () => false;
     const versions = await Promise.all(keys.map((key) => records.put(key, '', undefined)));
-    await until(() => seen.size === keys.length);
+    await until(() => seen.size === 8);
+    expect(gateway.watches()).toHaveLength(8);
+    seen.clear();
+    stops.push(...keys.slice(8).map(listen));
+    await until(() => seen.size === keys.length && gateway.watches().length === 1);
     seen.clear();
     for (const n of [0, 11]) await records.put(keys[n]!, 'v'.repeat(100_000), versions[n]);
     await until(() => seen.size >= 2);
     expect([...seen].sort()).toEqual(['lock/0', 'lock/11']);
-    expect(gateway.watches().map(({ replyBytes }) => replyBytes < 10_000)).toEqual(Array(9).fill(true));
+    expect(gateway.watches()[0]!.replyBytes).toBeLessThan(10_000);
     for (const stop of stops) stop();
     await until(() => gateway.watches().length === 0);
   });

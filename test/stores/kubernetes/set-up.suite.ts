@@ -11,7 +11,7 @@ import { MAIN, ROOT } from '../../support/launch.js';
 import { tempFolder } from '../../support/reaper.js';
 import { NAMESPACE, RBAC } from '../../support/servers/kubernetes.js';
 import { until } from '../../support/until.js';
-import { clusterOf, configFrom, recordsOf } from './helpers.js';
+import { apiOf, clusterOf, configFrom, recordsOf } from './helpers.js';
 
 async function grant(fixture: Fixture, kind: string, name: string, verbs: string[]) {
   const { admin } = clusterOf(fixture);
@@ -65,6 +65,20 @@ export function setUpSuite(check: Check) {
     await records.get('key');
     await Promise.all([records.get('a'), records.get('b')]);
     expect(readFileSync(runs, 'utf8')).toBe('run\nrun\n');
+  });
+
+  check('a new client certificate from a plugin is used once the old one is refused', async (fixture) => {
+    const { kubeconfig, certificates } = clusterOf(fixture);
+    const folder = tempFolder();
+    for (const [name, { cert, key }] of Object.entries({ old: makeCertificates().client, new: certificates.client })) {
+      const status = { clientCertificateData: readFileSync(cert, 'utf8'), clientKeyData: readFileSync(key, 'utf8') };
+      writeFileSync(join(folder, name), JSON.stringify({ status }));
+    }
+    const exec = { command: 'sh', args: ['-c', 'cd "$0"; cat old; mv new old; true', folder] };
+    const api = apiOf(fixture, kubeconfig({ user: { exec } }));
+    const path = '/apis/authentication.k8s.io/v1/selfsubjectreviews';
+    const { body } = await api.call({ method: 'POST', path, body: {}, signal: new AbortController().signal });
+    expect(body).toMatchObject({ status: { userInfo: { username: 'fencepost' } } });
   });
 
   check("kubernetesStore works on a pod's account", async (fixture) => {

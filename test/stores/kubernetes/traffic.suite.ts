@@ -26,7 +26,7 @@ export function trafficSuite(check: Check) {
     expect(await records.get('key')).toBeUndefined();
   });
 
-  check("calls go through the kubeconfig's proxy, on one tunnel", async (fixture) => {
+  check("calls go through the kubeconfig's proxy, on one tunnel, which the close ends", async (fixture) => {
     const { securePort, kubeconfig } = clusterOf(fixture);
     const tunnels: Duplex[] = [];
     const proxy = createServer().on('connect', (_, client) => {
@@ -41,6 +41,8 @@ export function trafficSuite(check: Check) {
     const records = recordsOf(fixture, kubeconfig({ cluster }));
     await records.put('key', 'a', undefined);
     expect([(await records.get('key'))?.value, tunnels.length]).toEqual(['a', 1]);
+    await (await records.adapter()).close!();
+    await until(() => tunnels[0]!.destroyed);
   });
 
   check('a client has 16 requests in flight, and its renewals come on top', async (fixture) => {

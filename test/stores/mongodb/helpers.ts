@@ -1,6 +1,7 @@
 import { type Document, MongoClient, type MongoClientOptions } from 'mongodb';
 import { mongodbRecords } from '../../../src/stores/mongodb/adapter.js';
 import type { Fixture } from '../../support/fixture.js';
+import { plainRecords } from '../cas/plain.js';
 
 /** A client of the caller's own, with a log of its commands, and the namespace's records through it. */
 export function ownClient(fixture: Fixture, options: MongoClientOptions = {}, url = fixture.url()) {
@@ -11,11 +12,5 @@ export function ownClient(fixture: Fixture, options: MongoClientOptions = {}, ur
   const db = client.db();
   const name = `${fixture.namespace}_locks`;
   const sent = (kind: string) => log.filter((command) => Object.keys(command)[0] === kind);
-  return { client, db, name, log, sent, records: mongodbRecords(db, name) };
-}
-
-export async function collect<T>(items: AsyncIterable<T>) {
-  const all: T[] = [];
-  for await (const item of items) all.push(item);
-  return all;
+  return { client, db, name, log, sent, records: plainRecords(fixture, () => mongodbRecords(db, name)) };
 }

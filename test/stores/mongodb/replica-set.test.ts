@@ -7,7 +7,7 @@ import { background, promptly, within } from '../../support/helpers.js';
 import { LOOPBACK } from '../../support/ports.js';
 import { startMongodb } from '../../support/servers/mongodb.js';
 import { until } from '../../support/until.js';
-import { collect, ownClient } from './helpers.js';
+import { ownClient } from './helpers.js';
 
 describeNeeding('a MongoDB replica set of three', ['mongod'], () => {
   const set = sharedStore(() => startMongodb({ nodes: 3 }));
@@ -35,7 +35,7 @@ describeNeeding('a MongoDB replica set of three', ['mongod'], () => {
       await Promise.race([Promise.allSettled(calls), sleep(300)]);
       calls.push(
         records.get('key'),
-        collect(records.list('')),
+        records.list(''),
         sleep(50).then(() => records.put('key', '', version)),
       );
       expect((await Promise.allSettled(calls)).map(({ status }) => status)).toEqual(Array(5).fill('rejected'));

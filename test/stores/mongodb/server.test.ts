@@ -1,7 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { mongodbStore } from '../../../src/entries/mongodb.js';
-import { watchChanges } from '../../../src/stores/mongodb/changes.js';
 import { describeNeeding } from '../../needs.js';
 import { checksOn, sharedStore } from '../../support/fixture.js';
 import { promptly, range } from '../../support/helpers.js';
@@ -9,7 +8,7 @@ import { launch, MAIN } from '../../support/launch.js';
 import { startMongodb } from '../../support/servers/mongodb.js';
 import { until } from '../../support/until.js';
 import { fenceSuite } from './fence.suite.js';
-import { collect, ownClient } from './helpers.js';
+import { ownClient } from './helpers.js';
 
 describeNeeding('a MongoDB replica set of one', ['mongod'], () => {
   const server = sharedStore(startMongodb);
@@ -42,14 +41,14 @@ describeNeeding('a MongoDB replica set of one', ['mongod'], () => {
     const { records } = ownClient(fixture);
     const keys = ['p.', 'p.\0', 'p.$x', `p.${'\u{10FFFF}'.repeat(255)}`, ...range(1100).map((n) => `p.${n}`)];
     await Promise.all([...keys, 'p', 'p/', 'px', 'P.1'].map((key) => records.put(key, '$value', undefined)));
-    const listed = await collect(records.list('p.'));
+    const listed = await records.list('p.');
     expect(listed.map(({ key }) => key).sort()).toEqual(keys.sort());
     expect(listed[0]!.value).toBe('$value');
   });
 
   checksOn(server, test as never)('values that together exceed a command and a reply', async (fixture) => {
     const { records } = ownClient(fixture);
-    const value = 'x'.repeat(records.maxValueBytes!);
+    const value = 'x'.repeat((await records.adapter()).maxValueBytes!);
     const keys = ['a', 'b', 'c'];
     await Promise.all(keys.map((key) => records.put(key, value, undefined)));
     const found = await Promise.all(keys.map((key) => records.get(key)));
@@ -62,7 +61,7 @@ describeNeeding('a MongoDB replica set of one', ['mongod'], () => {
     const version = await records.put('a', 'mine', undefined);
     expect(await records.put('A', 'theirs', version)).toBeUndefined();
     await expect(records.put('A', 'theirs', undefined)).rejects.toThrow('keeps refusing');
-    expect(await collect(records.list('A'))).toEqual([]);
+    expect(await records.list('A')).toEqual([]);
     const { findings } = await (await fixture.connect()).diagnose();
     expect(findings).toMatchObject([{ level: 'fault', problem: expect.stringContaining('collation') }]);
   });
@@ -114,8 +113,8 @@ describeNeeding('a MongoDB replica set of one', ['mongod'], () => {
   });
 
   check('one change stream serves every key, and is open only while someone waits', async (fixture) => {
-    const { records, db, name, sent } = ownClient(fixture);
-    const watch = watchChanges(db, name);
+    const { records, name, sent } = ownClient(fixture);
+    const watcher = await records.watcher();
     const openStreams = async () => {
       const pipeline = [
         { $currentOp: { idleCursors: true } },
@@ -127,14 +126,14 @@ describeNeeding('a MongoDB replica set of one', ['mongod'], () => {
     const stops: (() => void)[] = [];
     // The last group is past the number of keys that a stream filters on.
     for (const keys of [['a', 'b'], ['c'], range(40).map(String)]) {
-      stops.push(...keys.map((key) => watch(key, () => woken.add(key))));
+      stops.push(...keys.map((key) => watcher.listen(key, () => woken.add(key))));
       await until(() => keys.every((key) => woken.has(key)), { what: 'the hint that a stream has opened' });
       woken.clear();
       await records.put(keys.at(-1)!, '', undefined);
       await until(() => woken.size > 0);
       expect([...woken]).toEqual([keys.at(-1)]);
     }
-    stops.push(watch('late', (value) => woken.add(String(value))));
+    stops.push(watcher.listen('late', (value) => woken.add(String(value))));
     await records.put('late', 'second', await records.put('late', 'first', undefined));
     await until(() => woken.has('second'));
     expect(sent('aggregate')).toHaveLength(3);
@@ -147,7 +146,7 @@ describeNeeding('a MongoDB replica set of one', ['mongod'], () => {
     const { records, db, name, sent } = ownClient(fixture);
     await records.put('other', '', undefined);
     let hints = 0;
-    fixture.onEnd(watchChanges(db, name)('key', () => hints++));
+    (await records.watcher()).listen('key', () => hints++);
     await until(() => hints === 1);
     await db.dropCollection(name);
     await until(() => hints === 2 && sent('aggregate').length === 2);

@@ -1,0 +1,118 @@
+import { pagesOf } from '../../util/collections.js';
+import { isFatal } from '../../util/retry.js';
+import { sleep } from '../../util/sleep.js';
+import { clearTimeout, performance, setTimeout } from '../../util/timers.js';
+import { type CasRecords, ThrottledError } from './adapter.js';
+
+const DEFAULT_LIMITS = { streams: 1, keys: 32 };
+/** A key is watched for one to two of these after its last listener, so that a busy name keeps its stream. */
+const LINGER_MS = 1000;
+/** The least pause before a stream is opened again: after its end, and after an error that no retry can mend. */
+const PAUSE_MS = 1000;
+const FATAL_PAUSE_MS = 10_000;
+
+type Listener = (value?: string) => void;
+
+interface Watched {
+  readonly listeners: Set<Listener>;
+  leftAt: number;
+}
+
+interface Stream {
+  /** Undefined for all. */
+  readonly keys: readonly string[] | undefined;
+  /** Of the present try. */
+  controller?: AbortController;
+}
+
+/** Keeps the adapter's streams open for the keys that have listeners, and passes each change on to those. */
+export class Watcher {
+  readonly #adapter: CasRecords;
+  readonly #watched = new Map<string, Watched>();
+  /** By their keys, as JSON. */
+  #streams = new Map<string | undefined, Stream>();
+  #openTimer: NodeJS.Timeout | undefined;
+  #lingerTimer: NodeJS.Timeout | undefined;
+  #isClosed = false;
+
+  /** Needs an adapter with `watch`. */
+  constructor(adapter: CasRecords) {
+    this.#adapter = adapter;
+  }
+
+  /** Gives a function that removes the listener. */
+  listen(recordKey: string, listener: Listener): () => void {
+    const key = this.#adapter.watchedAs?.(recordKey) ?? recordKey;
+    const watched = this.#watched.get(key) ?? { listeners: new Set(), leftAt: 0 };
+    // The keys of one turn open their stream together.
+    if (!this.#watched.has(key)) this.#openTimer ??= setTimeout(() => this.#arrangeStreams(), 0).unref();
+    this.#watched.set(key, watched);
+    watched.listeners.add(listener);
+    return () => {
+      watched.listeners.delete(listener);
+      watched.leftAt = performance.now();
+      this.#dropIdleSoon();
+    };
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    this.#arrangeStreams();
+  }
+
+  #dropIdleSoon(): void {
+    this.#lingerTimer ??= setTimeout(() => {
+      this.#lingerTimer = undefined;
+      for (const [key, { listeners, leftAt }] of this.#watched) {
+        if (listeners.size > 0) continue;
+        if (performance.now() - leftAt < LINGER_MS) this.#dropIdleSoon();
+        else this.#watched.delete(key);
+      }
+      this.#arrangeStreams();
+    }, LINGER_MS).unref();
+  }
+
+  /** A stream whose keys are still the same stays open. */
+  #arrangeStreams(): void {
+    clearTimeout(this.#openTimer);
+    this.#openTimer = undefined;
+    const old = this.#streams;
+    this.#streams = new Map();
+    for (const keys of this.#keysOfStreams()) {
+      const id = JSON.stringify(keys);
+      this.#streams.set(id, old.get(id) ?? { keys });
+    }
+    for (const [id, { controller }] of old) if (!this.#streams.has(id)) controller?.abort();
+    for (const [id, stream] of this.#streams) if (!old.has(id)) void this.#follow(id, stream);
+  }
+
+  #keysOfStreams(): Stream['keys'][] {
+    if (this.#isClosed) return [];
+    const { streams, keys } = this.#adapter.watchLimits ?? DEFAULT_LIMITS;
+    return this.#watched.size > streams * keys ? [undefined] : pagesOf([...this.#watched.keys()], keys);
+  }
+
+  async #follow(id: string | undefined, stream: Stream): Promise<void> {
+    const changed = (key?: string, value?: string): void => {
+      if (key !== undefined) this.#wake(key, value);
+      else for (const each of stream.keys ?? [...this.#watched.keys()]) this.#wake(each);
+    };
+    while (this.#streams.get(id) === stream) {
+      let pauseMs = PAUSE_MS;
+      stream.controller = new AbortController();
+      try {
+        await this.#adapter.watch?.(stream.keys, changed, stream.controller.signal);
+      } catch (error) {
+        // Waiters poll meanwhile, and their reads report the error.
+        if (isFatal(error)) pauseMs = FATAL_PAUSE_MS;
+        if (error instanceof ThrottledError && error.retryAfterMs > pauseMs) pauseMs = error.retryAfterMs;
+      }
+      stream.controller.abort();
+      await sleep(pauseMs * (1 + Math.random()), { keepAlive: false });
+    }
+  }
+
+  #wake(key: string, value?: string): void {
+    for (const listener of this.#watched.get(key)?.listeners ?? []) listener(value);
+  }
+}
