@@ -82,10 +82,13 @@ export interface CasPage {
 }
 
 /**
- * Reports a write. This is only a hint, which may be lost or repeated. Pass the value, if it is at hand and can never be
- * rolled back, and a waiter enters without a read. Pass no key once a stream has opened, if it misses earlier writes.
+ * Reports a write. This is only a hint, which may be lost or repeated. Pass what was `written`, if that is at hand and
+ * can never be rolled back, and a waiter enters and releases without a read. Pass no key once a stream has opened, if it
+ * misses earlier writes.
  */
-export type CasChanged = (key?: string, value?: string) => void;
+export type CasChanged = (key?: string, written?: CasWrite) => void;
+
+export type CasWrite = Pick<CasRecord, 'value' | 'version'>;
 
 /**
  * For an adapter to throw when the database asks it to slow down. The call is sent again after the pause, during which

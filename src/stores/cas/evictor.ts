@@ -87,18 +87,29 @@ export class Evictor {
 
   /** Evicts the expired leases among the first `count` claims of a queue. Gives each lease that it looked at. */
   async evictAhead(queue: Queue, count: number, own: string): Promise<Map<string, Liveness>> {
-    const ahead = queue.claims.slice(0, count);
-    const all = otherLeases(ahead, own);
-    let leases = all.slice(-NEAREST);
-    if (leases.length < all.length) {
-      // A waiter that renews on time follows those ahead of it. The first waiter has none, so it follows every holder.
-      const waiters = otherLeases(ahead.slice(queue.holderCount)).filter((id) => leases.includes(id));
-      const sightings = await Promise.all(waiters.map((id) => this.look(id)));
-      if (sightings.every(({ isLate }) => isLate)) leases = all;
-    }
+    const leases = await this.#leasesToFollow(queue, count, own);
     return new Map(
       await this.#records.mapGently(leases, async (id) => [id, await this.evict(id, await this.look(id))]),
     );
+  }
+
+  /** The nearest, as far as a waiter that renews on time, which follows the rest. The first waiter follows every holder. */
+  async #leasesToFollow({ claims, holderCount }: Queue, count: number, own: string): Promise<string[]> {
+    const all = otherLeases(claims.slice(0, count), own);
+    const waiters = new Set(otherLeases(claims.slice(holderCount, count)));
+    for (let reach = NEAREST; reach < all.length; reach *= 2) {
+      const nearest = all.slice(-reach);
+      const sightings = await this.#records.mapGently(
+        nearest.filter((id) => waiters.has(id)),
+        (id) => this.look(id),
+      );
+      // A lease that has only just been looked at may be long dead, and not show as late yet.
+      if (sightings.some(({ isLate, record }) => !isLate && (reach === NEAREST || hasRecentStamp(record))))
+        return nearest;
+      // If this client is late too, the store is slow for all, and more reads would only slow it further.
+      if (sightings.length > 0 && (await this.look(own)).isLate) return nearest;
+    }
+    return all;
   }
 
   /** Judges a lease by what an earlier contender saw of it, or stores what this one sees. */
@@ -136,6 +147,10 @@ export class Evictor {
 
 export function isOfDeadLease(leases: ReadonlyMap<string, Liveness>): (claim: QueuedClaim) => boolean {
   return ({ lease }) => leases.get(lease) === 'dead';
+}
+
+function hasRecentStamp(record: Stored<LeaseValue> | undefined): boolean {
+  return !!record && Math.abs(Date.now() - record.value.stamp) < renewalInterval(record.value.leaseMs) + LATE_MS;
 }
 
 function heartbeatOf(record: Stored<LeaseValue>, observed?: SeenValue): Heartbeat {

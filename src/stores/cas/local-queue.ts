@@ -12,6 +12,9 @@ const TICK_MS = 250;
 const MIN_POLL_MS = 5;
 /** The longest pause between two reads, for the next in line. It is twice that further back, and again with `watch`. */
 const MAX_POLL_MS = 500;
+/** How long after the last hint a waiter reads those that it skipped, for each lease ahead of it, and at most. */
+const QUIET_MS = 125;
+const MAX_QUIET_MS = 750;
 
 export interface QueueHost {
   readonly id: string;
@@ -33,13 +36,13 @@ export class LocalQueue {
   #waiting = new Set<number>();
   #firstWaiter = -1;
   #distance = 0;
+  /** It cannot hold before it has had this many unread hints, unless one write lets many in. */
+  #hintsNeeded = 0;
   /** When the queue was last seen to move, and how long each lease's turn then took. */
   #movedAt = 0;
   #turnMs = 0;
   #readAt = 0;
   #hintAt = 0;
-  /** The value that came with the last hint. It may be older than `#queue`. */
-  #announced: string | undefined;
   #watch: { readonly since: number; readonly stop: () => void } | undefined;
   #timer: NodeJS.Timeout | undefined;
   #isStopped = false;
@@ -115,14 +118,14 @@ export class LocalQueue {
       } else if (waited.has(claim.seq)) granted.push(claim);
     }
 
-    const waiter = claims[this.#firstWaiter];
-    const distance = waiter ? distanceOf(claims.slice(0, this.#firstWaiter), waiter) : 0;
+    const distance = distanceOf(claims, this.#firstWaiter);
     if (distance !== this.#distance) {
       const now = performance.now();
       if (distance < this.#distance) this.#turnMs = (now - this.#movedAt) / (this.#distance - distance);
       this.#movedAt = now;
       this.#distance = distance;
     }
+    this.#hintsNeeded = this.holdsAlone ? 1 : distance;
     for (const { seq, token } of granted) listener.granted(seq, token);
     if (distance > 0) this.#startWatch();
     else if (this.#watch && claims.length > 0 && claims.every(({ lease }) => lease === id)) this.#unwatch();
@@ -131,9 +134,8 @@ export class LocalQueue {
   #startWatch(): void {
     const { watcher } = this.#host.records;
     if (this.#watch || !watcher) return;
-    const stop = watcher.listen(this.writer.key, (value) => {
-      this.#announced = value;
-      this.writer.unreadHints++;
+    const stop = watcher.listen(this.writer.key, (written) => {
+      this.writer.hint(written);
       this.#hintAt = performance.now();
       if (!this.#isStopped) this.#readIfDue();
     });
@@ -150,21 +152,20 @@ export class LocalQueue {
    * at each, so that its release is one write.
    */
   #readIfDue(): void {
-    const hintsNeeded = this.holdsAlone ? 1 : this.#distance;
-    if (hintsNeeded === 0 || this.writer.unreadHints < hintsNeeded) return;
-    if (this.#announced === undefined) this.writer.refresh();
-    else this.#grantFrom(this.#announced);
+    if (this.#hintsNeeded === 0 || this.writer.unreadHints < this.#hintsNeeded) return;
+    if (!this.#grantFromHint()) this.writer.refresh();
   }
 
-  /** A claim that has once held its lock holds it until it is removed, so an old value will do. */
-  #grantFrom(value: string): void {
-    try {
-      const { claims, holderCount } = new Queue(JSON.parse(value));
-      const granted = claims.slice(0, holderCount).filter(({ lease }) => lease === this.#host.id);
-      for (const { seq, token } of granted) if (this.#waiting.has(seq)) this.#host.listener.granted(seq, token);
-    } catch {
-      // The next read reports a record that is not ours.
-    }
+  /** False if the last hint had no value. A claim that has once held its lock holds it until it is removed, so an old value will do. */
+  #grantFromHint(): boolean {
+    const announced = this.writer.announced();
+    if (!announced) return false;
+    const { claims, holderCount } = new Queue(announced.value);
+    const granted = claims.slice(0, holderCount).filter(({ lease }) => lease === this.#host.id);
+    for (const { seq, token } of granted) if (this.#waiting.has(seq)) this.#host.listener.granted(seq, token);
+    const index = claims.findIndex(({ lease }, at) => at >= holderCount && lease === this.#host.id);
+    this.#hintsNeeded = this.writer.unreadHints + Math.max(1, distanceOf(claims, index));
+    return true;
   }
 
   #pollMs(): number {
@@ -194,8 +195,11 @@ export class LocalQueue {
 
   #tick(pollAt: number): void {
     const now = performance.now();
-    // One write can let many in, as an eviction does. So skipped hints are read once no more are coming.
-    const isDue = now + 1 >= pollAt || (this.writer.unreadHints > 0 && now - this.#hintAt >= TICK_MS / 2);
+    // One write can let many in, as an eviction does. So skipped hints are read once no more are coming. A waiter far
+    // back allows longer for that, or all would read at every hand-off.
+    const isQuiet =
+      this.writer.unreadHints > 0 && now - this.#hintAt >= Math.min(QUIET_MS * this.#distance, MAX_QUIET_MS);
+    const isDue = now + 1 >= pollAt || (isQuiet && !this.#grantFromHint());
     if (isDue && !this.writer.isBusy) this.writer.refresh();
     this.#tickIn(isDue ? TICK_MS : pollAt - now, pollAt);
     this.evictBlockers().catch(ignore);

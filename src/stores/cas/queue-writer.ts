@@ -1,11 +1,14 @@
 import { ignore } from '../../util/promises.js';
 import { performance, queueMicrotask } from '../../util/timers.js';
+import type { CasWrite } from './adapter.js';
 import { LOCK, type QueueValue } from './layout.js';
-import { Queue } from './queue.js';
+import { isLater, Queue } from './queue.js';
 import { backOff, type Records, type Stored } from './records.js';
 
 /** Releases let everyone else go on, so they back off less than adds. */
 const MAX_RELEASE_CONFLICTS = 3;
+/** Hints lag, so a client that went only by them could lose every race. */
+const MAX_TRIES_BY_HINT = 2;
 
 /** Changes a copy of the queue. It runs again on a new copy after each conflict, and only the last result counts. */
 export type Change<Result> = (queue: Queue) => Result;
@@ -34,6 +37,8 @@ export class QueueWriter {
   record: Stored<QueueValue> | undefined;
   /** How many changes the database has announced since the last read or write began. */
   unreadHints = 0;
+  /** What came with the last of them. It may be older than `record`. */
+  #announced: CasWrite | undefined;
   readonly #records: Records;
   readonly #settled: (queue: Queue | undefined) => void;
   #pending: PendingChange[] = [];
@@ -49,6 +54,23 @@ export class QueueWriter {
 
   get isBusy(): boolean {
     return this.#isBusy;
+  }
+
+  hint(written: CasWrite | undefined): void {
+    this.unreadHints++;
+    this.#announced = written;
+  }
+
+  /** The record that came with the last hint. It is parsed only now, since a waiter far back skips most of them. */
+  announced(): Stored<QueueValue> | undefined {
+    if (!this.#announced) return undefined;
+    try {
+      const { counter, claims } = JSON.parse(this.#announced.value);
+      return { key: this.key, version: this.#announced.version, value: { counter, claims: [...claims] } };
+    } catch {
+      // A read reports a record that is not ours.
+      return undefined;
+    }
   }
 
   /**
@@ -84,13 +106,25 @@ export class QueueWriter {
     this.#isBusy = false;
   }
 
+  /** Saves the read before a write, which checks the version anyway. */
+  #takeAnnounced(): void {
+    const announced = this.unreadHints > 0 && this.announced();
+    if (!announced || !this.record) return;
+    this.unreadHints = 0;
+    if (!isLater(announced.value, this.record.value)) return;
+    this.record = announced;
+    this.#isStale = false;
+  }
+
   /** Takes the pending changes into `batch`, at each attempt. */
   async #commit(batch: PendingChange[]): Promise<void> {
     for (let conflicts = 0, mustRead = false; ; ) {
       for (const pending of this.#pending.splice(0)) batch.push(pending);
+      const isReadOnly = batch.every(({ change }) => change === READ);
+      if (!isReadOnly && !mustRead && conflicts < MAX_TRIES_BY_HINT) this.#takeAnnounced();
       const isOld = this.#isStale || this.unreadHints > 0;
       // A write checks the version that it is based on, so only an answer without one needs a linearizable read.
-      mustRead ||= !this.#records.adapter.peek || batch.every(({ change }) => change === READ);
+      mustRead ||= !this.#records.adapter.peek || isReadOnly;
       const isFresh = isOld && mustRead;
       this.unreadHints = 0;
       if (isFresh) this.record = await this.#records.get(this.key);

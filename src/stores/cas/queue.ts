@@ -82,13 +82,22 @@ export class Queue {
   }
 }
 
+/** Whether one state of a queue is known to follow another. The counter only rises, and while it stays, claims only leave. */
+export function isLater(value: QueueValue, than: QueueValue): boolean {
+  const added = (value.counter ?? 0) - (than.counter ?? 0);
+  return added > 0 || (added === 0 && value.claims.length < than.claims.length);
+}
+
 /** Whether a claim would hold the lock behind these. */
 export function holdsBehind(ahead: readonly QueuedClaim[], claim: ModeAndLimit): boolean {
   return countHolders([...ahead, claim]) > ahead.length;
 }
 
-/** How many other leases must release before a waiter holds, if the claims ahead of it leave in order. */
-export function distanceOf(ahead: readonly QueuedClaim[], waiter: QueuedClaim): number {
+/** How many other leases must release before the waiter at `index` holds, if they leave in order. 0 if there is none. */
+export function distanceOf(claims: readonly QueuedClaim[], index: number): number {
+  const waiter = claims[index];
+  if (!waiter) return 0;
+  const ahead = claims.slice(0, index);
   let weight = 0;
   const lastToLeave = ahead.findLastIndex((claim) => {
     weight += claim.weight;

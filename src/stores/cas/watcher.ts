@@ -2,7 +2,7 @@ import { pagesOf } from '../../util/collections.js';
 import { isFatal } from '../../util/retry.js';
 import { sleep } from '../../util/sleep.js';
 import { clearTimeout, performance, setTimeout } from '../../util/timers.js';
-import { type CasRecords, ThrottledError } from './adapter.js';
+import { type CasChanged, type CasRecords, type CasWrite, ThrottledError } from './adapter.js';
 
 const DEFAULT_LIMITS = { streams: 1, keys: 32 };
 /** A key is watched for one to two of these after its last listener, so that a busy name keeps its stream. */
@@ -11,7 +11,7 @@ const LINGER_MS = 1000;
 const PAUSE_MS = 1000;
 const FATAL_PAUSE_MS = 10_000;
 
-type Listener = (value?: string) => void;
+type Listener = (written?: CasWrite) => void;
 
 interface Watched {
   readonly listeners: Set<Listener>;
@@ -93,8 +93,8 @@ export class Watcher {
   }
 
   async #follow(id: string | undefined, stream: Stream): Promise<void> {
-    const changed = (key?: string, value?: string): void => {
-      if (key !== undefined) this.#wake(key, value);
+    const changed: CasChanged = (key, written) => {
+      if (key !== undefined) this.#wake(key, written);
       else for (const each of stream.keys ?? [...this.#watched.keys()]) this.#wake(each);
     };
     while (this.#streams.get(id) === stream) {
@@ -112,7 +112,7 @@ export class Watcher {
     }
   }
 
-  #wake(key: string, value?: string): void {
-    for (const listener of this.#watched.get(key)?.listeners ?? []) listener(value);
+  #wake(key: string, written?: CasWrite): void {
+    for (const listener of this.#watched.get(key)?.listeners ?? []) listener(written);
   }
 }

@@ -1,5 +1,5 @@
 import { afterEach, beforeEach, describe, expect, test } from 'vitest';
-import { casStore } from '../../../src/entries/store.js';
+import { type CasRecords, casStore, ThrottledError } from '../../../src/entries/store.js';
 import { connect, type Locks, LockUsageError, StoreUnavailableError } from '../../../src/index.js';
 import { advance, sleep, useVirtualTime } from '../../core/virtual-time.js';
 import { claimRequest, randomLeaseId } from '../../support/fixture.js';
@@ -121,6 +121,48 @@ describe('cost', () => {
     isSlow = true;
     const reads = (await callsOf(() => sleep(5000))).filter((call) => call === 'get lease');
     expect(reads.length / 40).toBeLessThan(30);
+  });
+
+  test('when every renewal is late at once, what a waiter reads does not follow the length of the queue', async () => {
+    let slowUntil = 0;
+    for (const n of range(60)) {
+      const slowed: Network = async (call, execute) => {
+        const leftMs = slowUntil - performance.now();
+        if (call.method === 'put' && leftMs > 0) await sleep(leftMs + ((n * 137) % 500));
+        return network()(call, execute);
+      };
+      void (await run(connect(casStore(database.adapter({}, slowed))))).acquire('job').catch(() => {});
+      await advance(30);
+    }
+    slowUntil = performance.now() + 4000;
+    const reads = (await callsOf(() => sleep(6000))).filter((call) => call === 'get lease');
+    // Five leases at each tick, for as long as they are late.
+    expect(reads.length / 60).toBeLessThan(80);
+  });
+
+  test.each([
+    [true, 8],
+    [false, 13],
+  ])('with values in hints %s, slow turns do not make every waiter read at each hand-off', async (shortcuts, most) => {
+    const all = await clients(30, { shortcuts });
+    for (const locks of all) {
+      void locks.withLock('hot', () => sleep(200)).then(() => locks.withLock('hot', () => sleep(200)));
+      await advance(5);
+    }
+    await advance(3000);
+    const made = await callsOf(() => sleep(20 * 200));
+    expect(made.filter((call) => call.endsWith('lock')).length / 20).toBeLessThan(most);
+  });
+
+  test('a waiter that is given the record with its hint enters and releases with one call', async () => {
+    const [holder, first, second] = await clients(3, { shortcuts: true });
+    const lock = await run(holder.acquire('job'));
+    const entered = first.acquire('job');
+    await advance(100);
+    const done = second.withLock('job', () => {});
+    await advance(1900);
+    await run(lock.release());
+    expect(await callsOf(async () => Promise.all([(await entered).release(), done]))).toEqual(['put lock', 'put lock']);
   });
 
   test.each([
@@ -250,6 +292,131 @@ describe('recovery', () => {
     const other = await run(locks.acquire('other'));
     expect([first.held, other.held]).toEqual([false, true]);
     expect((await run(locks.acquire('job'))).token).toBeGreaterThan(first.token);
+  });
+});
+
+describe('calls', () => {
+  /** A client whose calls are all refused while `retryAfterMs` gives a time. */
+  const throttled = (retryAfterMs: (call: Call) => number | undefined, sent = network()) => {
+    const via: Network = (call, execute) =>
+      sent(call, () => {
+        const ms = retryAfterMs(call);
+        if (ms !== undefined) throw new ThrottledError(ms);
+        return execute();
+      });
+    return run(connect(casStore(database.adapter({}, via))));
+  };
+
+  test('a throttled client sends only renewals until the pause is over, and then one call at a time', async () => {
+    let [refusals, inFlight, most] = [0, 0, 0];
+    const counted: Network = (call, execute) => {
+      if (call.key.startsWith('lease/')) return network()(call, execute);
+      most = Math.max(most, ++inFlight);
+      return network()(call, execute).finally(() => inFlight--);
+    };
+    const locks = await throttled(() => (refusals-- > 0 ? 3000 : undefined), counted);
+    await advance(100);
+    const burst = () => Promise.all(range(10).map((n) => locks.withLock(`name ${n}`, () => {})));
+    refusals = 10;
+    const done = burst();
+    await advance(10);
+    expect(await callsOf(() => sleep(2900))).toEqual(['put lease']);
+    most = 0;
+    await run(done);
+    expect(most).toBe(1);
+    await advance(12_000);
+    await run(burst());
+    expect(most).toBeGreaterThanOrEqual(10);
+  });
+
+  test('a call that is throttled in its turn pauses those behind it', async () => {
+    let isThrottled = false;
+    const locks = await throttled(({ key }) => (isThrottled && key.startsWith('lock/') ? 1000 : undefined));
+    isThrottled = true;
+    for (const n of range(10)) void locks.acquire(`name ${n}`);
+    await advance(500);
+    expect((await callsOf(() => sleep(3000))).filter((call) => call === 'put lock').length).toBeLessThanOrEqual(3);
+  });
+
+  test('a renewal is sent again within its lease, however long a pause is asked for', async () => {
+    let refusals = 0;
+    const locks = await throttled(({ key }) => (key.startsWith('lease/') && refusals-- > 0 ? 60_000 : undefined));
+    const lock = await run(locks.acquire('job'));
+    refusals = 4;
+    await advance(20_000);
+    expect([refusals < 0, lock.held]).toEqual([true, true]);
+  });
+
+  test('a caller is told of throttling, and a pause of no time is not a tight loop', async () => {
+    let isThrottled = false;
+    const locks = await throttled(() => (isThrottled ? 0 : undefined));
+    isThrottled = true;
+    const failure = locks.inspect('job').catch((error) => error.message);
+    expect((await callsOf(() => failure)).length).toBeLessThan(200);
+    expect(await failure).toMatch(/throttling/);
+  });
+
+  test("a call's signal aborts at its timeout or at the close, and not once it is answered", async () => {
+    const signals = new Map<string, AbortSignal>();
+    const records = database.connect({}, network());
+    const get: CasRecords['get'] = (key, signal) => {
+      if (!signals.has(key)) signals.set(key, signal);
+      return key.startsWith('lock/') ? NEVER : records.get(key, signal);
+    };
+    const locks = await run(connect(casStore({ kind: 'cas', connect: async () => ({ ...records, get }) })));
+    const aborted = () => ['namespace', 'lock/first', 'lock/second'].map((key) => signals.get(key)?.aborted);
+    await expect(run(locks.inspect('first'), 100)).rejects.toThrow('in time');
+    void locks.inspect('second').catch(() => {});
+    await advance(100);
+    expect(aborted()).toEqual([false, true, false]);
+    await run(locks.close());
+    expect(aborted()).toEqual([false, true, true]);
+  });
+
+  test('a list may come in pages that overlap, and have other keys', async () => {
+    const records = database.connect({ pageSize: 2 }, network());
+    const list: CasRecords['list'] = async (_prefix, cursor, signal) => {
+      const page = await records.list('', cursor, signal);
+      return { ...page, records: [...page.records, ...(await records.list('lock/', undefined, signal)).records] };
+    };
+    const locks = await run(connect(casStore({ kind: 'cas', connect: async () => ({ ...records, list }) })));
+    await run(locks.acquire(['a', 'b', 'c', 'd', 'e']));
+    expect((await run(locks.list())).map(({ name }) => name)).toEqual(['a', 'b', 'c', 'd', 'e']);
+  });
+});
+
+describe('streams', () => {
+  test('follow the names that are waited for, take all when those are many, and end with the last', async () => {
+    const [holder, waiter] = await clients(2, { watchLimits: { streams: 2, keys: 2 } });
+    const held = await run(Promise.all(range(5).map((n) => holder.acquire(`${n}`))));
+    const streamsAfter = async (ms: number) => (await advance(ms)) && database.streams;
+    for (const n of range(3)) void waiter.withLock(`${n}`, () => {});
+    expect(await streamsAfter(100)).toEqual([['lock/0', 'lock/1'], ['lock/2']]);
+    void waiter.withLock('3', () => {});
+    expect((await callsOf(() => sleep(100))).filter((call) => call === 'watch ')).toHaveLength(1);
+    void waiter.withLock('4', () => {});
+    expect(await streamsAfter(100)).toEqual([undefined]);
+    await run(Promise.all(held.slice(1).map((lock) => lock.release())));
+    expect(await streamsAfter(5000)).toEqual([['lock/0']]);
+    await run(held[0].release());
+    expect(await streamsAfter(5000)).toEqual([]);
+  });
+
+  test.each([
+    [new Error('reset'), 30, 60],
+    [new StoreUnavailableError('not allowed'), 3, 6],
+    [new ThrottledError(30_000), 1, 2],
+  ])('are opened again after a pause that suits %s', async (error, least, most) => {
+    await run((await run(client())).acquire('job'));
+    const refusing: Network = (call, execute) =>
+      network()(call, () => {
+        if (call.method === 'watch') throw error;
+        return execute();
+      });
+    void (await run(connect(casStore(database.adapter({}, refusing))))).acquire('job');
+    const opens = (await callsOf(() => sleep(60_000))).filter((call) => call === 'watch ').length;
+    expect(opens).toBeGreaterThanOrEqual(least);
+    expect(opens).toBeLessThanOrEqual(most);
   });
 });
 

@@ -1,4 +1,4 @@
-import type { CasAdapter, CasChanged, CasRecord, CasRecords } from '../../../src/entries/store.js';
+import type { CasAdapter, CasChanged, CasRecord, CasRecords, CasWrite } from '../../../src/entries/store.js';
 
 export interface Features {
   watch?: boolean;
@@ -77,8 +77,8 @@ export class Database {
       return { records: keys.slice(0, pageSize).map((key) => read(key)!), next: keys[pageSize] };
     };
     const follow: CasRecords['watch'] = async (keys, changed, signal) => {
-      const send: CasChanged = (key, value) => {
-        const hint = () => signal.aborted || changed(key, shortcuts ? value : undefined);
+      const send: CasChanged = (key, written) => {
+        const hint = () => signal.aborted || changed(key, shortcuts ? written : undefined);
         network({ method: 'hint', key: key ?? '' }, hint).catch(() => {});
       };
       let end = () => {};
@@ -99,7 +99,7 @@ export class Database {
           if (Buffer.byteLength(value) > (limits.maxValueBytes ?? Infinity)) throw new Error('too large');
           if (!this.matches(key, ifVersion)) return undefined;
           const version = this.nextVersion(ifVersion);
-          this.#changing(key, value);
+          this.#changing(key, { value, version });
           this.records.set(key, { value, version, at: this.#now(), holder });
           return version;
         }),
@@ -122,10 +122,10 @@ export class Database {
     return Date.now() + this.clockOffsetMs;
   }
 
-  #changing(key: string, value: string | undefined) {
+  #changing(key: string, written: CasWrite | undefined) {
     const old = this.records.get(key);
     this.#previous.set(key, old && { key, value: old.value, version: old.version });
-    this.onWrite(key, this.value(key), value && JSON.parse(value));
-    for (const { keys, changed } of this.#watchers) if (keys?.includes(key) ?? true) changed(key, value);
+    this.onWrite(key, this.value(key), written && JSON.parse(written.value));
+    for (const { keys, changed } of this.#watchers) if (keys?.includes(key) ?? true) changed(key, written);
   }
 }

@@ -38,7 +38,7 @@ const CONDITIONS: Record<string, Condition> = {
   'versions never repeat': {
     database: { nextVersion: (old) => `${Number(old ?? 0) + 1}` },
     violation: /token|two holders|mark/,
-    from: ['sparse', 15],
+    from: ['sparse', 10],
   },
   'the floor is raised before a queue is deleted': {
     edit: ['namespace.ts', 'if (highest > 0) await this.raise(highest);', ''],
@@ -53,42 +53,42 @@ const CONDITIONS: Record<string, Condition> = {
   'a queue is created without a counter': {
     edit: ['queue-writer.ts', '{ claims: [] }', '{ claims: [], counter: await readFloor() }'],
     violation: /token/,
-    from: ['sparse', 54],
+    from: ['sparse', 115],
   },
   'a call that writes nothing reads afresh': {
     edit: ['queue-writer.ts', 'else if (!isFresh)', 'else if (false)'],
     violation: /stayed taken|left behind|mark/,
-    from: ['mixed', 6],
+    from: ['mixed', 3],
   },
   'an abandon always writes': {
     edit: ['lease.ts', 'queue.isChanged ||= mustWrite;', ''],
     violation: /came back/,
-    from: ['cancels', 2],
+    from: ['cancels', 1],
   },
   'an eviction deletes only the beat that it saw': {
     edit: ['evictor.ts', 'this.#records.delete(record)', 'this.#records.remove(record.key).then(() => true)'],
     violation: /two holders/,
-    from: ['evictions', 15],
+    from: ['evictions', 2],
   },
   'claims are removed only after their lease': {
     edit: ['evictor.ts', "isEnded ? 'dead' : 'suspect'", "'dead'"],
     violation: /two holders/,
-    from: ['evictions', 11],
+    from: ['evictions', 19],
   },
   "the store's clock does not decide alone": {
     edit: ['evictor.ts', 'ownerStamp: stamp', 'ownerStamp: 0'],
     violation: /two holders|ended early/,
-    from: ['tickets', 5],
+    from: ['tickets', 3],
   },
   "a client's clock does not decide alone": {
     edit: ['heartbeat.ts', 'ageMs === undefined ? 0', 'ageMs === undefined ? Date.now() - value.stamp'],
     violation: /two holders|ended early/,
-    from: ['evictions', 8],
+    from: ['evictions', 10],
   },
   'a sweep reads the leases that its list lacked': {
     edit: ['sweeper.ts', 'await evictor.evict(id, await evictor.look(id))', "'dead'"],
     violation: /two holders|ended early/,
-    from: ['tickets', 24],
+    from: ['tickets', 17],
   },
   'a detached lease is stored before its claim': {
     edit: [
@@ -97,7 +97,7 @@ const CONDITIONS: Record<string, Condition> = {
       'const lease = { value: { stamp: 0, leaseMs: 0 } }; startDetached(records, to).catch(ignore);',
     ],
     violation: /ended early/,
-    from: ['tickets', 3],
+    from: ['tickets', 4],
   },
   'only the client that moved a claim has adopted it': {
     edit: [
@@ -111,17 +111,17 @@ const CONDITIONS: Record<string, Condition> = {
   'a mark is written only after its claim has been seen': {
     edit: ['marks.ts', 'if (!(await hasClaim())) return false;', ''],
     violation: /mark/,
-    from: ['marks', 41],
+    from: ['marks', 7],
   },
   'a mark is created as a placeholder': {
     edit: ['marks.ts', 'records.put(key, PLACEHOLDER, undefined)', 'records.put(key, fitting, undefined)'],
     violation: /mark/,
-    from: ['marks', 1],
+    from: ['marks', 16],
   },
   'a holder deletes a placeholder that it finds': {
     edit: ['marks.ts', '!(await isHolder?.())', 'true'],
     violation: /mark/,
-    from: ['marks', 112],
+    from: ['marks', 169],
   },
 };
 

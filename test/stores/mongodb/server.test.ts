@@ -133,9 +133,15 @@ describeNeeding('a MongoDB replica set of one', ['mongod'], () => {
       await until(() => woken.size > 0);
       expect([...woken]).toEqual([keys.at(-1)]);
     }
-    stops.push(watcher.listen('late', (value) => woken.add(String(value))));
-    await records.put('late', 'second', await records.put('late', 'first', undefined));
-    await until(() => woken.has('second'));
+    stops.push(watcher.listen('late', (written) => woken.add(`${written?.value} ${written?.version}`)));
+    const version = await records.put('late', 'second', await records.put('late', 'first', undefined));
+    await until(() => woken.has(`second ${version}`));
+    // The event leaves out a value that is the same, or long.
+    for (const value of ['second', 'x'.repeat(16_000)]) {
+      woken.clear();
+      await records.put('late', value, (await records.get('late'))!.version);
+      await until(() => woken.has('undefined undefined'));
+    }
     expect(sent('aggregate')).toHaveLength(3);
     await until(async () => (await openStreams()) === 1);
     for (const stop of stops) stop();
