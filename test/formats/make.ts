@@ -1,10 +1,12 @@
 // Saves what a released commit leaves in each store. Format 1 was made with:
 //
-//   npx tsx test/formats/make.ts 1 fe5feca
+//   npx tsx test/formats/make.ts 1 fe5feca sqlite redis redlock mysql postgres zookeeper etcd
+//   npx tsx test/formats/make.ts 1 7283aaa mongodb kubernetes
 //
 // Store names after the commit choose among them. Beyond the tests' programs it needs sqlite3, mariadb-dump and pg_dump.
 
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { launch } from '../support/launch.js';
 import { until } from '../support/until.js';
@@ -24,6 +26,7 @@ const AWAITED = [['job', { memo: 'waiting' }]];
 const [format, commit, ...chosen] = process.argv.slice(2);
 if (!commit) throw new Error('Usage: tsx test/formats/make.ts FORMAT COMMIT [STORE...]');
 const released = await build(commit);
+const load = createRequire(join(released, 'client.mjs'));
 for (const name of chosen.length > 0 ? chosen : Object.keys(STORES)) {
   const files = await makeSample(STORES[name]);
   const folder = sampleFolder(format, name);
@@ -34,7 +37,7 @@ for (const name of chosen.length > 0 ? chosen : Object.keys(STORES)) {
 }
 
 async function makeSample({ start, entry }: SampledStore): Promise<Files> {
-  const { connect } = await import(join(released, 'dist/index.js'));
+  const { connect } = load('fencepost');
   const server = await start();
   const url = server.url();
   const takeToken = (locks) => locks.withLock('account', ({ name, token }) => ({ name, token }));
@@ -56,7 +59,7 @@ async function makeSample({ start, entry }: SampledStore): Promise<Files> {
   // Far more tokens than a test takes, and after those of the claims, so that only the counter knows the last.
   for (let count = 0; count < 20; count++) await takeToken(locks);
   const lastGrant = await takeToken(locks);
-  if (entry) await server.fence!(await import(join(released, `dist/entries/${entry}.js`)), lastGrant);
+  if (entry) await server.fence!(load(`fencepost/${entry}`), lastGrant);
   const expected = { mark: MARK, lastGrant, locks: await locks.list() };
   await locks.close();
 

@@ -8,7 +8,7 @@ import { checksOn, sharedStore } from '../support/fixture.js';
 import { background, now } from '../support/helpers.js';
 import { until } from '../support/until.js';
 import { connectOld, describeWithOldClients, LEASE } from './released.js';
-import { STORES } from './stores/index.js';
+import { FIRST_STORES } from './stores/index.js';
 
 /** Longer than an old client needs to evict a lease that it takes for dead, and to open another of its own. */
 const OLD_WAIT = '7s';
@@ -17,7 +17,7 @@ const OLD_WAIT = '7s';
 const STILL_FORMAT_1 = ['zookeeper', 'etcd'];
 
 describeWithOldClients('a mixed fleet', () => {
-  for (const [name, { needs, start }] of Object.entries(STORES)) {
+  for (const [name, { needs, start }] of Object.entries(FIRST_STORES)) {
     describeNeeding(name, needs, () => {
       const server = sharedStore(() => start() as Promise<any>);
       const check = checksOn(() => server().url());
