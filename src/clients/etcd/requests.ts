@@ -35,7 +35,6 @@ export interface Committed {
 
 export interface Result {
   readonly succeeded: boolean;
-  /** For a nested transaction, what its first operation found. */
   readonly found: KeyValue[];
   /** How many keys a read would have found without its limit. */
   readonly count: number;
@@ -107,7 +106,12 @@ export function valueStartsWith(key: string, prefix: string): Bytes[] {
 }
 
 /** To sort a range in any order but that of its keys, the server loads all of it. */
-export const ORDERS = { byKey: '', oldestFirst: int(5, 1) + int(6, 2), lastWrittenFirst: int(5, 2) + int(6, 3) };
+export const ORDERS = {
+  byKey: '',
+  oldestFirst: int(5, 1) + int(6, 2),
+  newestFirst: int(5, 2) + int(6, 2),
+  lastWrittenFirst: int(5, 2) + int(6, 3),
+};
 
 export function get(
   keys: Keys,
@@ -140,11 +144,6 @@ export function when(conditions: Bytes | readonly Bytes[], ...operations: Bytes[
   return sized(4, allOf(conditions) + txnBody(operations));
 }
 
-/** An operation that takes effect only if one of the conditions fails. */
-export function unless(conditions: readonly Bytes[], operation: Bytes): Bytes {
-  return sized(4, allOf(conditions) + sized(3, operation));
-}
-
 function allOf(conditions: Bytes | readonly Bytes[]): Bytes {
   return typeof conditions === 'string' ? sized(1, conditions) : conditions.map(allOf).join('');
 }
@@ -172,9 +171,8 @@ function readCommitted(reply: Message, outcome = reply): Committed {
 }
 
 function readResult(result: Message): Result {
-  const nested = result.message(4);
-  const range = (nested.messages(3)[0] ?? result).message(1);
-  return { succeeded: nested.int(2) === 1, found: range.messages(2).map(readKeyValue), count: range.int(4) };
+  const range = result.message(1);
+  return { succeeded: result.message(4).int(2) === 1, found: range.messages(2).map(readKeyValue), count: range.int(4) };
 }
 
 /** Runs the operations atomically, at one revision. Even a read-only one is confirmed by a quorum. */
@@ -267,6 +265,8 @@ export function cancelWatch(id: number): Bytes {
 export function readWatchResponse(reply: Message) {
   return {
     id: reply.int(2),
+    /** For a watch that has started, the revision after which it reports. */
+    revision: reply.message(1).int(3),
     isStarted: reply.int(3) === 1,
     isCancelled: reply.int(4) === 1,
     events: reply.messages(11).map(readEvent),

@@ -15,7 +15,7 @@ import {
 } from './requests.js';
 
 interface Watched {
-  started(): void;
+  started(revision: number): void;
   changed(event: WatchEvent): void;
   broke(error: unknown): void;
 }
@@ -37,10 +37,13 @@ export class Watches {
     this.#client = client;
   }
 
-  /** `result` comes when the key is deleted, or has a value that is final. It rejects if the watch breaks. */
+  /**
+   * `result` comes when the key is deleted, or has a value that is final. It rejects if the watch breaks. `seenAt` is a
+   * revision at which the key existed.
+   */
   watch(
     key: string,
-    created: number,
+    { created, seenAt }: { created: number; seenAt: number | undefined },
     isFinal?: (value: string) => boolean,
   ): { result: Promise<LastValue>; cancel(): void } {
     const result = defer<LastValue>();
@@ -54,7 +57,7 @@ export class Watches {
       else saw(true, '');
     };
     const cancel = this.#start(key, isFinal !== undefined, {
-      started: () => void read().catch(result.reject),
+      started: (revision) => (isFinal || revision !== seenAt) && void read().catch(result.reject),
       // A member that is catching up may report events of an earlier key with the same name.
       changed: ({ isDeletion, revision, pair }) => revision > created && saw(isDeletion, pair.value),
       broke: result.reject,
@@ -103,11 +106,11 @@ export class Watches {
   }
 
   #receive(message: Message): void {
-    const { id, isStarted, isCancelled, events } = readWatchResponse(message);
+    const { id, revision, isStarted, isCancelled, events } = readWatchResponse(message);
     const watched = this.#watched.get(id);
     // The server compacted events that a watch had yet to send, or rejected a new watch, as for a stale auth token.
     if (isCancelled && (watched || isStarted)) this.close();
-    else if (isStarted) watched?.started();
+    else if (isStarted) watched?.started(revision);
     else for (const event of events) watched?.changed(event);
   }
 }

@@ -1,4 +1,4 @@
-import { pagesOf } from '../../util/collections.js';
+import { awaitAll, pagesOf } from '../../util/collections.js';
 import { ignore, SingleFlight } from '../../util/promises.js';
 import type { OwnClaim, Queues } from './queues.js';
 
@@ -32,12 +32,20 @@ export class Audit {
   }
 
   async #compare(claims: readonly OwnClaim[]): Promise<void> {
-    // A restore loses the newest claims first, so this finds all that it lost.
+    const isDue = this.#budget >= claims.length;
+    await awaitAll([this.#checkNewest(claims), isDue ? this.#list(claims) : undefined]);
+    if (!isDue && this.#budget >= claims.length) await this.#list(claims);
+  }
+
+  /** A restore loses the newest claims first, so this finds all that it lost. */
+  async #checkNewest(claims: readonly OwnClaim[]): Promise<void> {
     for (const page of pagesOf(claims.toReversed(), NEWEST_CLAIMS)) {
       if (!(await this.#reportMissing(page))) break;
       this.listSoon();
     }
-    if (this.#budget < claims.length) return;
+  }
+
+  async #list(claims: readonly OwnClaim[]): Promise<void> {
     this.#budget = 0;
     await this.#reportMissing(await this.#queues.reconcile(claims));
   }

@@ -7,26 +7,25 @@ import type {
   LeaseListener,
   Mark,
   Outcome,
+  Successor,
 } from '../../store/contract.js';
 import { CLAIM_GONE, REVOKED } from '../../store/contract.js';
 import { type JoinSteps, join, RETRY, type Refusals } from '../../store/join.js';
-import { awaitAll, groupBy, pagesOf } from '../../util/collections.js';
-import { sleep } from '../../util/sleep.js';
-import { queueMicrotask } from '../../util/timers.js';
+import { awaitAll, groupBy } from '../../util/collections.js';
 import { Audit } from './audit.js';
+import { Granter } from './granter.js';
 import { type MarkWrite, pagesOfMarks } from './marks.js';
 import { Predecessors } from './predecessors.js';
 import { QueueWatcher, type WatcherOwner } from './queue-watcher.js';
-import { type Appended, type Claim, isLargeSemaphore, type OwnClaim, type Queues, RETRY_MS } from './queues.js';
+import type { Appended, Claim, OwnClaim, Queues } from './queues.js';
 import { Recent } from './recent.js';
 import { isDetachableKey } from './tags.js';
 
 /** Watches wake the waiters, so there is no need to poll. `check` does no I/O. */
-const QUEUED: Outcome = { state: 'queued', recheckMs: 60_000 };
+const QUEUED = { state: 'queued', recheckMs: 60_000 } as const;
 const BUSY: Outcome = { state: 'busy' };
 const SUSPECT: Outcome = { state: 'suspect' };
 const MAX_CONTENDED_NAMES = 1000;
-const ANNOUNCED_TOGETHER = 64;
 
 /** The part of a `Lease` that is the same on ZooKeeper and etcd: all but opening, renewing and closing. */
 export abstract class CoordinationLease<ServerQueues extends Queues> implements JoinSteps<Appended> {
@@ -36,7 +35,7 @@ export abstract class CoordinationLease<ServerQueues extends Queues> implements 
   protected readonly queues: ServerQueues;
   readonly #listener: LeaseListener;
   readonly #bySeq = new Map<number, OwnClaim>();
-  /** Only claims that were appended to a contended queue, to save memory on the rest. */
+  /** Only claims that were appended to a contended queue or have a successor, to save memory on the rest. */
   readonly #byKey = new Map<string, OwnClaim>();
   /** Only for names that have a waiter. */
   readonly #watchers = new Map<string, QueueWatcher>();
@@ -48,17 +47,17 @@ export abstract class CoordinationLease<ServerQueues extends Queues> implements 
   /** The latest `add` or `adopt` in flight for each name. The next one waits for it, to keep `seq` order. */
   readonly #adding = new Map<string, Promise<unknown>>();
   readonly #audit: Audit;
-  /** Admitted claims that wait for `#confirm`. */
-  #unconfirmed: OwnClaim[] = [];
-  #isConfirming = false;
+  readonly #granter: Granter;
+  readonly #successors = new WeakMap<OwnClaim, Successor>();
   #isClosed = false;
 
   constructor(queues: ServerQueues, listener: LeaseListener) {
     this.queues = queues;
     this.#listener = listener;
-    const admitted = (claim: OwnClaim): void => this.#admitted(claim);
+    const admitted = (claim: OwnClaim): void => this.#granter.admitted(claim);
     const vanished = (claim: OwnClaim): void => this.#vanished(claim);
-    const confirmed = (claim: OwnClaim): void => this.#grant([claim]);
+    const confirmed = (claim: OwnClaim): void => this.#granter.grant([claim]);
+    this.#granter = new Granter(queues, { granted: (seq, token) => listener.granted(seq, token), vanished });
     this.#audit = new Audit(queues, vanished);
     this.#watcherOwner = { queues, admitted, confirmed, vanished, own: (key) => this.#byKey.get(key) };
   }
@@ -166,20 +165,15 @@ export abstract class CoordinationLease<ServerQueues extends Queues> implements 
   }
 
   append(requests: readonly ClaimRequest[]): Promise<Appended> {
-    // Behind a waiter of this lease, the read can often be skipped.
     return this.queues.append(requests, !this.#watchers.has((requests[0] as ClaimRequest).name));
   }
 
-  async readPositions({ claims, queue: read }: Appended): Promise<Refusals> {
+  async readPositions({ claims, queue: read, isBlocked }: Appended): Promise<Refusals> {
     const { name } = (claims[0] as OwnClaim).request;
     const refusals: Refusals = new Map();
-    const last = this.#lastWaiter(name);
-    // Positions are reused after a queue is deleted or restored, so they prove nothing unless `last` still exists.
-    const isNext =
-      last && canSkipRead(last, claims) && (await this.queues.missing([last]).catch(() => [last])).length === 0;
-    if (isNext && last === this.#lastWaiter(name)) {
-      for (const claim of claims) this.#track(claim);
-      this.#watchers.get(name)?.extend(claims);
+    if (!read && (isBlocked || this.#lastWaiter(name)) && claims.every(({ request }) => request.mayQueue)) {
+      if (isBlocked) this.#setContended(name, true);
+      await this.#waitUnread(name, claims);
       return refusals;
     }
 
@@ -193,21 +187,20 @@ export abstract class CoordinationLease<ServerQueues extends Queues> implements 
         refusals.set(claim.request, BUSY);
         continue;
       }
-      if (claim) this.#track(claim);
+      if (claim) this.#track(claim, this.#ownClaim(queue.at(-1)));
       predecessors.push(listed);
       queue.push(this.#byKey.get(listed.key) ?? listed);
     }
     // Nothing would ever stop a watcher that started now.
     if (this.#isClosed) return refusals;
-    const watcher = this.#watchers.get(name) ?? new QueueWatcher(this.#watcherOwner);
-    this.#watchers.set(name, watcher);
+    const watcher = this.#watcherOf(name);
     watcher.reset(queue);
     // These need no confirmation: the read that admitted them also showed that they exist.
     const holders = claims.filter(({ state }) => state === 'admitted');
     for (const claim of holders) claim.state = 'held';
     // Whoever joins after that read will see for itself that they hold.
     const areLast = refusals.size === 0 && read?.at(-claims.length)?.key === claims[0]?.key;
-    if (!areLast) void this.#announce(holders);
+    if (!areLast) void this.#granter.announce(holders);
     this.#setContended(
       name,
       queue.some(({ key }) => !this.#byKey.has(key)),
@@ -223,7 +216,8 @@ export abstract class CoordinationLease<ServerQueues extends Queues> implements 
   outcomeOf({ seq }: ClaimRequest): Outcome {
     const claim = this.#bySeq.get(seq);
     if (!claim) return RETRY;
-    return claim.state === 'held' ? { state: 'held', token: claim.token } : QUEUED;
+    if (claim.state === 'held') return { state: 'held', token: claim.token };
+    return { ...QUEUED, successor: this.#successors.get(claim) };
   }
 
   /** The names all differ. Gives whether each mark was written. */
@@ -239,7 +233,7 @@ export abstract class CoordinationLease<ServerQueues extends Queues> implements 
     void this.#audit.run(claims);
   }
 
-  /** Reports a revocation. Call it before `audit`, which then removes the claim if a restore brought it back. */
+  /** Reports a revocation. The next `audit` then removes the claim if a restore brought it back. */
   protected revoked(seq: number): void {
     if (!this.#bySeq.has(seq)) this.#audit.listSoon();
     this.#listener.lost(seq, REVOKED);
@@ -252,6 +246,7 @@ export abstract class CoordinationLease<ServerQueues extends Queues> implements 
   /** Stops all watches, and gives the claims that the lease had. */
   protected forgetAll(): OwnClaim[] {
     this.#isClosed = true;
+    this.#granter.close();
     const claims = [...this.#bySeq.values()];
     this.#bySeq.clear();
     this.#byKey.clear();
@@ -308,59 +303,44 @@ export abstract class CoordinationLease<ServerQueues extends Queues> implements 
     }
   }
 
-  #track(claim: OwnClaim): void {
+  /** `ahead` is the claim directly ahead, if that is known to be this lease's. */
+  #track(claim: OwnClaim, ahead?: OwnClaim): void {
     this.#bySeq.set(claim.request.seq, claim);
     this.#byKey.set(claim.key, claim);
+    if (!ahead || !canHandOff(ahead) || !canHandOff(claim)) return;
+    this.#byKey.set(ahead.key, ahead);
+    this.#successors.set(claim, { of: ahead.request.seq, token: claim.token });
   }
 
-  #admitted(claim: OwnClaim): void {
-    this.#unconfirmed.push(claim);
-    // Deferred, so that claims admitted together share one read.
-    if (!this.#isConfirming) queueMicrotask(() => void this.#confirm());
-    this.#isConfirming = true;
+  #ownClaim(listed: Claim | undefined): OwnClaim | undefined {
+    const claim = listed && this.#bySeq.get(this.queues.seqOf(listed.key) ?? 0);
+    return claim?.key === listed?.key ? claim : undefined;
   }
 
-  /**
-   * Grants an admitted claim only once a read has shown that it still exists. It may have been deleted before or
-   * together with its blocker, and then someone else can hold the lock.
-   */
-  async #confirm(): Promise<void> {
-    while (this.#unconfirmed.length > 0 && !this.#isClosed) {
-      const claims = this.#unconfirmed.splice(0).filter(({ state }) => state === 'admitted');
-      const missing = await this.queues.missing(claims).catch(() => undefined);
-      if (missing) {
-        for (const claim of missing) this.#vanished(claim);
-        this.#grant(claims);
-      } else {
-        this.#unconfirmed = claims.concat(this.#unconfirmed);
-        await sleep(RETRY_MS, { keepAlive: false });
-      }
-    }
-    this.#isConfirming = false;
+  #watcherOf(name: string): QueueWatcher {
+    const watcher = this.#watchers.get(name) ?? new QueueWatcher(this.#watcherOwner);
+    this.#watchers.set(name, watcher);
+    return watcher;
   }
 
-  #grant(claims: readonly OwnClaim[]): void {
+  /** Queues claims that are known to be blocked. Their watcher reads what is ahead of them when it needs to. */
+  async #waitUnread(name: string, claims: readonly OwnClaim[]): Promise<void> {
+    const last = this.#lastWaiter(name);
+    // Positions are reused after a queue is deleted or restored, so they prove nothing unless `last` still exists.
+    const isNext =
+      last &&
+      follows(claims[0] as OwnClaim, last) &&
+      (await this.queues.missing([last]).catch(() => [last])).length === 0;
+    if (this.#isClosed) return;
+    let previous = isNext && last === this.#lastWaiter(name) ? last : undefined;
+    const afterGap: OwnClaim[] = [];
     for (const claim of claims) {
-      if (claim.state !== 'admitted') continue;
-      claim.state = 'held';
-      this.#listener.granted(claim.request.seq, claim.token);
+      const ahead = previous && follows(claim, previous) ? previous : undefined;
+      if (!ahead) afterGap.push(claim);
+      this.#track(claim, ahead);
+      previous = claim;
     }
-    void this.#announce(claims);
-  }
-
-  /** Tells the waiters behind these claims that they hold. Retries until that is done, or they have left. */
-  async #announce(claims: readonly OwnClaim[]): Promise<void> {
-    for (const page of pagesOf(claims.filter(isLargeSemaphore), ANNOUNCED_TOGETHER)) {
-      while (!this.#isClosed) {
-        const holders = page.filter(({ state }) => state === 'held');
-        try {
-          if (holders.length > 0) await this.queues.announce(holders);
-          break;
-        } catch {
-          await sleep(RETRY_MS, { keepAlive: false });
-        }
-      }
-    }
+    this.#watcherOf(name).extend(claims, afterGap);
   }
 
   #vanished(claim: OwnClaim): void {
@@ -375,7 +355,11 @@ function capacityFor({ mode, limit, weight }: ClaimRequest): number {
   return mode === 'shared' ? Infinity : (limit || 1) - weight + 1;
 }
 
-/** True if the new claims directly follow the waiter `last` and cannot be refused, so a read would show nothing new. */
-function canSkipRead(last: OwnClaim, claims: readonly OwnClaim[]): boolean {
-  return claims.every(({ position, request }, index) => last.position === position - index - 1 && request.mayQueue);
+function follows(claim: Claim, ahead: Claim): boolean {
+  return claim.position === ahead.position + 1;
+}
+
+/** A detachable claim may stay in its queue after it has left the lease, so it neither has a `Successor` nor is one. */
+function canHandOff({ mode, request }: OwnClaim): boolean {
+  return mode === 'exclusive' && !request.isDetachable;
 }

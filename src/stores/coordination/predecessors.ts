@@ -5,12 +5,26 @@ import { parseTag } from './tags.js';
 /** Two, so that one frozen or dead client does not hold up the waiters behind it. */
 const WATCHED_CLIENTS = 2;
 
-/** The claims ahead of some point in a queue, in order, and which of them hold. */
+/**
+ * The claims ahead of some point in a queue, in order, and which of them hold. Some may be unread. More claims ahead never
+ * help a waiter, so one that the known claims block is truly blocked until one of those leaves.
+ */
 export class Predecessors {
   readonly #holders = new Map<string, Claim>();
   readonly #waiters = new Map<string, Claim>();
   #holderMode: Mode | undefined;
   #heldWeight = 0;
+  /** Set while there may be unread claims of any mode: the keys that have been pushed behind the last of those. */
+  #sinceGap: Set<string> | undefined;
+  readonly #lacksReaders: boolean;
+
+  constructor(lacksReaders = false) {
+    this.#lacksReaders = lacksReaders;
+  }
+
+  get isComplete(): boolean {
+    return !this.#sinceGap && !this.#lacksReaders;
+  }
 
   get size(): number {
     return this.#holders.size + this.#waiters.size;
@@ -20,8 +34,14 @@ export class Predecessors {
     return [...this.#holders.keys(), ...this.#waiters.keys()];
   }
 
+  /** Stands for any number of unread claims. */
+  pushGap(): void {
+    this.#sinceGap = new Set();
+  }
+
   push(claim: Claim): void {
-    if (this.admits(claim)) this.#hold(claim);
+    this.#sinceGap?.add(claim.key);
+    if (this.#hasRoomFor(claim)) this.#hold(claim);
     else this.#waiters.set(claim.key, claim);
   }
 
@@ -42,11 +62,17 @@ export class Predecessors {
       if (key === of) break;
       if (!ahead.includes(key)) this.delete(key);
     }
+    if ([of, ...ahead].every((key) => this.#sinceGap?.has(key))) this.#sinceGap = undefined;
     return true;
   }
 
   admits(next: ModeAndLimit): boolean {
-    return this.#waiters.size === 0 && admits(this.#holderMode, this.#heldWeight, next);
+    return this.#hasRoomFor(next) && !this.#sinceGap && (!this.#lacksReaders || next.mode === 'shared');
+  }
+
+  /** For a waiter that is not admitted: whether it must read the queue to learn what to watch. */
+  hidesBlockers(next: ModeAndLimit): boolean {
+    return this.#sinceGap?.size === 0 || this.#hasRoomFor(next);
   }
 
   /**
@@ -73,6 +99,10 @@ export class Predecessors {
       if (byLease.size === WATCHED_CLIENTS) return [...byLease.values()];
     }
     return undefined;
+  }
+
+  #hasRoomFor(next: ModeAndLimit): boolean {
+    return this.#waiters.size === 0 && admits(this.#holderMode, this.#heldWeight, next);
   }
 
   #hold(claim: Claim): void {

@@ -3,6 +3,7 @@ import { Departures } from './departures.js';
 import { Predecessors } from './predecessors.js';
 import {
   type Claim,
+  type Excerpt,
   type HandoffHint,
   isLargeSemaphore,
   LONG_QUEUE,
@@ -17,7 +18,7 @@ import {
 const FEW_PREDECESSORS = 8;
 
 export interface WatcherOwner {
-  readonly queues: Pick<Queues, 'readUpTo' | 'watch' | 'watchQueue' | 'departed'>;
+  readonly queues: Pick<Queues, 'readUpTo' | 'readNear' | 'watch' | 'watchQueue' | 'departed'>;
   /** This lease's claim with the key, if it is tracked. Its removal is reported to `drop`, so it needs no watch. */
   own(key: string): OwnClaim | undefined;
   admitted(claim: OwnClaim): void;
@@ -29,7 +30,8 @@ export interface WatcherOwner {
 /**
  * A local copy of a queue in which this lease waits. Nobody joins ahead of a claim, so a stale copy can only have too
  * many predecessors. A claim that the copy admits is therefore safe to grant, if it still exists. The queue is FIFO, so
- * only the lease's first waiter watches its blockers.
+ * only the lease's first waiter watches its blockers. The copy can have gaps. Nothing behind a gap is admitted until a
+ * read or a hint has closed it.
  */
 export class QueueWatcher {
   readonly #owner: WatcherOwner;
@@ -41,6 +43,8 @@ export class QueueWatcher {
   #departures: Departures | undefined;
   /** Removed claims that `#queue` may still list. */
   readonly #removed = new WeakSet<Claim>();
+  /** Claims in `#queue` that may have unread claims directly ahead. */
+  #afterGap = new WeakSet<Claim>();
   /** The claims before `#queue[#next]`, which is the lease's first waiter if it has one. */
   #predecessors = new Predecessors();
   #queue: readonly Claim[] = [];
@@ -58,18 +62,22 @@ export class QueueWatcher {
     return this.#next < this.#queue.length ? this.#queue.at(-1) : undefined;
   }
 
-  /** Starts again from a newer copy of the queue. */
+  /** Starts again from a newer copy of the whole queue. */
   reset(queue: readonly Claim[]): void {
+    this.#afterGap = new WeakSet();
+    this.#isLong = false;
     this.#predecessors = new Predecessors();
     this.#queue = [];
     this.#next = 0;
     this.extend(queue);
   }
 
-  extend(queue: readonly Claim[]): void {
+  /** `afterGap` are those of the new claims that may not directly follow the one before. */
+  extend(queue: readonly Claim[], afterGap: readonly Claim[] = []): void {
+    for (const claim of afterGap) this.#afterGap.add(claim);
     this.#queue = this.#queue.slice(this.#next).concat(queue);
     this.#next = 0;
-    this.#isLong = this.#predecessors.size + this.#queue.length > LONG_QUEUE;
+    this.#isLong ||= this.#predecessors.size + this.#queue.length > LONG_QUEUE;
     this.#advance();
   }
 
@@ -86,6 +94,8 @@ export class QueueWatcher {
   #advance(): void {
     const waiter = this.#admit();
     const blockers = waiter ? this.#blockers(waiter) : [];
+    if (waiter && this.#predecessors.hidesBlockers(waiter) && !this.#isReading && !this.#retryTimer)
+      void this.#readGap();
     const whileWaiting = waiter !== undefined && isLargeSemaphore(waiter) && blockers?.[0]?.mode === 'semaphore';
     const wanted = new Map(blockers?.map((claim) => [claim.key, claim]));
     for (const [key, watch] of this.#watches) {
@@ -108,6 +118,7 @@ export class QueueWatcher {
 
   /** Undefined if the waiter must watch the whole queue. */
   #blockers(waiter: OwnClaim): Claim[] | undefined {
+    if (this.#predecessors.hidesBlockers(waiter)) return [];
     const blockers = this.#predecessors.blockers(waiter);
     return isLargeSemaphore(waiter) && blockers?.some((claim) => this.#silent.has(claim)) ? undefined : blockers;
   }
@@ -116,6 +127,7 @@ export class QueueWatcher {
   #admit(): OwnClaim | undefined {
     for (; this.#next < this.#queue.length; this.#next++) {
       const next = this.#queue[this.#next] as Claim;
+      if (this.#afterGap.delete(next)) this.#predecessors.pushGap();
       if (this.#removed.has(next)) continue;
       const claim = this.#owner.own(next.key);
       if (claim?.state === 'waiting') {
@@ -141,7 +153,10 @@ export class QueueWatcher {
 
   #watch(waiter: OwnClaim, blocker: Claim): void {
     const { key } = blocker;
-    const watch = this.#owner.queues.watch(waiter, key, { wantsHint: this.#isLong, whileWaiting: this.#whileWaiting });
+    const watch = this.#owner.queues.watch(waiter, blocker, {
+      wantsHint: this.#isLong,
+      whileWaiting: this.#whileWaiting,
+    });
     this.#watches.set(key, watch);
     const ended = (): boolean => this.#watches.get(key) === watch && this.#watches.delete(key);
     watch.result.then(
@@ -170,7 +185,8 @@ export class QueueWatcher {
     else this.#silent.add(blocker);
     const waiter = this.#admit();
     // Unwatched predecessors may have left too, and one read finds them all.
-    const shouldRead = !hasHint && !(this.#isLong && this.#predecessors.size <= FEW_PREDECESSORS) && !this.#isReading;
+    const areFew = this.#isLong && this.#predecessors.isComplete && this.#predecessors.size <= FEW_PREDECESSORS;
+    const shouldRead = !hasHint && !areFew && !this.#isReading;
     if (waiter && shouldRead && this.#blockers(waiter)?.some(({ key }) => this.#isUnwatched(key))) {
       void this.#reread(waiter);
     } else this.#advance();
@@ -181,6 +197,7 @@ export class QueueWatcher {
   }
 
   async #reread(waiter: OwnClaim): Promise<void> {
+    if (!this.#predecessors.isComplete) return this.#readGap();
     this.#isReading = true;
     const earlier = this.#predecessors.keys();
     let isFirst = false;
@@ -196,6 +213,38 @@ export class QueueWatcher {
     this.#isReading = false;
     this.#advance();
     if (isFirst && waiter.state === 'admitted') this.#owner.confirmed(waiter);
+  }
+
+  /** If the read fails, the waiters keep their places, and it is tried again. */
+  async #readGap(): Promise<void> {
+    this.#isReading = true;
+    const waiters = this.#queue.slice(this.#next).flatMap(({ key }) => this.#owner.own(key) ?? []);
+    const excerpt = await this.#owner.queues.readNear(waiters).catch(() => this.#retrySoon());
+    if (excerpt) this.#replaceHead(waiters.slice(0, excerpt.covered), excerpt);
+    this.#isReading = false;
+    this.#advance();
+    const [first] = waiters;
+    const isFirst = excerpt && !excerpt.lacksHead && !excerpt.lacksReaders && excerpt.claims[0]?.key === first?.key;
+    if (isFirst && first?.state === 'admitted') this.#owner.confirmed(first);
+  }
+
+  /** Replaces the copy as far as the last of `waiters`, unless it has moved past that. */
+  #replaceHead(waiters: readonly OwnClaim[], { claims, lacksHead, lacksReaders }: Excerpt): void {
+    const last = waiters.at(-1) as OwnClaim;
+    const index = this.#queue.indexOf(last, this.#next);
+    if (index === -1) return;
+    const unseen = new Map(waiters.map((waiter) => [waiter.key, waiter]));
+    const head = claims.slice(0, claims.findLastIndex(({ key }) => unseen.has(key)) + 1);
+    const rest = this.#queue.slice(index + 1);
+    this.#queue = [...head.map((claim) => this.#owner.own(claim.key) ?? claim), ...rest];
+    this.#next = 0;
+    this.#predecessors = new Predecessors(lacksReaders);
+    if (lacksHead) this.#predecessors.pushGap();
+    this.#isLong ||= lacksHead || head.length > LONG_QUEUE;
+    for (const waiter of waiters) this.#afterGap.delete(waiter);
+    for (const { key } of head) unseen.delete(key);
+    if (rest[0] && unseen.has(last.key)) this.#afterGap.add(rest[0]);
+    for (const waiter of unseen.values()) this.#owner.vanished(waiter);
   }
 
   #retrySoon(shouldRead = false): void {

@@ -26,6 +26,8 @@ export interface Claim extends ModeAndLimit {
   readonly key: string;
   /** Claims with consecutive positions are neighbours in the queue. NaN if unknown. */
   readonly position: number;
+  /** On etcd, a revision at which it existed. */
+  readonly seenAt?: number;
 }
 
 /** A claim of this lease. */
@@ -66,8 +68,21 @@ export interface WatchOptions {
 
 export interface Appended {
   readonly claims: OwnClaim[];
-  /** The queue after they joined, if asked for. If it has only readers, it may leave out all but `claims`. */
+  /** The queue after they joined, if it was read. With `isFirst` and only readers, it may leave out all but `claims`. */
   readonly queue: Claim[] | undefined;
+  /** In place of a queue that would have taken a long read: whether the first claim is known to have to wait. */
+  readonly isBlocked?: boolean;
+}
+
+/** A queue in order, as far as one of the lease's waiters. It leaves out only what these fields say. */
+export interface Excerpt {
+  readonly claims: Claim[];
+  /** How many of the waiters it covers. It has each of those that still exists. */
+  readonly covered: number;
+  /** There may be more claims before the first. Then `claims` is enough to block the first waiter. */
+  readonly lacksHead: boolean;
+  /** Other readers may be left out anywhere. Then the waiters that it covers are all readers. */
+  readonly lacksReaders: boolean;
 }
 
 /** What a queue had at some moment during a call. */
@@ -81,16 +96,20 @@ export interface Sample {
 export interface Queues {
   /** Adds a claim for each request that would hold at once, but may skip any request. The names all differ. */
   takeIfFree(requests: readonly ClaimRequest[]): Promise<(OwnClaim | undefined)[]>;
-  /** Appends claims to one queue, in order. Reading the queue too takes no further round trip. */
-  append(requests: readonly ClaimRequest[], wantsQueue: boolean): Promise<Appended>;
+  /** Appends claims to one queue, in order. `isFirst` if the lease has no waiter there, and so must read the queue. */
+  append(requests: readonly ClaimRequest[], isFirst: boolean): Promise<Appended>;
   /** Reads enough of a queue to refuse a try-lock. A `count` of `enough` would settle that by itself. */
   sample(name: string, enough: number): Promise<Sample>;
   /** Deletes the detachable claim with `key` if its owner has gone or its ttl is over. `'dead'` if it is gone now. */
   evict(name: string, key: string): Promise<Liveness>;
   /** A claim's queue at least as far as that claim, as it was at some moment after the claim joined. */
   readUpTo(claim: OwnClaim): Promise<Claim[]>;
-  /** Watches the claim with `key`, which was ahead of `claim`. It evicts a detachable one when that is due. */
-  watch(claim: OwnClaim, key: string, options: WatchOptions): Watch;
+  /** Reads the claims near the first of these waiters, which are in queue order, and near any others at no more cost. */
+  readNear(waiters: readonly OwnClaim[]): Promise<Excerpt>;
+  /** The `seq` of the only request of this lease that could have the key. No I/O. */
+  seqOf(key: string): number | undefined;
+  /** Watches a claim that was ahead of `claim`. It evicts a detachable one when that is due. */
+  watch(claim: OwnClaim, blocker: Claim, options: WatchOptions): Watch;
   /** Reports the key of each claim that leaves the queue of `claim`, with one watch. Gives a function that cancels it. */
   watchQueue(claim: OwnClaim, listener: DeletionListener<string>): () => void;
   /** Those of the keys, which were ahead of `claim`, that have gone. Sees every deletion from before the call. */

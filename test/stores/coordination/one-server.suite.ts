@@ -262,13 +262,13 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
         calls.push(...all.map((locks) => locks.withLock('x', kind, ({ token }) => tokens.push(token))));
         await untilClaims(all[0]!, 'x', holders.length, calls.length);
       }
-      const reads = vi.spyOn(server.queues, 'readUpTo');
-      onTestFinished(() => reads.mockRestore());
+      const reads = [vi.spyOn(server.queues, 'readUpTo'), vi.spyOn(server.queues, 'readNear')];
+      onTestFinished(() => reads.forEach((read) => void read.mockRestore()));
       // The semaphore's other holders stay for the whole time.
       await holders.at(-1)!.release();
       await Promise.all(calls);
       expect(tokens).toEqual(tokens.toSorted((a, b) => a - b));
-      expect(reads.mock.calls.length).toBeLessThan(calls.length / 4);
+      expect(reads.flatMap(({ mock }) => mock.calls).length).toBeLessThan(calls.length / 4);
     },
   );
 
@@ -380,7 +380,8 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
       const { namespace } = fixture;
       const [first, waiter, last] = await fixture.clients(3, { lease: '2m' });
       const held = await (whose === 'another client' ? first : waiter)!.acquire('x');
-      const deleted = background(waiter!.acquire('x'));
+      // A reader, because a local hand-off would let an exclusive claim in.
+      const deleted = background(waiter!.acquire('x', whose === 'another client' ? {} : { mode: 'shared' }));
       await untilClaims(last!, 'x', 1, 1);
       await server.deleteClaim(`/${namespace}/x`, 1);
       const next = background(last!.acquire('x'));
@@ -394,6 +395,69 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
       expect((await deleted).token).toBeGreaterThan(lock.token);
     },
   );
+
+  check(
+    "a client's adjacent claims take turns while the server is silent, each with its own token",
+    async (fixture) => {
+      const [locks, proxy] = await fixture.proxied(LONG);
+      const held = await locks.acquire('x');
+      const tokens = [held.token];
+      const enter = () => locks.withLock('x', ({ token }) => void tokens.push(token));
+      const calls = range(5).map(enter);
+      await fixture.untilClaims('x', 1, 5);
+      calls.push(enter());
+      await fixture.untilClaims('x', 1, 6);
+      // Its claims are answered in order.
+      await locks.tryAcquire('x');
+
+      proxy.hold();
+      calls.push(held.release());
+      await until(() => tokens.length === 7);
+      proxy.heal();
+      await Promise.all(calls);
+      tokens.push((await (await fixture.connect()).acquire('x')).token);
+      expect(tokens).toEqual([...new Set(tokens)].sort((a, b) => a - b));
+    },
+  );
+
+  test.for([0, 100])("no local hand-off passes another client's claim, behind %i others", async (ahead, context) => {
+    const fixture = new Fixture(context, store());
+    const [first, locks, other] = await fixture.clients(3, LONG);
+    const held = await first!.acquire('x');
+    const calls: Promise<unknown>[] = range(ahead).map(() => first!.withLock('x', () => {}));
+    await fixture.untilClaims('x', 1, ahead);
+    const entered: number[] = [];
+    for (const [index, client] of [locks, other, locks, locks, other, locks].entries()) {
+      calls.push((await fixture.enqueue('x', () => client!.withLock('x', () => entered.push(index)))).entered);
+    }
+    await Promise.all([held.release(), ...calls]);
+    expect(entered).toEqual(range(6));
+  });
+
+  check('no local hand-off follows a claim that is detached', async (fixture) => {
+    const locks = await fixture.connect(LONG);
+    const held = await locks.acquire('x', { detachable: true });
+    const { entered } = await fixture.enqueue('x', () => locks.acquire('x'));
+    const adopted = await (await fixture.connect(LONG)).adopt(await held.detach({ ttl: '1m' }));
+    expect(await locks.tryAcquire('x')).toBeNull();
+    expect(entered.value).toBeUndefined();
+    await adopted.release();
+    await entered;
+  });
+
+  check('a deleted claim that a local hand-off has let in is reported, like any holder', async (fixture) => {
+    const locks = await fixture.connect(LONG);
+    const renewals = vi.spyOn(server.lease, 'renew').mockResolvedValue(true);
+    onTestFinished(() => renewals.mockRestore());
+    const held = await locks.acquire('x');
+    const { entered } = await fixture.enqueue('x', () => locks.acquire('x'));
+    await locks.tryAcquire('x');
+    await server.deleteClaim(`/${fixture.namespace}/x`, 1);
+    await held.release();
+    const lock = await entered;
+    await until(() => lock.signal.aborted);
+    expect(lock.signal.reason.message).toMatch(/no longer has its claim/);
+  });
 
   check('reading creates nothing, needs no lease, and refuses a format that it does not know', async (fixture) => {
     const { namespace } = fixture;

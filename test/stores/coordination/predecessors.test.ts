@@ -42,6 +42,25 @@ test('a claim is admitted as by the one rule, and never before one that it watch
   fc.assert(property, seeded(2000));
 });
 
+test('nothing behind unread claims is admitted, until a hint shows that all ahead are known', () => {
+  const kind = semaphore(3);
+  const [unread, early, first, second] = [0, 1, 2, 3].map((n) => claimOf(tagOf('a'.repeat(24), n, kind), n).key);
+  const isAdmittedAfter = (of: string, ...ahead: string[]) => {
+    const known = predecessorsOf([claimOf(early!, 1)]);
+    known.pushGap();
+    for (const key of [first!, second!]) known.push(claimOf(key, Number.NaN));
+    known.prune({ of, ahead });
+    known.delete(of);
+    return known.admits(kind);
+  };
+  expect(isAdmittedAfter(second!, first!)).toBe(true);
+  expect(isAdmittedAfter(second!, unread!, first!)).toBe(false);
+  expect(isAdmittedAfter(early!)).toBe(false);
+
+  const lacksReaders = new Predecessors(true);
+  expect([{ ...kind, mode: 'shared' as const }, kind].map((next) => lacksReaders.admits(next))).toEqual([true, false]);
+});
+
 test("a large semaphore's waiter watches the nearest waiters of two clients, or else the whole queue", () => {
   const next = semaphore(20);
   const blockersBehind = (waiters: string) => {

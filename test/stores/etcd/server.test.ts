@@ -1,10 +1,11 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { EtcdClient } from '../../../src/clients/etcd/client.js';
 import { etcdStore } from '../../../src/entries/etcd.js';
+import type { LockOptions } from '../../../src/index.js';
 import { EtcdLease } from '../../../src/stores/coordination/etcd/lease.js';
 import { EtcdQueues } from '../../../src/stores/coordination/etcd/queues.js';
 import { describeNeeding } from '../../needs.js';
-import { checksOn, LONG, randomLeaseId, sharedStore, untilClaims } from '../../support/fixture.js';
+import { checksOn, Fixture, LONG, randomLeaseId, sharedStore, untilClaims } from '../../support/fixture.js';
 import { background, range } from '../../support/helpers.js';
 import { launch } from '../../support/launch.js';
 import { programPath } from '../../support/programs.js';
@@ -146,6 +147,75 @@ describeNeeding('one etcd member', ['etcd', 'etcdctl'], () => {
       expect(await one!.tryAcquire('x', shared)).toBeNull();
     },
   );
+
+  test.for<[LockOptions, LockOptions]>([
+    [{}, {}],
+    [{ limit: 3 }, { limit: 3 }],
+    [{ limit: 12 }, { limit: 12 }],
+    [{}, { mode: 'shared' }],
+  ])('joining and leaving a long queue reads few of its keys: %j, then %j', async ([ahead, kind], context) => {
+    const fixture = new Fixture(context, store());
+    const [busy, ...others] = await fixture.clients(5, LONG);
+    const held = await Promise.all(range(ahead.limit ?? 1).map(() => busy!.acquire('x', ahead)));
+    const calls: Promise<unknown>[] = range(600).map(() => busy!.withLock('x', ahead, () => {}));
+    await fixture.untilClaims('x', held.length, 600);
+    await busy!.tryAcquire('x');
+    const counts = meter();
+    const watchers = () => store().metric('etcd_debugging_mvcc_watcher_total');
+    const entered: number[] = [];
+    for (const locks of others) {
+      const before = await watchers();
+      calls.push(locks.withLock('x', kind, ({ token }) => entered.push(token)));
+      await until(async () => (await watchers()) > before);
+    }
+    expect(counts.keys / others.length).toBeLessThan(150);
+    expect(entered).toEqual([]);
+    await Promise.all([...held.map((lock) => lock.release()), ...calls]);
+    expect(entered).toHaveLength(4);
+  });
+
+  check('a waiter in a long queue keeps its place when its reads fail, and does not enter', async (fixture) => {
+    const [holder, busy, late] = await fixture.clients(3, LONG);
+    const held = await holder!.acquire('x');
+    const cancel = new AbortController();
+    for (const _ of range(100)) background(busy!.acquire('x', { signal: cancel.signal }));
+    await fixture.untilClaims('x', 1, 100);
+    const reads = vi.spyOn(EtcdQueues.prototype, 'readNear').mockRejectedValue(new Error('overloaded'));
+    onTestFinished(() => reads.mockRestore());
+    const { entered } = await fixture.enqueue('x', () => late!.acquire('x'));
+    const { id } = (await holder!.inspect('x')).waiters.at(-1)!;
+    await until(() => reads.mock.calls.filter(([[claim]]) => claim!.request.seq === 1).length > 1);
+    reads.mockRestore();
+    await until(async () => (await store().metric('etcd_debugging_mvcc_watcher_total')) === 2);
+
+    // Every claim that it has read leaves, but the holder is not among those.
+    cancel.abort();
+    await fixture.untilClaims('x', 1, 1);
+    await until(async () => entered.value || (await store().metric('etcd_debugging_mvcc_watcher_total')) === 1);
+    expect(await late!.tryAcquire('x')).toBeNull();
+    expect(entered.value).toBeUndefined();
+    await held.release();
+    expect((await entered).id).toBe(id);
+  });
+
+  check('a writer behind a reader of its own client waits for the readers that it has not read', async (fixture) => {
+    const [writer, reader, locks] = await fixture.clients(3, LONG);
+    const shared = { mode: 'shared' } as const;
+    const held = await writer!.acquire('x');
+    const { entered: unread } = await fixture.enqueue('x', () => reader!.acquire('x', shared));
+    const many = range(80).map(() => writer!.withLock('x', shared, () => {}));
+    await fixture.untilClaims('x', 1, 81);
+    const { entered: own } = await fixture.enqueue('x', () => locks!.acquire('x', shared));
+    await until(async () => (await store().metric('etcd_debugging_mvcc_watcher_total')) >= 2);
+    const { entered: last } = await fixture.enqueue('x', () => locks!.acquire('x'));
+    await Promise.all([held.release(), ...many]);
+    await (await own).release();
+    await until(async () => last.value || (await store().metric('etcd_debugging_mvcc_watcher_total')) === 1);
+    expect(await locks!.tryAcquire('x')).toBeNull();
+    expect(last.value).toBeUndefined();
+    await (await unread).release();
+    await last;
+  });
 
   check('a listing reads no marks, and finds the names that sort on either side of them', async (fixture) => {
     const locks = await fixture.connect(LONG);

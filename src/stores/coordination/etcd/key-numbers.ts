@@ -14,7 +14,8 @@ export function blockOf(keyNumber: number): number {
  * its request, so that has its `seq` instead, and its number only chooses its etcd lease.
  */
 export class KeyNumbers {
-  readonly #bySeq = new Map<number, [ClaimRequest, number]>();
+  readonly #bySeq = new Map<number, number>();
+  readonly #requests = new Map<number, ClaimRequest>();
   readonly #deleting = new Set<number>();
   /** By block. The lowest is used first, so that the others empty after a burst. */
   readonly #free: number[][] = [];
@@ -23,7 +24,7 @@ export class KeyNumbers {
   /** Allocates a number if the request has none. */
   of(request: ClaimRequest): number {
     const known = this.#bySeq.get(request.seq);
-    if (known) return known[1];
+    if (known !== undefined) return known;
     const keyNumber = this.#free.find((block) => block?.length)?.pop() ?? this.#count++;
     this.assign(request, keyNumber);
     return keyNumber;
@@ -31,18 +32,23 @@ export class KeyNumbers {
 
   /** Every request that may have a key, except those whose delete has been retried. */
   entries(): [ClaimRequest, number][] {
-    return [...this.#bySeq.values()];
+    return Array.from(this.#requests, ([keyNumber, request]) => [request, keyNumber]);
   }
 
-  /** For requests that swap numbers among themselves. */
+  requestWith(keyNumber: number): ClaimRequest | undefined {
+    return this.#requests.get(keyNumber);
+  }
+
+  /** For requests that swap numbers among themselves, all in one tick. */
   assign(request: ClaimRequest, keyNumber: number): void {
-    this.#bySeq.set(request.seq, [request, keyNumber]);
+    this.#bySeq.set(request.seq, keyNumber);
+    this.#requests.set(keyNumber, request);
   }
 
   /** Call before each delete. A retried delete may arrive late, so its number is never reused. */
   beforeDelete(requests: readonly ClaimRequest[]): void {
     for (const { seq } of requests) {
-      if (this.#deleting.has(seq)) this.#bySeq.delete(seq);
+      if (this.#deleting.has(seq)) this.#unassign(seq);
       this.#deleting.add(seq);
     }
   }
@@ -50,7 +56,7 @@ export class KeyNumbers {
   /** Call once the keys are gone. No write to them may be in flight, except a retried delete (see `beforeDelete`). */
   free(requests: readonly ClaimRequest[]): void {
     for (const { seq } of requests) {
-      const keyNumber = this.#bySeq.get(seq)?.[1];
+      const keyNumber = this.#bySeq.get(seq);
       if (keyNumber === undefined) continue;
       const block = this.#free[blockOf(keyNumber)] ?? [];
       this.#free[blockOf(keyNumber)] = block;
@@ -62,8 +68,13 @@ export class KeyNumbers {
   /** These numbers are never reused. */
   retire(requests: readonly ClaimRequest[]): void {
     for (const { seq } of requests) {
-      this.#bySeq.delete(seq);
+      this.#unassign(seq);
       this.#deleting.delete(seq);
     }
+  }
+
+  #unassign(seq: number): void {
+    this.#requests.delete(this.#bySeq.get(seq) ?? -1);
+    this.#bySeq.delete(seq);
   }
 }

@@ -64,7 +64,10 @@ export class EtcdLease extends CoordinationLease<EtcdQueues> implements Lease {
     const leaseKey = layout.lease(id);
     const sweeps = this.#sweeps();
     const reads = [etcd.get(etcd.under(leaseKey)), ...sweeps.map(({ read }) => read)];
-    const { results, term } = await client.call(etcd.txn(reads));
+    const confirming = client.call(etcd.txn(reads));
+    // Its calls share that packet. During a move it would find no keys on the new etcd leases.
+    if (!this.#moving.current) this.audit(expected);
+    const { results, term } = await confirming;
     const [own, ...revocations] = results[0]?.found ?? [];
     if (own?.key !== leaseKey) return false;
     for (const { key, value: name } of revocations) {
@@ -77,7 +80,6 @@ export class EtcdLease extends CoordinationLease<EtcdQueues> implements Lease {
     void finishAll(sweeps, results.slice(1), term);
     if (term === grantTerm) {
       pool.keepOnly(() => this.queues.blocksInUse());
-      this.audit(expected);
       return true;
     }
     await this.#moving.run(() => this.#move(grantTerm));

@@ -11,6 +11,7 @@ import { EvictionTimer } from '../expiry.js';
 import {
   type Appended,
   type Claim,
+  type Excerpt,
   isLargeSemaphore,
   LONG_QUEUE,
   type OwnClaim,
@@ -20,13 +21,14 @@ import {
   type WatchOptions,
 } from '../queues.js';
 import { fieldsOf, hintIn, ownerPrefix, ownershipIn, saysWaiting } from '../records.js';
-import { claimOf, isDetachableKey, kindOf, tagIn } from '../tags.js';
+import { isDetachableKey, kindOf, parseTag, tagIn } from '../tags.js';
 import { Detachables } from './detachables.js';
 import type { DetachedLeases } from './detached-leases.js';
 import { blockOf } from './key-numbers.js';
-import { inQueueOrder, READERS } from './layout.js';
+import { READERS } from './layout.js';
 import type { LeaseContext, LeaseKeys } from './lease-keys.js';
 import type { LeasePool } from './lease-pool.js';
+import { claimsIn, joinRead, rangesOf, readNear } from './queue-reads.js';
 
 export class EtcdQueues implements Queues {
   readonly #lease: LeaseContext;
@@ -54,25 +56,20 @@ export class EtcdQueues implements Queues {
     });
   }
 
-  async append(requests: readonly ClaimRequest[], wantsQueue: boolean): Promise<Appended> {
-    const first = requests[0] as ClaimRequest;
-    const prefix = this.#lease.layout.lock(first.name);
-    const readAll = etcd.get(etcd.under(prefix), { keysOnly: true });
-    const read = requests.every(({ mode }) => mode === 'shared')
-      ? etcd.unless(this.#isFreeFor(first), readAll)
-      : readAll;
+  async append(requests: readonly ClaimRequest[], isFirst: boolean): Promise<Appended> {
+    const { reads, finish } = joinRead(this.#lease.layout.lock((requests[0] as ClaimRequest).name), requests, isFirst);
     const claims: OwnClaim[] = [];
-    let result: etcd.Result | undefined;
+    let results: etcd.Result[] = [];
     for (let rest = requests; rest.length > 0; rest = requests.slice(claims.length)) {
       const kind = kindOf(rest[0] as ClaimRequest);
       // A detachable claim's key is its own, so it cannot take one that another reserved.
       const end = rest.findIndex((request, index) => index > 0 && (request.isDetachable || kindOf(request) !== kind));
       const run = end === -1 ? rest : rest.slice(0, end);
-      const appended = await this.#appendSameKind(run, wantsQueue && run === rest ? [read] : []);
+      const appended = await this.#appendSameKind(run, run === rest ? reads : []);
       claims.push(...appended.claims);
-      result = appended.result;
+      results = appended.results;
     }
-    return { claims, queue: result && (result.succeeded ? claims : claimsIn(prefix, result.found)) };
+    return finish(claims, results, (claims.at(-1) as OwnClaim).token);
   }
 
   async sample(name: string): Promise<Sample> {
@@ -80,9 +77,9 @@ export class EtcdQueues implements Queues {
     // In three parts, so that many readers do not hide one writer.
     const ranges = [...etcd.around(prefix, prefix + READERS), etcd.under(prefix + READERS)];
     const reads = ranges.map((range) => etcd.get(range, { keysOnly: true, limit: LONG_QUEUE }));
-    const { results } = await this.#lease.client.call(etcd.txn(reads));
+    const { results, revision } = await this.#lease.client.call(etcd.txn(reads));
     const found = results.flatMap(({ found }) => found);
-    const claims = claimsIn(prefix, found);
+    const claims = claimsIn(prefix, found, revision);
     const keyCount = results.reduce((sum, { count }) => sum + count, 0);
     // The server's count would include the keys of a nested root.
     return { claims, count: claims.length < found.length ? claims.length : keyCount };
@@ -92,11 +89,23 @@ export class EtcdQueues implements Queues {
     return (await this.#detachables.evict(name, key)).liveness;
   }
 
-  readUpTo({ request, token }: OwnClaim): Promise<Claim[]> {
-    return this.#read(request.name, token);
+  async readUpTo({ request, token }: OwnClaim): Promise<Claim[]> {
+    const prefix = this.#lease.layout.lock(request.name);
+    const read = etcd.get(etcd.under(prefix), { keysOnly: true, createdUpTo: token });
+    const { results, revision } = await this.#lease.client.call(etcd.txn([read]));
+    if (!results[0]) throw new Error('etcd left out the result of a read');
+    return claimsIn(prefix, results[0].found, revision);
   }
 
-  watch({ request }: OwnClaim, key: string, { whileWaiting }: WatchOptions): Watch {
+  readNear(waiters: readonly OwnClaim[]): Promise<Excerpt> {
+    return readNear(this.#lease.client, this.#lease.layout.lock((waiters[0] as OwnClaim).request.name), waiters);
+  }
+
+  seqOf(key: string): number | undefined {
+    return this.#keys.numbers.requestWith(parseTag(key)?.number ?? -1)?.seq;
+  }
+
+  watch({ request }: OwnClaim, { key, seenAt }: Claim, { whileWaiting }: WatchOptions): Watch {
     const timer = isDetachableKey(key)
       ? new EvictionTimer(async () => (await this.#detachables.evict(request.name, key)).recheckMs)
       : undefined;
@@ -106,7 +115,11 @@ export class EtcdQueues implements Queues {
       return whileWaiting && value !== '' && !saysWaiting(value);
     };
     const path = this.#keys.path(request, key);
-    const watch = this.#watches.watch(path, revisionOf(key), whileWaiting || timer ? isFinal : undefined);
+    const watch = this.#watches.watch(
+      path,
+      { created: revisionOf(key), seenAt },
+      whileWaiting || timer ? isFinal : undefined,
+    );
     return {
       result: watch.result
         .finally(() => timer?.stop())
@@ -246,7 +259,7 @@ export class EtcdQueues implements Queues {
   async #appendSameKind(
     requests: readonly ClaimRequest[],
     reads: readonly Bytes[],
-  ): Promise<{ claims: OwnClaim[]; result: etcd.Result | undefined }> {
+  ): Promise<{ claims: OwnClaim[]; results: etcd.Result[] }> {
     const reserve = async (request: ClaimRequest): Promise<{ number: number; revision: number }> => {
       const number = this.#keys.numbers.of(request);
       const { revision } = await this.#keys.add([request], () => [
@@ -263,21 +276,12 @@ export class EtcdQueues implements Queues {
       this.#keys.put(request, { since, waiting: isLargeSemaphore(request) || undefined });
     const last = await this.#keys.add(requests, () => [...requests.map(put), ...reads]);
     const claims = requests.map((request, index) => this.#keys.claim(request, (reserved[index] ?? last).revision));
-    return { claims, result: last.results[requests.length] };
-  }
-
-  async #read(name: string, createdUpTo = 0): Promise<Claim[]> {
-    const prefix = this.#lease.layout.lock(name);
-    const read = etcd.get(etcd.under(prefix), { keysOnly: true, createdUpTo });
-    const { results } = await this.#lease.client.call(etcd.txn([read]));
-    if (!results[0]) throw new Error('etcd left out the result of a read');
-    return claimsIn(prefix, results[0].found);
+    return { claims, results: last.results.slice(requests.length) };
   }
 
   /** The conditions under which a new claim holds, without a look at any other. */
   #isFreeFor({ name, mode }: ClaimRequest): Bytes[] {
-    const prefix = this.#lease.layout.lock(name);
-    const ranges = mode === 'shared' ? etcd.around(prefix, prefix + READERS) : [etcd.under(prefix)];
+    const ranges = rangesOf(this.#lease.layout.lock(name), mode === 'shared');
     return ranges.map((range) => etcd.createdAt(range, 0));
   }
 
@@ -306,10 +310,6 @@ export class EtcdQueues implements Queues {
     );
     for (const page of pagesOf(removals, etcd.BATCH_SIZE)) await this.#lease.client.call(etcd.txn(page));
   }
-}
-
-function claimsIn(prefix: string, pairs: readonly etcd.KeyValue[]): Claim[] {
-  return inQueueOrder(prefix, pairs).map(({ key, created }) => claimOf(`${key}@${created}`, created));
 }
 
 function revisionOf(key: string): number {

@@ -22,6 +22,7 @@ const ESCAPED = new RegExp(`[%/]|${ILLEGAL_CHARACTER.source}`, 'gu');
 /** Lists the members of an ensemble, and is empty on a standalone server. */
 export const CONFIG = '/zookeeper/config';
 const SEQUENCE = /(?<=[-_])-\d{9,10}$|\d{10}$/;
+const READER_KEY = /^_c_[\da-f]{24}-\d+-r-lock-/;
 const MAX_SEQUENCE = 2 ** 31 - 1;
 
 export function encodeName(name: string): string {
@@ -104,6 +105,10 @@ export class Layout {
 /** A claim's key without the sequence number that the server appends. */
 export function keyPrefixOf(leaseId: string, request: ClaimRequest): string {
   return `_c_${tagOf(leaseId, request.seq, request)}-lock-`;
+}
+
+export function isReaderKey(key: string): boolean {
+  return READER_KEY.test(key);
 }
 
 /** The sequence number at the end of a node's name. NaN if it has none, or if the counter has overflowed. */

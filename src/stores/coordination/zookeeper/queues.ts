@@ -7,6 +7,7 @@ import { awaitAll, groupBy, pagesOf } from '../../../util/collections.js';
 import {
   type Appended,
   type Claim,
+  type Excerpt,
   isLargeSemaphore,
   LONG_QUEUE,
   newOwnClaim,
@@ -19,10 +20,10 @@ import {
 } from '../queues.js';
 import { Recent } from '../recent.js';
 import { fieldsOf, hintIn, type Owner, ownershipIn, RESERVED, recordOf, saysWaiting } from '../records.js';
-import { isDetachableKey, tagIn } from '../tags.js';
+import { isDetachableKey, parseTag, tagIn } from '../tags.js';
 import { Detachables, readDetachable } from './detachables.js';
 import type { Evictor } from './evictor.js';
-import { keyPrefixOf, type Layout, positionOf, queueOf, quorumWrite, readQueue } from './layout.js';
+import { isReaderKey, keyPrefixOf, type Layout, positionOf, queueOf, quorumWrite, readQueue } from './layout.js';
 import { CONTAINER_DATA, isForeignData, Remover } from './remover.js';
 import type { SessionPool } from './session-pool.js';
 
@@ -66,7 +67,7 @@ export class ZookeeperQueues implements Queues {
     return awaitAll(requests.map(takeOne));
   }
 
-  async append(requests: readonly ClaimRequest[], wantsQueue: boolean): Promise<Appended> {
+  async append(requests: readonly ClaimRequest[], isFirst: boolean): Promise<Appended> {
     const [first, ...rest] = requests as [ClaimRequest, ...ClaimRequest[]];
     const path = this.#layout.lock(first.name);
     const session = this.#sessions.assign(requests, new Array<string>(requests.length).fill(path));
@@ -77,7 +78,7 @@ export class ZookeeperQueues implements Queues {
     };
     // Pipelined behind the last claim, and so sees it.
     const read = (): Promise<[{ data: string } | undefined, (string[] | undefined)?]> =>
-      wantsQueue
+      isFirst
         ? session.call(zk.multiRead([zk.getData(path), zk.getChildren(path)]))
         : session.call(zk.multiRead([zk.getData(path)]));
 
@@ -98,8 +99,12 @@ export class ZookeeperQueues implements Queues {
     const [others, last] = await Promise.all([awaitAll(rest.map(appendOne)), rest[0] ? read() : found]);
     const claims = [claim, ...others];
     if (isForeignData(last?.[0]?.data)) this.#remover.setUnderForeignNode(claims);
-    const queue = wantsQueue ? await queueOf(session, path, last?.[1] ?? []) : undefined;
-    if (queue) this.#remover.recordOtherLibraries(path, queue);
+    if (!isFirst) return { claims, queue: undefined };
+    const keys = last?.[1] ?? [];
+    // Readers need not know of each other, and to parse and sort a thousand costs far more than to list them.
+    if (claims.every(({ key }) => keys.includes(key)) && keys.every(isReaderKey)) return { claims, queue: claims };
+    const queue = await queueOf(session, path, keys);
+    this.#remover.recordOtherLibraries(path, queue);
     return { claims, queue };
   }
 
@@ -136,7 +141,17 @@ export class ZookeeperQueues implements Queues {
     return this.#readQueue(this.#sessions.of(request) as ZookeeperSession, request.name);
   }
 
-  watch({ request }: OwnClaim, key: string, { wantsHint, whileWaiting }: WatchOptions): Watch {
+  /** The whole queue, so one listing serves all the waiters. */
+  async readNear(waiters: readonly OwnClaim[]): Promise<Excerpt> {
+    const claims = await this.readUpTo(waiters.at(-1) as OwnClaim);
+    return { claims, covered: waiters.length, lacksHead: false, lacksReaders: false };
+  }
+
+  seqOf(key: string): number | undefined {
+    return parseTag(key)?.number;
+  }
+
+  watch({ request }: OwnClaim, { key }: Claim, { wantsHint, whileWaiting }: WatchOptions): Watch {
     const session = this.#sessions.of(request) as ZookeeperSession;
     const path = this.#layout.lock(request.name);
     const resultOf = async (value: string | undefined): Promise<WatchResult> => {
@@ -320,6 +335,8 @@ export class ZookeeperQueues implements Queues {
 
 function claimFrom(request: ClaimRequest, path: string | undefined, zxid: number | undefined): OwnClaim {
   if (!path || !zxid) throw new Error('ZooKeeper did not say which node it created');
-  const key = path.slice(path.lastIndexOf('/') + 1);
+  // Joined, because a slice would keep the whole path in memory.
+  const start = path.lastIndexOf('/') + 1;
+  const key = [path[start], path.slice(start + 1)].join('');
   return newOwnClaim(request, key, positionOf(key), zxid);
 }
