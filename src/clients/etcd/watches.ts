@@ -1,4 +1,5 @@
 import { defer, ignore } from '../../util/promises.js';
+import { clearTimeout, setTimeout } from '../../util/timers.js';
 import type { DeletionListener } from '../ensemble/deletions.js';
 import type { EtcdClient } from './client.js';
 import type { Stream } from './grpc.js';
@@ -14,10 +15,19 @@ import {
   type WatchEvent,
 } from './requests.js';
 
+const KEEP_MS = 1000;
+
 interface Watched {
   started(revision: number): void;
   changed(event: WatchEvent): void;
   broke(error: unknown): void;
+}
+
+/** A watch that has had no event since the deletion at `deletedAt`, and so will report that of any later key. */
+interface Kept {
+  readonly deletedAt: number;
+  /** Gives its id. */
+  reuse(watched: Watched): number;
 }
 
 interface LastValue {
@@ -30,6 +40,7 @@ interface LastValue {
 export class Watches {
   readonly #client: EtcdClient;
   readonly #watched = new Map<number, Watched>();
+  readonly #kept = new Map<string, Kept>();
   #stream: Promise<Stream> | undefined;
   #lastId = 0;
 
@@ -56,22 +67,28 @@ export class Watches {
       if (pair?.created === created) saw(false, pair.value);
       else saw(true, '');
     };
-    const cancel = this.#start(key, isFinal !== undefined, {
+    const watched: Watched = {
       started: (revision) => (isFinal || revision !== seenAt) && void read().catch(result.reject),
-      // A member that is catching up may report events of an earlier key with the same name.
-      changed: ({ isDeletion, revision, pair }) => revision > created && saw(isDeletion, pair.value),
+      changed: ({ isDeletion, revision, pair }) => {
+        // A member that is catching up may report events of an earlier key with the same name.
+        if (revision <= created) return;
+        if (!isFinal) this.#keep(id, key, revision);
+        saw(isDeletion, pair.value);
+      },
       broke: result.reject,
-    });
+    };
+    const kept = isFinal ? undefined : this.#kept.get(key);
+    const id =
+      kept && kept.deletedAt < created ? kept.reuse(watched) : this.#start(key, isFinal !== undefined, watched);
+    const cancel = (): void => this.#cancel(id, watched);
     return { result: result.promise.finally(cancel), cancel };
   }
 
   /** Gives a function that cancels the watch. */
   watchRange(keys: Keys, { started, deleted, broke }: DeletionListener<KeyValue>): () => void {
-    return this.#start(keys, false, {
-      started,
-      changed: ({ pair }) => (pair.created > 0 ? deleted(pair) : broke()),
-      broke,
-    });
+    const watched: Watched = { started, changed: ({ pair }) => (pair.created > 0 ? deleted(pair) : broke()), broke };
+    const id = this.#start(keys, false, watched);
+    return () => this.#cancel(id, watched);
   }
 
   close(error = new Error('the watches were closed')): void {
@@ -82,12 +99,37 @@ export class Watches {
     for (const watched of all) watched.broke(error);
   }
 
-  #start(keys: Keys, wantsPuts: boolean, watched: Watched): () => void {
+  #start(keys: Keys, wantsPuts: boolean, watched: Watched): number {
     const id = ++this.#lastId;
     this.#watched.set(id, watched);
     this.#stream ??= this.#open();
     this.#stream.then((stream) => stream.send(startWatch(id, keys, wantsPuts)), ignore);
-    return () => this.#cancel(id);
+    return id;
+  }
+
+  /**
+   * Keeps a watch that has fired, until its next event or `KEEP_MS`. Clients reuse their keys, so among those that take
+   * turns, the next wait is often for the same one. That then costs no request.
+   */
+  #keep(id: number, key: string, deletedAt: number): void {
+    const forget = (): void => {
+      clearTimeout(timer);
+      if (this.#kept.get(key) === kept) this.#kept.delete(key);
+    };
+    const end = (): void => {
+      forget();
+      this.#cancel(id, idle);
+    };
+    const reuse = (watched: Watched): number => {
+      forget();
+      this.#watched.set(id, watched);
+      return id;
+    };
+    const timer = setTimeout(end, KEEP_MS).unref();
+    const kept: Kept = { deletedAt, reuse };
+    const idle: Watched = { started: ignore, changed: end, broke: end };
+    this.#kept.set(key, kept);
+    this.#watched.set(id, idle);
   }
 
   #open(): Promise<Stream> {
@@ -101,8 +143,11 @@ export class Watches {
     return opening;
   }
 
-  #cancel(id: number): void {
-    if (this.#watched.delete(id)) this.#stream?.then((stream) => stream.send(cancelWatch(id)), ignore);
+  /** Does nothing if the watch has passed to another listener. */
+  #cancel(id: number, watched: Watched): void {
+    if (this.#watched.get(id) !== watched) return;
+    this.#watched.delete(id);
+    this.#stream?.then((stream) => stream.send(cancelWatch(id)), ignore);
   }
 
   #receive(message: Message): void {
@@ -111,6 +156,6 @@ export class Watches {
     // The server compacted events that a watch had yet to send, or rejected a new watch, as for a stale auth token.
     if (isCancelled && (watched || isStarted)) this.close();
     else if (isStarted) watched?.started(revision);
-    else for (const event of events) watched?.changed(event);
+    else for (const event of events) this.#watched.get(id)?.changed(event);
   }
 }

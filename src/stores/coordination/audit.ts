@@ -1,10 +1,12 @@
-import { awaitAll, pagesOf } from '../../util/collections.js';
+import { pagesOf } from '../../util/collections.js';
 import { ignore, SingleFlight } from '../../util/promises.js';
 import type { OwnClaim, Queues } from './queues.js';
 
 /** A lease with more claims than this is not listed at every renewal, which bounds the average cost. */
 const LISTED_PER_RENEWAL = 5000;
-const NEWEST_CLAIMS = 32;
+export const NEWEST_CLAIMS = 32;
+/** If a renewal has seen every claim, a listing can only find released ones that have come back. That can wait. */
+const RENEWALS_PER_LISTING = 4;
 
 /** Compares a lease's claims with the server's, which differ after a deletion by hand or a restore from a backup. */
 export class Audit {
@@ -24,28 +26,24 @@ export class Audit {
     this.#budget = Infinity;
   }
 
-  /** Call at each renewal, with the acknowledged claims from oldest to newest. Never rejects. */
-  run(claims: readonly OwnClaim[]): Promise<void> {
+  /**
+   * Call at each renewal, with the acknowledged claims from oldest to newest. `hasNewest` if the renewal itself found the
+   * last `NEWEST_CLAIMS` of them. Never rejects.
+   */
+  run(claims: readonly OwnClaim[], hasNewest: boolean): Promise<void> {
     this.#budget += LISTED_PER_RENEWAL;
     // A failure is harmless, because the next run finds the same differences.
-    return this.#running.run(() => this.#compare(claims).catch(ignore));
+    return this.#running.run(() => this.#compare(claims, hasNewest).catch(ignore));
   }
 
-  async #compare(claims: readonly OwnClaim[]): Promise<void> {
-    const isDue = this.#budget >= claims.length;
-    await awaitAll([this.#checkNewest(claims), isDue ? this.#list(claims) : undefined]);
-    if (!isDue && this.#budget >= claims.length) await this.#list(claims);
-  }
-
-  /** A restore loses the newest claims first, so this finds all that it lost. */
-  async #checkNewest(claims: readonly OwnClaim[]): Promise<void> {
-    for (const page of pagesOf(claims.toReversed(), NEWEST_CLAIMS)) {
+  async #compare(claims: readonly OwnClaim[], hasNewest: boolean): Promise<void> {
+    // A restore loses the newest claims first, so this finds all that it lost.
+    for (const page of pagesOf(hasNewest ? [] : claims.toReversed(), NEWEST_CLAIMS)) {
       if (!(await this.#reportMissing(page))) break;
       this.listSoon();
     }
-  }
-
-  async #list(claims: readonly OwnClaim[]): Promise<void> {
+    const hasAll = hasNewest && claims.length <= NEWEST_CLAIMS;
+    if (this.#budget < (hasAll ? RENEWALS_PER_LISTING * LISTED_PER_RENEWAL : claims.length)) return;
     this.#budget = 0;
     await this.#reportMissing(await this.#queues.reconcile(claims));
   }

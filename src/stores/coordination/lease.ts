@@ -71,7 +71,7 @@ export abstract class CoordinationLease<ServerQueues extends Queues> implements 
   }
 
   async remove(refs: readonly ClaimRef[]): Promise<void> {
-    const claims = refs.flatMap(({ seq }) => this.#bySeq.get(seq) ?? []);
+    const claims = this.claimsOf(refs);
     if (claims.length === 0) return;
     for (const claim of claims) claim.state = 'leaving';
     await this.queues.remove(claims);
@@ -224,16 +224,20 @@ export abstract class CoordinationLease<ServerQueues extends Queues> implements 
   protected abstract writeMarks(writes: readonly MarkWrite[]): Promise<boolean[]>;
 
   /** Runs in the background, so that a renewal never waits for it. */
-  protected audit(expected: readonly ClaimRequest[]): void {
-    const claims = expected.flatMap(({ seq }) => this.#bySeq.get(seq) ?? []);
+  protected audit(expected: readonly ClaimRequest[], hasNewest = false): void {
+    const claims = this.claimsOf(expected);
     if (claims.length < this.#bySeq.size) {
       const wanted = new Set(claims);
       for (const claim of this.#bySeq.values()) if (!wanted.has(claim)) this.#listener.found(claim.request);
     }
-    void this.#audit.run(claims);
+    void this.#audit.run(claims, hasNewest);
   }
 
-  /** Reports a revocation. The next `audit` then removes the claim if a restore brought it back. */
+  protected claimsOf(refs: readonly ClaimRef[]): OwnClaim[] {
+    return refs.flatMap(({ seq }) => this.#bySeq.get(seq) ?? []);
+  }
+
+  /** Reports a revocation. Call it before `audit`, which then removes the claim if a restore brought it back. */
   protected revoked(seq: number): void {
     if (!this.#bySeq.has(seq)) this.#audit.listSoon();
     this.#listener.lost(seq, REVOKED);

@@ -65,6 +65,18 @@ describeNeeding('etcd calls that arrive late', ['etcd'], () => {
     },
   );
 
+  check('a renewal with a few claims is two calls, and every fourth also lists them', async (fixture) => {
+    const { steered, lease } = await openLease(fixture);
+    await lease.add([request]);
+    const methods: string[] = [];
+    steered.steer = ({ method }, send) => {
+      methods.push(method);
+      return send();
+    };
+    for (const _ of range(4)) await lease.renew([request]);
+    expect(methods).toEqual([...range(4).flatMap(() => ['Lease/LeaseKeepAlive', 'KV/Txn']), 'Lease/LeaseTimeToLive']);
+  });
+
   check('an add that is answered after its lease was closed starts no watch', async (fixture) => {
     await (await fixture.connect()).acquire('x');
     const { steered, lease } = await openLease(fixture);

@@ -1,9 +1,13 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { EtcdClient } from '../../../src/clients/etcd/client.js';
+import { put, remove, txn } from '../../../src/clients/etcd/requests.js';
+import { Watches } from '../../../src/clients/etcd/watches.js';
 import { etcdStore } from '../../../src/entries/etcd.js';
 import type { LockOptions } from '../../../src/index.js';
 import { EtcdLease } from '../../../src/stores/coordination/etcd/lease.js';
 import { EtcdQueues } from '../../../src/stores/coordination/etcd/queues.js';
+import { ensembleFromOptions } from '../../../src/stores/coordination/options.js';
+import * as timersModule from '../../../src/util/timers.js';
 import { describeNeeding } from '../../needs.js';
 import { checksOn, Fixture, LONG, randomLeaseId, sharedStore, untilClaims } from '../../support/fixture.js';
 import { background, range } from '../../support/helpers.js';
@@ -109,6 +113,35 @@ describeNeeding('one etcd member', ['etcd', 'etcdctl'], () => {
     };
     await Promise.all([takeTurns(first), takeTurns(second)]);
     expect(keys.size).toBe(2);
+  });
+
+  check('a watch that has fired serves the next wait for the same key, unless that key has gone', async (fixture) => {
+    const client = new EtcdClient(ensembleFromOptions({ hosts: `127.0.0.1:${store().ports[0]}` }, 0), 30_000);
+    const watches = new Watches(client);
+    fixture.onEnd(() => client.close());
+    const key = `/${fixture.namespace}/key`;
+    const write = async (operation: string) => (await client.call(txn([operation]))).revision;
+    const started = () =>
+      store().metric('grpc_server_msg_received_total{grpc_method="Watch",grpc_service="etcdserverpb.Watch"');
+    await until(async () => (await store().metric('etcd_debugging_mvcc_watcher_total')) === 0);
+    const before = await started();
+    // The watch must not time out between turns, however slow the machine is.
+    const timers = vi.spyOn(timersModule, 'setTimeout').mockImplementation(() => setTimeout(() => {}, 0));
+    onTestFinished(() => timers.mockRestore());
+    for (const _ of range(3)) {
+      const created = await write(put(key, ''));
+      const { result } = watches.watch(key, { created, seenAt: created });
+      await until(async () => (await store().metric('etcd_debugging_mvcc_watcher_total')) === 1);
+      await write(remove(key));
+      expect(await result).toMatchObject({ isGone: true });
+    }
+    expect((await started()) - before).toBe(1);
+
+    const created = await write(put(key, ''));
+    const missed = watches.watch(key, { created, seenAt: created });
+    await write(remove(key));
+    await missed.result;
+    expect(await watches.watch(key, { created, seenAt: created }).result).toMatchObject({ isGone: true });
   });
 
   check('a waiter whose lease was revoked by hand queues again on a new one', async (fixture) => {

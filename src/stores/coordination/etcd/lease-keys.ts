@@ -75,6 +75,16 @@ export class LeaseKeys {
     return etcd.when(this.ifOwned(claim), etcd.rewrite(this.path(request, key), value));
   }
 
+  /** Reads what `isOwned` needs. */
+  read({ request, key }: OwnClaim): Bytes {
+    return etcd.get(this.path(request, key), { keysOnly: !request.isDetachable });
+  }
+
+  isOwned({ request, token }: OwnClaim, pair: etcd.KeyValue | undefined): boolean {
+    if (pair?.created !== token) return false;
+    return !request.isDetachable || pair.value.startsWith(ownerPrefix(this.#lease.id, request.seq));
+  }
+
   /** The conditions under which a claim is still there, and this lease's. */
   ifOwned({ request, key, token }: OwnClaim): Bytes[] {
     const path = this.path(request, key);

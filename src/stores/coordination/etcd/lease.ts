@@ -2,6 +2,7 @@ import * as etcd from '../../../clients/etcd/requests.js';
 import { type ClaimRequest, LEASE_GONE, type Lease, type LeaseListener } from '../../../store/contract.js';
 import { ignore, SingleFlight } from '../../../util/promises.js';
 import { bestEffort, SHORT_TIMEOUT_MS } from '../../../util/timeout.js';
+import { NEWEST_CLAIMS } from '../audit.js';
 import { CoordinationLease } from '../lease.js';
 import type { MarkWrite } from '../marks.js';
 import { checkFormat, FORMAT } from '../records.js';
@@ -64,10 +65,8 @@ export class EtcdLease extends CoordinationLease<EtcdQueues> implements Lease {
     const leaseKey = layout.lease(id);
     const sweeps = this.#sweeps();
     const reads = [etcd.get(etcd.under(leaseKey)), ...sweeps.map(({ read }) => read)];
-    const confirming = client.call(etcd.txn(reads));
-    // Its calls share that packet. During a move it would find no keys on the new etcd leases.
-    if (!this.#moving.current) this.audit(expected);
-    const { results, term } = await confirming;
+    const newest = this.claimsOf(expected.slice(-NEWEST_CLAIMS));
+    const { results, term } = await client.call(etcd.txn([...reads, ...newest.map((claim) => this.#keys.read(claim))]));
     const [own, ...revocations] = results[0]?.found ?? [];
     if (own?.key !== leaseKey) return false;
     for (const { key, value: name } of revocations) {
@@ -80,6 +79,10 @@ export class EtcdLease extends CoordinationLease<EtcdQueues> implements Lease {
     void finishAll(sweeps, results.slice(1), term);
     if (term === grantTerm) {
       pool.keepOnly(() => this.queues.blocksInUse());
+      const hasNewest = newest.every((claim, index) =>
+        this.#keys.isOwned(claim, results[reads.length + index]?.found[0]),
+      );
+      this.audit(expected, hasNewest);
       return true;
     }
     await this.#moving.run(() => this.#move(grantTerm));

@@ -20,7 +20,7 @@ import {
   type Watch,
   type WatchOptions,
 } from '../queues.js';
-import { fieldsOf, hintIn, ownerPrefix, ownershipIn, saysWaiting } from '../records.js';
+import { fieldsOf, hintIn, ownershipIn, saysWaiting } from '../records.js';
 import { isDetachableKey, kindOf, parseTag, tagIn } from '../tags.js';
 import { Detachables } from './detachables.js';
 import type { DetachedLeases } from './detached-leases.js';
@@ -155,15 +155,10 @@ export class EtcdQueues implements Queues {
   }
 
   async missing(claims: readonly OwnClaim[]): Promise<OwnClaim[]> {
-    const read = ({ request, key }: OwnClaim): Bytes =>
-      etcd.get(this.#keys.path(request, key), { keysOnly: !request.isDetachable });
-    const isOwned = ({ request, token }: OwnClaim, pair: etcd.KeyValue | undefined): boolean =>
-      pair?.created === token &&
-      (!request.isDetachable || pair.value.startsWith(ownerPrefix(this.#lease.id, request.seq)));
     const missing: OwnClaim[] = [];
     for (const page of pagesOf(claims, etcd.BATCH_SIZE)) {
-      const pairs = await this.#readEach(page.map(read));
-      missing.push(...page.filter((claim, index) => !isOwned(claim, pairs[index])));
+      const pairs = await this.#readEach(page.map((claim) => this.#keys.read(claim)));
+      missing.push(...page.filter((claim, index) => !this.#keys.isOwned(claim, pairs[index])));
     }
     return missing;
   }
