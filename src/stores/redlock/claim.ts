@@ -1,5 +1,5 @@
 import type { Mode } from '../../store/admission.js';
-import type { ClaimRequest, Mark, Outcome } from '../../store/contract.js';
+import type { ClaimRequest, Outcome } from '../../store/contract.js';
 import type { ClaimResult } from '../redis/protocol.js';
 import type { Batch } from './batch.js';
 import type { ClaimUpdate, NodeRequest } from './node.js';
@@ -7,22 +7,40 @@ import { ALL_NODES, countNodes, type NodeSet } from './quorum.js';
 
 export const ABSENT: ClaimResult = { state: 'retry', value: 0 };
 
+/** A claim's part in an `add` or `check`. */
+interface Attempt {
+  readonly batch: Batch;
+  readonly index: number;
+  /** Nodes that have answered since it began. */
+  answered: NodeSet;
+  /** By node, where the last answer was `busy`. */
+  refusals: (ClaimResult | undefined)[] | undefined;
+}
+
+/** What a semaphore's claim knows from `countHolders`. */
+interface Count {
+  isRequested: boolean;
+  /** The grants that a passed count covers, and those that the running count would. */
+  counted: NodeSet;
+  counting: NodeSet;
+  /** The grants that it already had at their node's last renewal. */
+  aged: NodeSet;
+  /** Set while there are too many possible holders: how many of them have later tickets. */
+  laterRivals: number | undefined;
+}
+
 /**
  * One claim, and what this client knows of it on each node. A `node` is an index.
  *
  * Only the claim's own client takes it off a live session, by removing it or by yielding, and it stops counting the
  * grant first. So a grant that it counts is really there, or was forgotten by a node that is now in grace.
+ *
+ * Each field costs 8 bytes for every held lock, so what few claims need is kept in records of its own.
  */
 export class Claim implements NodeRequest {
-  readonly seq: number;
-  readonly name: string;
-  readonly mode: Mode;
-  readonly limit: number;
-  readonly weight: number;
-  readonly isDetachable: boolean;
+  request: ClaimRequest;
   readonly ticket: number;
-  memo: string;
-  mayQueue: boolean;
+  readonly count: Count | undefined;
   state: 'pending' | 'held' | 'removed' = 'pending';
   /** Its holder has been told of a loss. The claim stays `held` on the nodes until the holder has stopped. */
   isLost = false;
@@ -32,49 +50,70 @@ export class Claim implements NodeRequest {
   isMoving = false;
   /** The token that the nodes are asked to agree on, and once held the one that they did. It only rises. */
   token = 0;
-  /** The `add` or `check` that awaits its outcome. */
-  batch: Batch | undefined;
-  /** By node, where the last answer was `busy`. */
-  refusals: (ClaimResult | undefined)[] | undefined;
   /** By node, the last detached lease that it was found to wait for. */
-  detachedBlockers: string[] | undefined;
-  /** The last mark that was sent under it, with its version as the token. */
-  lastMark: Mark | undefined;
-  isCountRequested = false;
-  /** Set while `countHolders` finds too many possible holders: how many of them have later tickets. */
-  laterRivals: number | undefined;
+  detachedBlockers: Map<number, string> | undefined;
 
   /** Nodes that may have the claim, that are known to, and that have granted it. */
   #sent: NodeSet = 0;
   #present: NodeSet = 0;
   #granted: NodeSet = 0;
-  /** A semaphore's grants that a passed count of its holders covers, and those that the running count would. */
-  #counted: NodeSet = 0;
-  #counting: NodeSet = 0;
-  /** The grants that it already had at their node's last renewal. */
-  #aged: NodeSet = 0;
   /** Nodes with a call in flight, and those of them that need another. One call at a time keeps answers in order. */
   #inFlight: NodeSet = 0;
   #callAgain: NodeSet = 0;
   /** Nodes where a call failed, and so may still arrive, even if the claim is present. */
   #failed: NodeSet = 0;
-  /** Nodes that have answered since the batch began. */
-  #answered: NodeSet = 0;
-  #batchIndex = 0;
+  #attempt: Attempt | undefined;
   /** By node, the token of its grant. Undefined while all equal `token`, which is usual. */
   #tokens: number[] | undefined;
   #yieldedUpTo: number[] | undefined;
 
-  constructor({ seq, name, mode, limit, weight, memo, mayQueue, isDetachable }: ClaimRequest, ticket: number) {
-    this.seq = seq;
-    this.name = name;
-    this.mode = mode;
-    this.limit = limit;
-    this.weight = weight;
-    this.isDetachable = isDetachable;
-    this.memo = memo;
-    this.mayQueue = mayQueue;
+  constructor(request: ClaimRequest, ticket: number) {
+    this.request = request;
     this.ticket = ticket;
+    if (request.limit > 0)
+      this.count = { isRequested: false, counted: 0, counting: 0, aged: 0, laterRivals: undefined };
+  }
+
+  get seq(): number {
+    return this.request.seq;
+  }
+
+  get name(): string {
+    return this.request.name;
+  }
+
+  get mode(): Mode {
+    return this.request.mode;
+  }
+
+  get limit(): number {
+    return this.request.limit;
+  }
+
+  get weight(): number {
+    return this.request.weight;
+  }
+
+  get memo(): string {
+    return this.request.memo;
+  }
+
+  get isDetachable(): boolean {
+    return this.request.isDetachable;
+  }
+
+  /** A holder queues on the nodes that lack it, so that it survives more failures. */
+  get mayQueue(): boolean {
+    return this.request.mayQueue || this.state === 'held';
+  }
+
+  /** The `add` or `check` that awaits its outcome. */
+  get batch(): Batch | undefined {
+    return this.#attempt?.batch;
+  }
+
+  get refusals(): ClaimResult[] {
+    return this.#attempt?.refusals?.filter((refusal) => refusal !== undefined) ?? [];
   }
 
   grants(among = ALL_NODES): number {
@@ -83,7 +122,7 @@ export class Claim implements NodeRequest {
 
   /** The grants that count towards a quorum: for a semaphore, only those that a count of its holders covers. */
   votes(among = ALL_NODES): number {
-    return countNodes((this.limit > 0 ? this.#counted : this.#granted) & among);
+    return countNodes((this.count?.counted ?? this.#granted) & among);
   }
 
   /** The votes whose token is `token`. */
@@ -110,11 +149,11 @@ export class Claim implements NodeRequest {
   }
 
   get needsRecount(): boolean {
-    return this.limit > 0 && !this.isCountRequested && this.#granted !== this.#counted;
+    return this.count !== undefined && !this.count.isRequested && this.#granted !== this.count.counted;
   }
 
   get grantsBeingCounted(): number {
-    return countNodes(this.#counting);
+    return countNodes(this.count?.counting ?? 0);
   }
 
   wasSentTo(node: number): boolean {
@@ -123,6 +162,13 @@ export class Claim implements NodeRequest {
 
   isPresentOn(node: number): boolean {
     return has(this.#present, node);
+  }
+
+  /** Whether it waits on the node, and no call of it there has been lost or may be due. */
+  isQueuedOn(node: number): boolean {
+    const isQueued = has(this.#present & ~this.#granted & ~this.#failed, node);
+    const isUnasked = this.#attempt && !has(this.#answered | this.#inFlight, node);
+    return isQueued && !isUnasked && this.state === 'pending' && !this.#yieldedUpTo?.[node];
   }
 
   isGrantedBy(node: number): boolean {
@@ -162,14 +208,12 @@ export class Claim implements NodeRequest {
   }
 
   join(batch: Batch, index: number): void {
-    this.batch = batch;
-    this.#batchIndex = index;
-    this.#answered = 0;
+    this.#attempt = { batch, index, answered: 0, refusals: undefined };
   }
 
   settle(outcome: Outcome): void {
-    this.batch?.settle(this.#batchIndex, outcome);
-    this.batch = undefined;
+    this.#attempt?.batch.settle(this.#attempt.index, outcome);
+    this.#attempt = undefined;
   }
 
   /** False if a call is already in flight. `endCall` then asks for another. */
@@ -193,11 +237,11 @@ export class Claim implements NodeRequest {
   /** Records a node's answer or notice. A notice can overtake an answer, so `queued` does not undo a grant. */
   record(node: number, result: ClaimResult): void {
     const { state, value } = result;
-    this.#answered |= 1 << node;
-    if (this.refusals) this.refusals[node] = undefined;
-    if (state === 'busy') {
-      this.refusals ??= [];
-      this.refusals[node] = result;
+    const attempt = this.#attempt;
+    if (attempt) {
+      attempt.answered |= 1 << node;
+      if (state === 'busy') attempt.refusals ??= [];
+      if (attempt.refusals) attempt.refusals[node] = state === 'busy' ? result : undefined;
     }
     if (state === 'held' || state === 'contested') this.#recordGrant(node, value);
     else if (state === 'queued') this.#present |= 1 << node;
@@ -214,7 +258,7 @@ export class Claim implements NodeRequest {
   sessionEnded(node: number): void {
     if (!this.mayReclaimOn(node)) this.record(node, ABSENT);
     this.#inFlight &= ~(1 << node);
-    this.#answered &= ~(1 << node);
+    if (this.#attempt) this.#attempt.answered &= ~(1 << node);
   }
 
   /** Gives a grant back: stops counting it, and any token that a call in flight may give it. */
@@ -230,9 +274,9 @@ export class Claim implements NodeRequest {
    * claim that has not entered within a whole renewal yields, and the node takes it again in ticket order.
    */
   yieldIfStuck(node: number): void {
-    if (this.state !== 'pending' || this.limit === 0) return;
-    if (has(this.#aged, node)) this.yieldAt(node);
-    else this.#aged |= this.#granted & (1 << node);
+    if (this.state !== 'pending' || !this.count) return;
+    if (has(this.count.aged, node)) this.yieldAt(node);
+    else this.count.aged |= this.#granted & (1 << node);
   }
 
   /**
@@ -245,22 +289,18 @@ export class Claim implements NodeRequest {
     });
   }
 
-  /** From now on it queues on the nodes that lack it, so that it survives more failures. */
-  hold(): void {
-    this.state = 'held';
-    this.mayQueue = true;
-  }
-
   /** A count covers only the grants that precede it. Later ones need a recount. */
   beginCount(): void {
-    this.#counting = this.#granted;
+    if (this.count) this.count.counting = this.#granted;
   }
 
   endCount(hasPassed: boolean): void {
-    if (hasPassed) this.#counted |= this.#counting;
-    this.#counting = 0;
-    this.isCountRequested = false;
-    this.laterRivals = undefined;
+    const { count } = this;
+    if (!count) return;
+    if (hasPassed) count.counted |= count.counting;
+    count.counting = 0;
+    count.isRequested = false;
+    count.laterRivals = undefined;
   }
 
   #recordGrant(node: number, token: number): void {
@@ -285,9 +325,14 @@ export class Claim implements NodeRequest {
 
   #dropGrant(node: number): void {
     this.#granted &= ~(1 << node);
-    this.#counted &= ~(1 << node);
-    this.#counting &= ~(1 << node);
-    this.#aged &= ~(1 << node);
+    if (!this.count) return;
+    this.count.counted &= ~(1 << node);
+    this.count.counting &= ~(1 << node);
+    this.count.aged &= ~(1 << node);
+  }
+
+  get #answered(): NodeSet {
+    return this.#attempt?.answered ?? 0;
   }
 
   #tokenAt(node: number): number {

@@ -40,12 +40,20 @@ function answerToCaller(claim: Claim, ticks: number, situation: Situation): Deci
   if (claim.answers < quorum) return undefined;
   const isLate = ticks >= STRAGGLER_TICKS;
   if (claim.mayQueue) return claim.copies >= quorum && (isLate || claim.grants() < quorum) ? 'queue' : undefined;
+  if (!isLate && mayMeetLeftover(claim, quorum)) return undefined;
   return isBusy(claim, ticks, situation) ? busyOrSuspect(claim, isLate, situation) : undefined;
+}
+
+/** A detached claim that no quorum has shown may be a leftover, which takes a moment to find out and remove. */
+function mayMeetLeftover({ detachedBlockers }: Claim, quorum: number): boolean {
+  if (!detachedBlockers) return false;
+  const ids = [...detachedBlockers.values()];
+  return ids.every((id) => ids.filter((other) => other === id).length < quorum);
 }
 
 /** A refusal is not final if evicting the blockers that look dead would leave a quorum for the claim. */
 function busyOrSuspect(claim: Claim, isLate: boolean, { nodes, quorum }: Situation): Outcome | undefined {
-  const suspects = claim.refusals?.filter((result) => result?.isSuspect).length ?? 0;
+  const suspects = claim.refusals.filter(({ isSuspect }) => isSuspect).length;
   if (suspects === 0) return { state: 'busy' };
   const shortBy = quorum - claim.copies - suspects;
   if (shortBy <= 0) return { state: 'suspect' };
@@ -55,10 +63,10 @@ function busyOrSuspect(claim: Claim, isLate: boolean, { nodes, quorum }: Situati
 /** When try-locks split the nodes, the later ones give up first and the earliest keeps its grants, so that one wins. */
 function isBusy(claim: Claim, ticks: number, { nodes, quorum }: Situation): boolean {
   if (claim.grants() >= quorum) {
-    const { laterRivals } = claim;
+    const laterRivals = claim.count?.laterRivals;
     return laterRivals !== undefined && ticks >= Math.min((2 + laterRivals) * STRAGGLER_TICKS, RIVAL_TICKS);
   }
-  const busy = claim.refusals?.filter((refusal) => refusal !== undefined) ?? [];
+  const busy = claim.refusals;
   const behindEarlier = busy.filter(({ later }) => !later).length + claim.queuedNodes;
   const rivalHasQuorum = busy.some(({ value }) => busy.filter((other) => other.value === value).length >= quorum);
   if (rivalHasQuorum || behindEarlier > nodes - quorum) return true;

@@ -85,14 +85,10 @@ export class HandOver {
     return claim.isRevoked ? 'revoked' : 'gone';
   }
 
-  /** Whether a quorum has the detached claim. It rejects if that is unclear. No `seq` is 0, so nothing moves. */
-  async #findDetached(request: HeldClaim, id: string): Promise<DetachResult> {
+  /** Whether a quorum has the detached claim. It rejects if that is unclear. */
+  async #findDetached(request: ClaimRequest, id: string): Promise<DetachResult> {
     const { nodes, quorum } = this.#tracker;
-    const to = { id, ttlMs: 1 };
-    const { yes, no, error } = await this.#ask(async (node) => {
-      const result = await node.call((session) => session.detach({ ...request, seq: 0 }, to), { duringGrace: true });
-      return result === 'detached';
-    });
+    const { yes, no, error } = await this.#ask((node) => node.hasDetached(request, id));
     if (yes >= quorum) return 'detached';
     if (no > nodes.length - quorum) return 'gone';
     throw error;
@@ -112,7 +108,7 @@ export class HandOver {
     // A new client may still be opening its lease on some nodes.
     await this.#waitForNodes(({ session }) => session !== undefined);
     // Taking the nodes that answer would spend the ticket, so first make sure that they are enough to decide.
-    if (!tracker.nodes.some(({ index }) => claim.wasSentTo(index))) await this.#findDetached(claim, from);
+    if (!tracker.nodes.some(({ index }) => claim.wasSentTo(index))) await this.#findDetached(claim.request, from);
     if (claim.state === 'removed') return false;
     const { calls, no, error } = await this.#ask((node) => node.adopt(claim, from));
     if (tracker.holdAdopted(claim)) {

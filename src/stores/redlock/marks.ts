@@ -14,6 +14,9 @@ const MIN_TOMBSTONE_MS = 3_600_000;
 /** A node that does not answer may have a mark that no other has, from a write that failed. */
 const BLIND_TOMBSTONE_MS = 30 * DAY_MS;
 
+/** The last mark that was sent under each claim, with its version as the token. */
+const lastMarks = new WeakMap<Claim, Mark>();
+
 /** Of one name's copies. Those of one version expire by different clocks, and the last counts. */
 export function newestMark<T extends StoredMark>(copies: readonly (T | undefined)[]): T | undefined {
   const marks = copies.filter((copy) => copy !== undefined);
@@ -63,12 +66,12 @@ export async function writeMarks(tracker: QuorumTracker, marks: readonly Mark[])
  * version, because the next holder's token can be the very next number.
  */
 function supersede(copies: readonly StoredMark[], mark: Mark, claim: Claim, hasEveryCopy: boolean): VersionedMark {
-  const last = claim.lastMark;
+  const last = lastMarks.get(claim);
   const isRetry = last?.keepMs === mark.keepMs && last.result === mark.result;
   const versions = [last?.token ?? 0, ...copies.map(({ version }) => version)];
   const token = Math.max(mark.token, ...versions.map((old) => (isRetry && old === last.token ? old : old + 1)));
   const tombstoneMs = hasEveryCopy ? MIN_TOMBSTONE_MS : BLIND_TOMBSTONE_MS;
   const retainMs = Math.max(mark.keepMs === 0 ? tombstoneMs : 0, ...copies.map(({ retainMs }) => retainMs));
-  claim.lastMark = { ...mark, token };
+  lastMarks.set(claim, { ...mark, token });
   return { ...mark, token, retainMs };
 }

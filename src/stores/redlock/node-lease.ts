@@ -1,4 +1,4 @@
-import type { ClaimRef } from '../../store/contract.js';
+import type { ClaimRef, ClaimRequest, DetachResult } from '../../store/contract.js';
 import { CLOCK_DRIFT } from '../../store/recovery.js';
 import { pagesOf } from '../../util/collections.js';
 import { ignore, RESOLVED, SingleFlight } from '../../util/promises.js';
@@ -113,9 +113,29 @@ export class NodeLease {
     this.#toSync.add(claim);
   }
 
+  /** A call in flight may settle it, so call this again at its answer. */
+  syncToken(claim: Claim): void {
+    if (claim.disagrees(this.index) && !claim.isInFlightTo(this.index)) this.sync(claim);
+  }
+
   syncNow(claims: readonly Claim[]): void {
-    if (this.#toSync.size === 0 && this.#inFlight < MAX_IN_FLIGHT) this.#send(claims);
+    if (this.#isKeepingUp) this.#send(claims);
     else for (const claim of claims) this.sync(claim);
+  }
+
+  /** `remove`, and the add of new claims, in one call unless the node is behind. */
+  exchange(released: readonly Claim[], claims: readonly Claim[]): Promise<unknown> {
+    const { session, index } = this;
+    if (!session || !this.isReady || !this.#isKeepingUp || claims.some(({ state }) => state === 'removed')) {
+      const removal = this.remove(released);
+      if (this.isReady) this.syncNow(claims);
+      return removal;
+    }
+    for (const claim of claims) claim.beginCall(index);
+    // An add raises the late-add guard, which is all that a removal may need.
+    const call = session.add(claims, released);
+    this.#report(session, claims, call, released);
+    return call;
   }
 
   /** If it rejects, the removal is retried after the next heartbeat. */
@@ -144,6 +164,13 @@ export class NodeLease {
     else this.#track(this.session, this.session.discard(name, leaseId)).catch(retry);
   }
 
+  /** It tries to detach `seq` 0, which no claim has, so nothing moves. */
+  async hasDetached(request: ClaimRequest, id: string): Promise<boolean> {
+    const detach = (session: NodeSession): Promise<DetachResult> =>
+      session.detach({ ...request, seq: 0, token: 0 }, { id, ttlMs: 1 });
+    return (await this.call(detach, { duringGrace: true })) === 'detached';
+  }
+
   /** Runs a call that leaves no claim on the lease. Rejects at once if the node is not ready, or is far behind. */
   async call<T>(send: (session: NodeSession) => Promise<T>, { duringGrace = false } = {}): Promise<T> {
     const session = this.#usableSession();
@@ -155,10 +182,10 @@ export class NodeLease {
     const session = this.#usableSession();
     if (!claim.beginCall(this.index)) noVote();
     const call = session.adopt(claim, from).then((memo): [ClaimResult] => {
-      claim.memo = memo ?? claim.memo;
+      if (memo !== undefined) claim.request = { ...claim.request, memo };
       return [memo === undefined ? ABSENT : { state: 'held', value: claim.token }];
     });
-    await this.#report(session, [claim], call);
+    this.#report(session, [claim], call);
     return (await call)[0] !== ABSENT;
   }
 
@@ -246,17 +273,23 @@ export class NodeLease {
     this.heartbeat().catch(ignore);
   }
 
-  async #track<T>(session: NodeSession | undefined, call: Promise<T>): Promise<T> {
+  /** Gives `call` itself, since each promise costs on the path of every lock. `onEnd` runs before the caller goes on. */
+  #track<T>(
+    session: NodeSession | undefined,
+    call: Promise<T>,
+    onEnd?: (reply?: T, hasFailed?: true) => void,
+  ): Promise<T> {
     this.#inFlight++;
-    try {
-      return await call;
-    } catch (error) {
-      if (session === this.session && !this.#isClosed) this.#failed(error);
-      throw error;
-    } finally {
+    const end = (reply?: T, hasFailed?: true): void => {
       this.#inFlight--;
       if (this.#toSync.size > 0) queueMicrotask(() => this.#flush());
-    }
+      if (session === this.session) onEnd?.(reply, hasFailed);
+    };
+    call.then(end, (error: unknown) => {
+      if (session === this.session && !this.#isClosed) this.#failed(error);
+      end(undefined, true);
+    });
+    return call;
   }
 
   #failed(error: unknown): void {
@@ -267,6 +300,10 @@ export class NodeLease {
       this.heartbeat().catch(ignore);
     }, this.#backoff.next()).unref();
     this.#listener.endBatchesWithoutQuorum();
+  }
+
+  get #isKeepingUp(): boolean {
+    return this.#toSync.size === 0 && this.#inFlight < MAX_IN_FLIGHT;
   }
 
   /** Throws at once if the node has failed, is still reclaiming, or is far behind. */
@@ -293,28 +330,30 @@ export class NodeLease {
       (claim.isPresentOn(index) ? checks : adds).push(claim);
     }
     // Passing the same array to every node lets them share its encoding.
-    if (adds.length > 0) void this.#report(session, adds, session.add(adds.length === claims.length ? claims : adds));
-    if (checks.length > 0)
-      void this.#report(session, checks, session.check(checks.map((claim) => claim.updateFor(index))));
+    if (adds.length > 0) this.#report(session, adds, session.add(adds.length === claims.length ? claims : adds));
+    if (checks.length > 0) this.#report(session, checks, session.check(checks.map((claim) => claim.updateFor(index))));
   }
 
-  #report(session: NodeSession, claims: Claim[], call: Promise<ClaimResult[]>): Promise<void> {
-    const finish = (results?: ClaimResult[]): void => {
-      if (session !== this.session) return;
+  #report(
+    session: NodeSession,
+    claims: readonly Claim[],
+    call: Promise<ClaimResult[]>,
+    released: readonly Claim[] = [],
+  ): void {
+    void this.#track(session, call, (results) => {
+      if (!results) for (const claim of released) this.#toRemove.add(claim);
       claims.forEach((claim, index) => {
         const isWantedAgain = claim.endCall(this.index, !results);
         if (results) this.#listener.onResult(this, claim.seq, results[index] as ClaimResult);
         else if (claim.state === 'removed') this.#toRemove.add(claim);
         if (isWantedAgain && claim.state !== 'removed') this.sync(claim);
       });
-    };
-    return this.#track(session, call).then(finish, () => finish());
+    });
   }
 
   #remove(session: NodeSession, claims: readonly ClaimRef[], guardLateAdds: boolean): Promise<unknown> {
-    return this.#track(session, session.remove(claims, guardLateAdds)).catch((error: unknown) => {
-      if (session === this.session) for (const claim of claims) this.#toRemove.add(claim);
-      throw error;
+    return this.#track(session, session.remove(claims, guardLateAdds), (_, hasFailed) => {
+      if (hasFailed) for (const claim of claims) this.#toRemove.add(claim);
     });
   }
 }

@@ -4,10 +4,12 @@ import { pagesOf } from '../../util/collections.js';
 import { ignore } from '../../util/promises.js';
 import { performance, queueMicrotask } from '../../util/timers.js';
 import { type ClaimResult, MAX_PER_CALL } from '../redis/protocol.js';
-import { recheckMsBehind } from '../redis/session.js';
+import { RECHECK_MS, recheckMsBehind } from '../redis/session.js';
+import { BackOfQueue } from './back-of-queue.js';
 import { Batch } from './batch.js';
 import { Claim } from './claim.js';
 import { decide } from './decide.js';
+import { Leftovers } from './leftovers.js';
 import type { Node, NodeSession } from './node.js';
 import { NodeLease, type NodeListener } from './node-lease.js';
 import { firstQuorum, listedTwice, type NodeSet, noQuorum, noVote, nthSmallest } from './quorum.js';
@@ -28,34 +30,45 @@ export abstract class QuorumTracker implements NodeListener {
   protected readonly vanished = new Map<Claim, NodeSet>();
   readonly #listener: LeaseListener;
   readonly #tickets = new Tickets();
-  readonly #batches = new Map<Batch, readonly Claim[]>();
+  readonly #batches = new Set<Batch>();
+  readonly #backOfQueue: BackOfQueue;
+  readonly #leftovers: Leftovers;
   /** Semaphore claims that wait for `countHolders` to start. */
   readonly #toCount: Claim[] = [];
   #renewed: NodeSet = 0;
-  #recheckMs = 0;
 
   constructor(nodes: readonly Node[], quorum: number, id: string, leaseMs: number, listener: LeaseListener) {
     this.nodes = nodes.map((node, index) => new NodeLease(node, index, id, leaseMs, this));
     this.leaseMs = leaseMs;
     this.quorum = quorum;
     this.#listener = listener;
+    this.#backOfQueue = new BackOfQueue(this.nodes);
+    this.#leftovers = new Leftovers(this.nodes, quorum);
   }
 
   add(requests: readonly ClaimRequest[]): Promise<Outcome[]> {
-    const highestSeen = this.nodes.reduce((highest, { session }) => Math.max(highest, session?.counter ?? 0), 0);
-    const firstTicket = this.#tickets.draw(requests.length, highestSeen);
-    const claims = requests.map((request, index) => new Claim(request, firstTicket + index));
-    for (const claim of claims) this.claims.set(claim.seq, claim);
-    return this.#runBatch(claims);
+    return this.#ask(this.#track(requests));
+  }
+
+  exchange(released: readonly ClaimRef[], requests: readonly ClaimRequest[]): Promise<Outcome[]> {
+    const removed = this.untrack(released);
+    const claims = this.#track(requests);
+    const outcomes = this.#startBatch(claims);
+    const removal = this.removeFromQuorum((node) => node.exchange(removed, claims));
+    return Promise.all([outcomes, removal]).then(([outcomes]) => outcomes);
   }
 
   async check(refs: readonly ClaimRef[]): Promise<Outcome[]> {
     const claims = refs.map(({ seq }) => this.claims.get(seq));
-    const waiting = claims.filter((claim) => claim?.state === 'pending' && !claim.batch) as Claim[];
-    const outcomes = new Map((await this.#runBatch(waiting)).map((outcome, index) => [waiting[index], outcome]));
+    const waiting = (): Claim[] => claims.filter((claim) => claim?.state === 'pending' && !claim.batch) as Claim[];
+    const recheckMs = this.#readRecheckMs();
+    const quietMs = await this.#backOfQueue.check(waiting());
+    const asked = quietMs > 0 ? [] : waiting();
+    const outcomes = new Map((await this.#ask(asked)).map((outcome, index) => [asked[index], outcome]));
+    const queued: Outcome = { state: 'queued', recheckMs: recheckMsBehind(recheckMs, quietMs) };
     return claims.map((claim) => {
       if (claim?.state === 'held') return { state: 'held', token: claim.token };
-      return outcomes.get(claim) ?? (claim ? { state: 'queued', recheckMs: this.#recheckMs } : { state: 'retry' });
+      return outcomes.get(claim) ?? (claim?.state === 'pending' ? queued : { state: 'retry' });
     });
   }
 
@@ -74,7 +87,7 @@ export abstract class QuorumTracker implements NodeListener {
   /** Makes a holder of a claim that is being adopted, if it has the votes that any claim needs. */
   holdAdopted(claim: Claim): boolean {
     if (claim.state !== 'pending' || claim.agreeingVotes(this.#renewed) < this.quorum) return false;
-    claim.hold();
+    claim.state = 'held';
     claim.isMoving = false;
     return true;
   }
@@ -84,7 +97,7 @@ export abstract class QuorumTracker implements NodeListener {
    * only when there are too few of those.
    */
   protected removeFromQuorum(remove: (node: NodeLease) => Promise<unknown>): Promise<unknown> {
-    const hasVoters = this.nodes.filter(({ isReady }) => isReady).length >= this.quorum;
+    const hasVoters = this.#hasVoters();
     const calls = this.nodes.map((node) => (node.isReady || !hasVoters ? remove(node) : remove(node).then(noVote)));
     return firstQuorum(this.quorum, calls);
   }
@@ -119,7 +132,7 @@ export abstract class QuorumTracker implements NodeListener {
     if (duplicate) throw listedTwice(duplicate.server, node.server);
   }
 
-  /** Makes up for whatever the node has missed: lost notices, failed calls, or a restart. */
+  /** Makes up for whatever the node has missed. A waiter's own checks, and `onFound`, make up for lost notices. */
   onRenewed(node: NodeLease, session: NodeSession, sentAt: number): void {
     this.#tickets.observe(node.index, session.clockMicros, sentAt);
     this.#renewed = this.renewedSince(this.validFrom);
@@ -127,7 +140,7 @@ export abstract class QuorumTracker implements NodeListener {
     if (!node.isReady) return;
     for (const claim of this.claims.values()) {
       claim.yieldIfStuck(node.index);
-      const isInSync = claim.state === 'held' && claim.isSpreadTo(node.index);
+      const isInSync = claim.state === 'held' ? claim.isSpreadTo(node.index) : claim.isQueuedOn(node.index);
       if (!isInSync && !claim.isLost) node.sync(claim);
     }
   }
@@ -149,23 +162,20 @@ export abstract class QuorumTracker implements NodeListener {
     const wasPresent = claim.isPresentOn(node.index);
     claim.record(node.index, result);
     if (claim.batch) claim.batch.quietMs = Math.min(claim.batch.quietMs, result.quietMs ?? 0);
+    if (claim.detachedBlockers) this.#leftovers.discard(claim);
     const vanished = hadVote && claim.votes(bit) === 0 ? (this.vanished.get(claim) ?? 0) | bit : 0;
     if (vanished) this.vanished.set(claim, vanished);
     this.#advance(claim, vanished, result.state === 'contested' && claim.isGrantedBy(node.index) ? node : undefined);
     // A holder that has just queued on a node must tell it so, to go before the other waiters.
     const isNewlyQueued = claim.state === 'held' && result.state === 'queued' && !wasPresent;
-    if (isNewlyQueued || claim.disagrees(node.index)) node.sync(claim);
+    if (isNewlyQueued) node.sync(claim);
+    else node.syncToken(claim);
   }
 
-  /** A detached claim that existed before this one holds the lock has lost it for good. */
+  /** The node's result for the claim follows. */
   onBlockedByDetached(node: NodeLease, seq: number, leaseId: string): void {
     const claim = this.claims.get(seq);
-    if (!claim || claim.isMoving) return;
-    if (this.isHolding(claim)) node.discard(claim.name, leaseId);
-    else if (claim.state === 'pending') {
-      claim.detachedBlockers ??= [];
-      claim.detachedBlockers[node.index] = leaseId;
-    }
+    if (claim) claim.detachedBlockers = (claim.detachedBlockers ?? new Map()).set(node.index, leaseId);
   }
 
   onRevoked(seq: number): void {
@@ -182,7 +192,11 @@ export abstract class QuorumTracker implements NodeListener {
 
   onFound(node: NodeLease, claims: readonly ClaimRef[]): void {
     node.removeLeftovers(claims.filter(({ seq }) => !this.claims.has(seq)));
-    for (const claim of claims) if (this.claims.has(claim.seq)) this.#listener.found(claim);
+    for (const ref of claims) {
+      const claim = this.claims.get(ref.seq);
+      if (claim?.isQueuedOn(node.index)) node.sync(claim);
+      if (claim) this.#listener.found(ref);
+    }
   }
 
   /**
@@ -202,8 +216,8 @@ export abstract class QuorumTracker implements NodeListener {
     const retryMs = nthSmallest(readyIn, this.quorum);
     if (retryMs === 0) return;
     const errors = this.nodes.flatMap(({ failure }) => (failure ? [failure.error] : []));
-    for (const [batch, claims] of this.#batches) {
-      const unsettled = claims.filter((claim) => claim.batch === batch);
+    for (const batch of this.#batches) {
+      const unsettled = batch.claims.filter((claim) => claim.batch === batch);
       if (retryMs === Infinity) {
         batch.result.reject(noQuorum(errors, this.nodes.length));
         for (const claim of unsettled) claim.settle({ state: 'retry' });
@@ -214,24 +228,41 @@ export abstract class QuorumTracker implements NodeListener {
     }
   }
 
-  async #runBatch(claims: readonly Claim[]): Promise<Outcome[]> {
-    if (claims.length === 0) return [];
-    const batch: Batch = new Batch(claims.length, () => this.#askAgain(batch, claims));
-    for (const [index, claim] of claims.entries()) claim.join(batch, index);
-    this.#batches.set(batch, claims);
-    try {
-      const ready = this.nodes.filter((node) => node.isReady);
-      if (ready.length < this.quorum) this.endBatchesWithoutQuorum();
-      else this.#recheckMs = Math.min(...ready.map(({ session }) => session?.recheckMs() ?? 0));
-      for (const node of ready) node.syncNow(claims);
-      return await batch.result.promise;
-    } finally {
-      this.#batches.delete(batch);
-    }
+  #track(requests: readonly ClaimRequest[]): Claim[] {
+    const highestSeen = this.nodes.reduce((highest, { session }) => Math.max(highest, session?.counter ?? 0), 0);
+    const firstTicket = this.#tickets.draw(requests.length, highestSeen);
+    const claims = requests.map((request, index) => new Claim(request, firstTicket + index));
+    for (const claim of claims) this.claims.set(claim.seq, claim);
+    return claims;
   }
 
-  #askAgain(batch: Batch, claims: readonly Claim[]): void {
-    for (const claim of claims) {
+  #ask(claims: readonly Claim[]): Promise<Outcome[]> {
+    const outcomes = this.#startBatch(claims);
+    for (const node of this.nodes) if (node.isReady) node.syncNow(claims);
+    return outcomes;
+  }
+
+  /** The caller must send the claims to the nodes. */
+  #startBatch(claims: readonly Claim[]): Promise<Outcome[]> {
+    if (claims.length === 0) return Promise.resolve([]);
+    const batch = new Batch(claims, this.#batches, this.#readRecheckMs(), () => this.#askAgain(batch));
+    if (!this.#hasVoters()) this.endBatchesWithoutQuorum();
+    return batch.result.promise;
+  }
+
+  #hasVoters(): boolean {
+    return this.nodes.reduce((count, { isReady }) => count + Number(isReady), 0) >= this.quorum;
+  }
+
+  /** The shortest of the nodes that can vote. */
+  #readRecheckMs(): number {
+    let ms = RECHECK_MS;
+    for (const { isReady, session } of this.nodes) if (isReady && session) ms = Math.min(ms, session.recheckMs());
+    return ms;
+  }
+
+  #askAgain(batch: Batch): void {
+    for (const claim of batch.claims) {
       if (claim.batch !== batch) continue;
       for (const node of this.nodes) {
         if (!claim.isGrantedBy(node.index) && !claim.isInFlightTo(node.index)) node.sync(claim);
@@ -246,7 +277,7 @@ export abstract class QuorumTracker implements NodeListener {
     const renewed = this.#renewed;
     if (claim.state === 'pending' && claim.grants(renewed) >= quorum) {
       claim.adoptHighestToken();
-      for (const node of this.nodes) if (claim.disagrees(node.index)) node.sync(claim);
+      for (const node of this.nodes) node.syncToken(claim);
     }
     const situation = { nodes: this.nodes.length, quorum, renewed, vanished, isContested: contestedAt !== undefined };
     let decision = decide(claim, situation);
@@ -265,17 +296,16 @@ export abstract class QuorumTracker implements NodeListener {
   }
 
   #hold(claim: Claim): void {
-    claim.hold();
-    claim.detachedBlockers?.forEach((leaseId, node) => {
-      this.onBlockedByDetached(this.nodes[node] as NodeLease, claim.seq, leaseId);
-    });
+    claim.state = 'held';
     if (claim.batch) claim.settle({ state: 'held', token: claim.token });
     else this.#listener.granted(claim.seq, claim.token);
   }
 
   #queue(claim: Claim): void {
     for (const { session } of this.nodes) session?.listen();
-    claim.settle({ state: 'queued', recheckMs: recheckMsBehind(this.#recheckMs, claim.batch?.quietMs ?? 0) });
+    const { recheckMs, quietMs } = claim.batch as Batch;
+    this.#backOfQueue.record(claim, quietMs);
+    claim.settle({ state: 'queued', recheckMs: recheckMsBehind(recheckMs, quietMs) });
   }
 
   #refuse(claims: readonly Claim[], outcome: Outcome): void {
@@ -285,7 +315,7 @@ export abstract class QuorumTracker implements NodeListener {
 
   /** Claims that need a count at the same moment share its calls. */
   #recount(claim: Claim): void {
-    claim.isCountRequested = true;
+    if (claim.count) claim.count.isRequested = true;
     if (this.#toCount.push(claim) > 1) return;
     queueMicrotask(() => {
       for (const claims of pagesOf(this.#toCount.splice(0), MAX_PER_CALL)) {

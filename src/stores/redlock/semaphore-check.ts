@@ -62,7 +62,7 @@ export function countHolders(all: Claim[], nodes: readonly NodeLease[], quorum: 
       const isRunning = isCandidate && !possible.admit(claim);
       (isRunning ? left : ended).push(claim);
       if (!isRunning) claim.endCount(isCandidate);
-      else if (!claim.mayQueue) claim.laterRivals = possible.laterThan(claim.ticket);
+      else if (claim.count && !claim.mayQueue) claim.count.laterRivals = possible.laterThan(claim.ticket);
     }
     if (left.length > 0) running.set(name, left);
     else running.delete(name);

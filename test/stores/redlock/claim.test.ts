@@ -24,7 +24,7 @@ test('putting a claim back on one node does not hide that a majority has lacked 
   const situation = { nodes: 3, quorum: 2, renewed: 0b111, vanished: 0, isContested: false };
   for (const node of [0, 1, 2]) claim.record(node, { state: 'held', value: 100 });
   expect(decide(claim, situation)).toBe('hold');
-  claim.hold();
+  claim.state = 'held';
 
   claim.record(0, { state: 'retry', value: 0 });
   expect(decide(claim, { ...situation, vanished: 0b001 })).toBe('wait');
@@ -45,9 +45,8 @@ test.for([
   { answers: ['busy', 'suspect', 'busy'], ticks: 0, decision: { state: 'busy' } },
 ] as const)('a try-lock that hears $answers from three nodes gives $decision after $ticks ticks', (example) => {
   const claim = new Claim({ seq: 1, name: 'job', mode: 'exclusive', limit: 0, memo: '', mayQueue: false }, 100);
-  const batch = new Batch(1, () => {});
+  const batch = new Batch([claim], new Set(), 0, () => {});
   batch.ticks = example.ticks;
-  claim.join(batch, 0);
   for (const [node, answer] of example.answers.entries()) claim.record(node, ANSWERS[answer]);
   const situation = { nodes: 3, quorum: 2, renewed: 0b111, vanished: 0, isContested: false };
   expect(decide(claim, situation)).toEqual(example.decision);

@@ -51,6 +51,23 @@ describeNeeding('a detached lock on Redlock', ['redis-server'], () => {
     await expect(locks.adopt(ticket)).rejects.toThrow(LockLostError);
   });
 
+  test.concurrent.for([0, '20s'])('does not block as two leftovers, with a wait of %s', async (wait, context) => {
+    const { nodes, remote } = await startNodes(context, 3);
+    const [first, adopter] = await Promise.all([remote(), remote()]);
+    const { token, ticket } = await detach(first.locks, nodes);
+    adopter.proxies[0].refuse();
+    await (await adopter.locks.adopt(ticket)).release();
+    await detach(adopter.locks, nodes);
+    await nodes[1].call('flushall');
+    const { locks } = await remote();
+    expect((await locks.inspect('job')).holders).toEqual([]);
+    // A try leaves the removal only a moment.
+    const lock = await until(() => locks.acquire('job', { wait }).catch(() => undefined));
+    expect(lock.token).toBeGreaterThan(token);
+    await lock.release();
+    await untilNoClaims(nodes);
+  });
+
   test.concurrent('is not adopted from the one node that has not forgotten it', async (context) => {
     const { nodes, remote } = await startNodes(context, 3);
     const { locks } = await remote();

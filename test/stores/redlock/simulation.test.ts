@@ -1,11 +1,18 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { afterEach, expect, test, vi } from 'vitest';
 import { Claim } from '../../../src/stores/redlock/claim.js';
+import { Leftovers } from '../../../src/stores/redlock/leftovers.js';
 import { NodeLease } from '../../../src/stores/redlock/node-lease.js';
-import { QuorumTracker } from '../../../src/stores/redlock/quorum-tracker.js';
 import { PossibleHolders } from '../../../src/stores/redlock/semaphore-check.js';
 import { SEED } from '../../support/scale.js';
-import { adoptionRace, forgotten, handOverStorm, leftovers } from './simulation/hand-overs.js';
+import {
+  adoptionRace,
+  detachedAgain,
+  forgotten,
+  handOverStorm,
+  leftovers,
+  twoLeftovers,
+} from './simulation/hand-overs.js';
 import {
   crowd,
   editedByHand,
@@ -109,6 +116,14 @@ test('what a minority keeps of an adopted lock is cleared', async () => {
   expect((await explore(SCHEDULES / 50, leftovers)).faults).toEqual([]);
 }, 600_000);
 
+test('leftovers that each lack a majority do not block a name', async () => {
+  expect((await explore(SCHEDULES / 20, twoLeftovers)).faults).toEqual([]);
+}, 600_000);
+
+test('a waiter takes no lock for a leftover while it is detached again and again', async () => {
+  expect((await explore(SCHEDULES / 50, detachedAgain)).faults).toEqual([]);
+}, 600_000);
+
 test('a detached lock is adopted only if a majority has kept it', async () => {
   expect((await explore(SCHEDULES / 20, forgotten)).faults).toEqual([]);
 }, 600_000);
@@ -119,14 +134,8 @@ test.for([
   ['the count of holders', PossibleHolders, 'admit', true, splitWeights, 'overlap'],
   ['the yield of a stuck claim', Claim, 'yieldIfStuck', undefined, mixedLimits, 'stuck'],
   ['the discarding of leftovers', NodeLease, 'discard', undefined, leftovers, 'stuck'],
-  [
-    'the check that a claim holds before it discards',
-    QuorumTracker,
-    'isHolding',
-    true,
-    handOverStorm,
-    'within the ttl',
-  ],
+  ['the check that others have a quorum', Leftovers, 'unexpiredGrants', 30, handOverStorm, 'within the ttl'],
+  ['a second reading of detached claims', NodeLease, 'hasDetached', true, detachedAgain, 'no winner'],
 ] as const)('it fails without %s', { timeout: 600_000 }, async ([, { prototype }, method, result, schedule, fault]) => {
   vi.spyOn(prototype as any, method).mockReturnValue(result);
   let seed = FIRST_SEED;

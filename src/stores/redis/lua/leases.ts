@@ -60,6 +60,8 @@ end
 /** Sentinel leaves a replaced primary writable for about 11 s. */
 const REPLICA_LEFT_MS = 30_000;
 
+const SWEEPS_PER_ROUND = 16;
+
 /** How often one of the namespace's clients is told to sweep marks. */
 const MARK_SWEEP_MS = 1000;
 
@@ -91,7 +93,8 @@ local function heartbeat(lease, ownerStamp)
   end
   lease.renewedAt, lease.ownerStamp, lease.observed = now, ownerStamp, nil
   put('lease:' .. leaseId, lease)
-  sweep(100)
+  -- However many clients there are, they take about ${SWEEPS_PER_ROUND} steps between two renewals of one.
+  if state.beat % math.ceil((state.beat - (lease.beat or state.beat) + 1) / ${SWEEPS_PER_ROUND}) == 0 then sweep(100) end
   local marks = get('marks')
   if marks and math.abs(now - marks.sweptAt) >= ${MARK_SWEEP_MS} then
     marks.sweptAt, reply.sweepMarks = now, true

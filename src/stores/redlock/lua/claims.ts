@@ -89,6 +89,10 @@ if isInOrder and claim and args[4][index] then
         grant(lock, claim)
       end
     end
+  elseif token > 0 and lock.inline then
+    -- It stays inline, so that its removal stays cheap.
+    claim.token, lock.token, counter = token, math.max(lock.token, token), math.max(counter, token)
+    put(field, string.format('%s %016d', leaseId, token) .. string.sub(redis.call('HGET', key, field), #leaseId + 18))
   elseif claim.token and token > 0 then
     setToken(lock, claim, token)
   end

@@ -152,7 +152,7 @@ export class Cluster {
         this.#largestLimit = Math.max(this.#largestLimit, claim.limit);
         if (!claim.isGrantedBy(node) || claim.isMoving) continue;
         const others = counted.filter(({ name }) => name === claim.name);
-        if (!admits(others[0]?.mode, weightOf(others), { ...claim, limit: this.#largestLimit })) return true;
+        if (!admits(others[0]?.mode, weightOf(others), { ...claim.request, limit: this.#largestLimit })) return true;
         counted.push(claim);
       }
     }

@@ -126,6 +126,45 @@ export function leftovers(seed: number) {
   });
 }
 
+/** A minority misses an adoption and the next detach. Then other nodes restart, so that neither claim has a quorum. */
+export function twoLeftovers(seed: number) {
+  const cluster = new Cluster(seed, 0);
+  const { world, servers, routes } = cluster;
+  return cluster.run(async () => {
+    const [first, adopter, ...others] = await Promise.all(range(4).map(() => cluster.connect()));
+    const ticket = await (await cluster.acquire(first, 'a', DETACHABLE)).detach(FOR_EVER);
+    for (const route of routes[1].slice(quorumOf(servers.length))) route.cutUntil = Infinity;
+    await (await raceToAdopt(cluster, [adopter], ticket))!.detach(FOR_EVER);
+    servers[0].restart();
+    const isTry = world.chance(0.5);
+    await world.sleep(isTry ? 2 * LEASE_MS : world.between(0, 2 * LEASE_MS));
+    const visit = async (locks: Locks) =>
+      (await cluster.acquire(locks, 'a', { wait: isTry ? 0 : undefined })).release();
+    await Promise.all(others.slice(Number(isTry)).map(visit));
+  });
+}
+
+/**
+ * A waiter's answers from different nodes show the claims of different tickets. It must leave the latest on every node,
+ * so that the lock outlives a minority.
+ */
+export function detachedAgain(seed: number) {
+  const cluster = new Cluster(seed, 0);
+  const { world, servers, routes } = cluster;
+  return cluster.run(async () => {
+    const [owner, waiter] = await Promise.all(range(2).map(() => cluster.connect()));
+    let lock: Lock | undefined = await cluster.acquire(owner, 'a', DETACHABLE);
+    void cluster.acquire(waiter, 'a', {}).then(() => cluster.faults.add('entered within the ttl'), refused);
+    for (let round = 0; lock && round < 4; round++) {
+      const ticket: string = await lock.detach(FOR_EVER);
+      await world.sleep(world.between(0, 400));
+      if (round === 3) for (const route of routes[0].slice(quorumOf(servers.length))) route.cutUntil = Infinity;
+      lock = await raceToAdopt(cluster, [owner], ticket);
+    }
+    if (!lock) cluster.faults.add('no winner');
+  });
+}
+
 /** Nodes restart while a lock is detached, or just before. It is adopted if, and only if, a majority has kept it. */
 export function forgotten(seed: number) {
   const cluster = new Cluster(seed, 0);

@@ -1,5 +1,11 @@
 import type { ClaimResult } from '../../../../src/stores/redis/protocol.js';
-import type { ClaimUpdate, Node, NodeSession, NodeSessionListener } from '../../../../src/stores/redlock/node.js';
+import type {
+  ClaimUpdate,
+  Node,
+  NodeRequest,
+  NodeSession,
+  NodeSessionListener,
+} from '../../../../src/stores/redlock/node.js';
 import { ModelQueues } from './model.js';
 import type { World } from './world.js';
 
@@ -105,6 +111,10 @@ export interface Weather {
 /** `stranded` waits on an old connection for a whole lease. `slow` is answered after up to a lease. */
 export type Mishap = 'unanswered' | 'stranded' | 'slow';
 
+function copyOf({ seq, name, mode, limit, weight, memo, mayQueue, isDetachable, ticket }: NodeRequest) {
+  return { seq, name, mode, limit, weight, memo, mayQueue, isDetachable, ticket };
+}
+
 /** For each session, the epoch in which its claims held. A successor has its predecessor's until it is renewed. */
 const heldEpochs = new WeakMap<object, number>();
 
@@ -178,10 +188,21 @@ export class Route implements Node {
         return head && server.sessions.get(head.session)?.ttlMs ? [[seq, head.session] as const] : [];
       });
     const onClaims = async (claims: readonly ClaimUpdate[], run: Run<ClaimResult[] | undefined>, mishap?: Mishap) => {
-      const reply = await call((...args) => ({ results: run(...args), blockers: detachedBlockers(claims) }), mishap);
+      // No waiter here needs to evict, so one that is behind others can always be quiet.
+      const withQuiet = (result: ClaimResult, index: number) => {
+        const first = server.queues.locks.get(claims[index].name)?.waiters[0];
+        const isFirst = first?.session === id && first.seq === claims[index].seq;
+        return result.state === 'queued' && !isFirst ? { ...result, quietMs: Infinity } : result;
+      };
+      const reply = await call(
+        (...args) => ({ results: run(...args)?.map(withQuiet), blockers: detachedBlockers(claims) }),
+        mishap,
+      );
       for (const [seq, leaseId] of reply?.blockers ?? []) listener.blockedByDetached(seq, leaseId);
       return reply?.results ?? absent(claims);
     };
+    const remove = (claims: readonly ClaimUpdate[]) =>
+      server.queues.remove((claim) => claim.session === id && claims.some(({ seq }) => seq === claim.seq));
     const unused = () => Promise.reject(new Error('not simulated'));
 
     const session = {
@@ -213,7 +234,7 @@ export class Route implements Node {
       },
       async reclaim(claims): Promise<boolean[]> {
         if (claims.length === 0) return [];
-        const copies = claims.map((claim) => ({ ...claim }));
+        const copies = claims.map((claim) => ({ ...copyOf(claim), token: claim.token }));
         const heldEpoch = heldEpochs.get(session)!;
         const results = await call((stored, isLatest, number) => {
           if (!isLatest) return undefined;
@@ -231,9 +252,10 @@ export class Route implements Node {
         isListening = true;
       },
       recheckMs: () => 128,
-      add(requests) {
-        const copies = requests.map((request) => ({ ...request }));
+      add(requests, released = []) {
+        const copies = requests.map(copyOf);
         const run: Run<ClaimResult[] | undefined> = (stored, isLatest, number) => {
+          remove(released);
           if (!isLatest) return undefined;
           stored.lastCall = number;
           server.grantedEpoch = server.epoch;
@@ -250,7 +272,7 @@ export class Route implements Node {
       remove: (claims, isUncertain) =>
         call((stored, isLatest, number) => {
           if (isUncertain && isLatest) stored.lastCall = number;
-          server.queues.remove((claim) => claim.session === id && claims.some(({ seq }) => seq === claim.seq));
+          remove(claims);
         }),
       async holders(names, withGrants) {
         const readings = await call(() => names.map((name) => server.queues.holders(name)));

@@ -98,9 +98,9 @@ export class Observer {
       }
       return results;
     };
-    session.add = (claims) => {
+    session.add = (claims, released) => {
       forgetUnreclaimed();
-      return add(claims).then(hearAll(claims));
+      return add(claims, released).then(hearAll(claims));
     };
     session.adopt = async (claim, from) => {
       forgetUnreclaimed();
