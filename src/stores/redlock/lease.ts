@@ -39,7 +39,7 @@ export class QuorumLease extends QuorumTracker implements Lease {
   async renew(expected: readonly ClaimRequest[]): Promise<boolean> {
     const start = performance.now();
     this.loseUnprotected();
-    this.vanished.clear();
+    this.ageVanished();
     const audited = this.#audit.next(expected);
     await this.#fromQuorum((node) => node.heartbeat(audited));
     const finish = (): Promise<void> => this.#finishRenewal(start);

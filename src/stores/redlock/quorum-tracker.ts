@@ -26,8 +26,8 @@ export abstract class QuorumTracker implements NodeListener {
   readonly claims = new Map<number, Claim>();
   /** The start of `open`, or of the last renewal that gave true. */
   protected validFrom = performance.now();
-  /** The nodes found to lack each claim since the last renewal began. Putting it back on one must not hide a loss. */
-  protected readonly vanished = new Map<Claim, NodeSet>();
+  /** The nodes lately found to lack each claim. Putting it back on one must not hide a loss. */
+  readonly #vanished = new Map<Claim, { readonly nodes: NodeSet; isRecent: boolean }>();
   readonly #listener: LeaseListener;
   readonly #tickets = new Tickets();
   readonly #batches = new Set<Batch>();
@@ -118,6 +118,14 @@ export abstract class QuorumTracker implements NodeListener {
     this.#listener.lost(claim.seq, reason);
   }
 
+  /** Call as a renewal begins. The last one may have reached the other nodes just before they lost the claim too. */
+  protected ageVanished(): void {
+    for (const [claim, vanished] of this.#vanished) {
+      if (vanished.isRecent) vanished.isRecent = false;
+      else this.#vanished.delete(claim);
+    }
+  }
+
   protected extendFrom(start: number): void {
     this.validFrom = Math.max(this.validFrom, start);
     this.#renewed = this.renewedSince(this.validFrom);
@@ -163,8 +171,8 @@ export abstract class QuorumTracker implements NodeListener {
     claim.record(node.index, result);
     if (claim.batch) claim.batch.quietMs = Math.min(claim.batch.quietMs, result.quietMs ?? 0);
     if (claim.detachedBlockers) this.#leftovers.discard(claim);
-    const vanished = hadVote && claim.votes(bit) === 0 ? (this.vanished.get(claim) ?? 0) | bit : 0;
-    if (vanished) this.vanished.set(claim, vanished);
+    const vanished = hadVote && claim.votes(bit) === 0 ? (this.#vanished.get(claim)?.nodes ?? 0) | bit : 0;
+    if (vanished) this.#vanished.set(claim, { nodes: vanished, isRecent: true });
     this.#advance(claim, vanished, result.state === 'contested' && claim.isGrantedBy(node.index) ? node : undefined);
     // A holder that has just queued on a node must tell it so, to go before the other waiters.
     const isNewlyQueued = claim.state === 'held' && result.state === 'queued' && !wasPresent;
@@ -204,9 +212,9 @@ export abstract class QuorumTracker implements NodeListener {
    * expire before the deadline, so it cannot stand in for one that has vanished.
    */
   loseUnprotected(): void {
-    for (const [claim, vanished] of this.vanished) {
+    for (const [claim, { nodes }] of this.#vanished) {
       const isHeld = claim.state === 'held' && !claim.isLost;
-      if (isHeld && claim.votes(this.#renewed & ~vanished) < this.quorum) this.lose(claim, VANISHED);
+      if (isHeld && claim.votes(this.#renewed & ~nodes) < this.quorum) this.lose(claim, VANISHED);
     }
   }
 
