@@ -12,7 +12,7 @@ export const OLD_FORMAT = 1;
 /** A mode is stored as its index here. */
 export const MODES: readonly Mode[] = ['exclusive', 'shared', 'semaphore'];
 
-/** All clients must put a name in the same bucket, so this and the hash in `bucketsOf` are part of the format. */
+/** All clients must put a name in the same bucket, so this and `hashOf` are part of the format. */
 export const BUCKETS = 32;
 
 /** The quoted names of a namespace's tables. */
@@ -76,16 +76,18 @@ export function checkFormat(found: unknown, tables: Tables): number {
 }
 
 /**
- * The buckets of these names, in rising order. A bucket is a lock stripe: an add locks it from before it draws tokens
- * until it commits, so that a name's tokens rise in commit order. Locking in one order keeps adds from deadlocking.
+ * The buckets of these names, in rising order. An add locks them from before it draws tokens until it commits,
+ * so that a name's tokens rise in commit order. Locking in one order keeps adds from deadlocking.
  */
 export function bucketsOf(claims: readonly ClaimRequest[]): number[] {
   const buckets = new Set<number>();
-  for (const { name } of claims) {
-    // FNV-1a, over UTF-16 code units.
-    let hash = 0x811c9dc5;
-    for (let index = 0; index < name.length; index++) hash = Math.imul(hash ^ name.charCodeAt(index), 0x01000193);
-    if (buckets.add((hash >>> 16) % BUCKETS).size === BUCKETS) break;
-  }
+  for (const { name } of claims) if (buckets.add(hashOf(name) % BUCKETS).size === BUCKETS) break;
   return [...buckets].sort((a, b) => a - b);
+}
+
+/** The upper half of FNV-1a, over UTF-16 code units. */
+export function hashOf(name: string): number {
+  let hash = 0x811c9dc5;
+  for (let index = 0; index < name.length; index++) hash = Math.imul(hash ^ name.charCodeAt(index), 0x01000193);
+  return hash >>> 16;
 }

@@ -6,11 +6,12 @@ import { LockUsageError } from '../../../errors.js';
 import type { ClaimRequest, Diagnosis, Mark } from '../../../store/contract.js';
 import type { AppendBatch, Database, Probe, Removal, Server, Syntax, Workload } from '../database.js';
 import { hasOutlivedTtl, rowsAsUnion } from '../database.js';
-import { BUCKETS, bucketsOf, MODES, tablesOf } from '../layout.js';
+import { bucketsOf, MODES, tablesOf } from '../layout.js';
 import { writeMarksWithClaims } from '../marks.js';
 import { permitSelects, positionColumns, TOKEN_COLUMNS } from '../positions.js';
 import { firstClaims } from '../queue-head.js';
 import { ServerDatabase } from '../server.js';
+import { BUCKET_ROWS, locksFor } from './buckets.js';
 import { diagnose } from './diagnose.js';
 import { migrate } from './migration.js';
 import { IDENTITY, mysqlRows, mysqlTables } from './schema.js';
@@ -147,7 +148,7 @@ export class MysqlDatabase extends ServerDatabase<MysqlConnection> implements Da
       `SELECT COUNT(*), VERSION(), LOWER(DATABASE()), ${column} FROM ${this.tables.named('buckets')}`,
     );
     this.storeId = String(name);
-    if (!String(version).includes('TiDB')) return Number(buckets) === BUCKETS;
+    if (!String(version).includes('TiDB')) return Number(buckets) === BUCKET_ROWS;
     throw new LockUsageError(
       'TiDB is not supported: each of its nodes caches AUTO_INCREMENT values, so two callers could hold one lock.',
     );
@@ -227,7 +228,10 @@ export class MysqlDatabase extends ServerDatabase<MysqlConnection> implements Da
 
   #appendMany(leaseId: string, batch: readonly ClaimRequest[], onlyIfFree: boolean): string {
     const { claims, gates, named } = this.tables;
-    const buckets = bucketsOf(batch);
+    const locks = locksFor(batch).map(
+      ({ ids, clause }, index) => `(SELECT COUNT(*) = ${ids.length} AS locked
+        FROM ${named('buckets')} FORCE INDEX (PRIMARY) WHERE id IN (${ids}) ${clause}) b${index}`,
+    );
     const rows = batch.map(columnsOf);
     // No wider than needed, or the server keeps its temporary table on disk.
     const textOf = (column: number): string =>
@@ -235,13 +239,14 @@ export class MysqlDatabase extends ServerDatabase<MysqlConnection> implements Da
     return `
       INSERT INTO ${claims} (lease, seq, name, mode, capacity, weight, memo, since)
       SELECT STRAIGHT_JOIN g.lease, a.seq, UNHEX(a.name), a.mode, a.capacity, a.weight, UNHEX(a.memo), ${NOW}
-      FROM (SELECT COUNT(*) AS locked FROM ${named('buckets')} WHERE id IN (${buckets}) FOR UPDATE) b
+      FROM ${locks.join(' JOIN ')}
         JOIN ${gates} g
         JOIN (SELECT * FROM JSON_TABLE('${JSON.stringify(rows)}', '$[*]' COLUMNS (
           seq BIGINT PATH '$[0]', name ${textOf(1)}, mode INT PATH '$[2]',
           capacity BIGINT PATH '$[3]', weight BIGINT PATH '$[4]', memo ${textOf(5)})) j) a
         ${onlyIfFree ? `LEFT JOIN ${this.syntax.claimsByName} ON c.name = UNHEX(a.name)` : ''}
-      WHERE b.locked = ${buckets.length} AND g.lease = '${leaseId}' AND g.min_seq <= ${batch[0]?.seq}
+      WHERE ${locks.map((_, index) => `b${index}.locked`).join(' AND ')}
+        AND g.lease = '${leaseId}' AND g.min_seq <= ${batch[0]?.seq}
         AND ${IS_THIS_PRIMARY} ${onlyIfFree ? 'AND c.name IS NULL' : 'ORDER BY a.seq'}
       FOR UPDATE`;
   }
@@ -260,7 +265,8 @@ function columnsOf({
 
 /**
  * A condition that matches exactly these claims of a lease. A batch's numbers are mostly consecutive, and the server
- * deletes a range three times as fast as it does a list.
+ * deletes a range three times as fast as it does a list. But it also locks the row after a range, which could be another
+ * lease's, so a range stops short of its last claim.
  */
 export function seqIn(seqs: readonly number[]): string {
   const sorted = seqs.toSorted((a, b) => a - b);
@@ -268,7 +274,8 @@ export function seqIn(seqs: readonly number[]): string {
   let start = 0;
   for (const [index, seq] of sorted.entries()) {
     if (sorted[index + 1] === seq + 1) continue;
-    ranges.push(start === index ? `seq = ${seq}` : `seq BETWEEN ${sorted[start]} AND ${seq}`);
+    if (start < index) ranges.push(`seq BETWEEN ${sorted[start]} AND ${seq - 1}`);
+    ranges.push(`seq = ${seq}`);
     start = index + 1;
   }
   return `(${ranges.join(' OR ')})`;

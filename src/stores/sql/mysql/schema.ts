@@ -1,5 +1,6 @@
 import { TABLE_OPTIONS } from '../../../clients/sql/mysql/connection.js';
-import { BUCKETS, FORMAT, type Tables } from '../layout.js';
+import { FORMAT, type Tables } from '../layout.js';
+import { insertBucketRows } from './buckets.js';
 
 /** MariaDB has no `server_uuid`, and skips this comment. */
 export const IDENTITY = "CONCAT_WS(' ', @@global.server_id, @@hostname, @@port /*!80000 , @@server_uuid */)";
@@ -73,9 +74,8 @@ export function mysqlSchema(tables: Tables): string[] {
 
 /** The format's row comes last, because it tells other clients that all is ready. Another format's row stays alone. */
 export function mysqlRows({ format, named }: Tables): string[] {
-  const buckets = Array.from({ length: BUCKETS }, (_, id) => `(${id})`);
   return [
-    `INSERT IGNORE INTO ${named('buckets')} VALUES ${buckets}`,
+    insertBucketRows(named('buckets')),
     `INSERT IGNORE INTO ${format} SELECT ${FORMAT} FROM DUAL WHERE NOT EXISTS (SELECT 1 FROM ${format})`,
   ];
 }
