@@ -16,7 +16,7 @@ import { startScript, tablesFor } from '../sql/helpers.js';
 import { leases } from '../sql/leases.suite.js';
 import { renewals } from '../sql/renewals.suite.js';
 import { type Dialect, servers } from '../sql/servers.suite.js';
-import { buckets } from './buckets.suite.js';
+import { batches } from './batches.suite.js';
 
 const dialect: Dialect = {
   name: 'mysql',
@@ -50,7 +50,7 @@ describeNeeding('MySQL', ['mysqld', 'openssl', 'gcc'], () => {
   describe('leases', () => leases(check, (namespace) => server.size(namespace)));
   // One at a time, since the list of waiting transactions is refreshed only when nobody has read it for 0.1 s.
   describe('server', () => servers(alone, () => server, dialect));
-  describe('buckets', () => buckets(alone, () => server, dialect.waitingFor));
+  describe('batches', () => batches(alone, () => server, dialect.waitingFor));
 
   alone('TLS checks the server, and can show a client certificate', async (fixture) => {
     await server.query(`CREATE USER secure REQUIRE X509; GRANT ALL ON locks.* TO secure`);

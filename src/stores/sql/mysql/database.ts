@@ -11,17 +11,16 @@ import { writeMarksWithClaims } from '../marks.js';
 import { permitSelects, positionColumns, TOKEN_COLUMNS } from '../positions.js';
 import { firstClaims } from '../queue-head.js';
 import { ServerDatabase } from '../server.js';
-import { BUCKET_ROWS, locksFor } from './buckets.js';
+import { BUCKET_ROWS } from './buckets.js';
 import { diagnose } from './diagnose.js';
+import { IS_FREE, insertClaims, takeOneSql, takeOneValues } from './insert.js';
 import { migrate } from './migration.js';
-import { IDENTITY, mysqlRows, mysqlTables } from './schema.js';
-
-const NOW = 'ROUND(UNIX_TIMESTAMP(NOW(3)) * 1000)';
+import { IDENTITY, mysqlRows, mysqlTables, NOW } from './schema.js';
 
 const MAX_LITERAL_DIGITS = 4096;
 
-/** A proxy can keep a connection across a failover, so each add checks the server. */
-const IS_THIS_PRIMARY = `g.server = ${IDENTITY} AND ${IS_WRITABLE}`;
+/** In MariaDB's default lock mode, and not in MySQL's, one statement's AUTO_INCREMENT values have no gaps. */
+const HAS_CONSECUTIVE_TOKENS = '@@innodb_autoinc_lock_mode < 2 AND @@auto_increment_increment = 1';
 
 export class MysqlDatabase extends ServerDatabase<MysqlConnection> implements Database, Server {
   readonly server = this;
@@ -29,6 +28,10 @@ export class MysqlDatabase extends ServerDatabase<MysqlConnection> implements Da
   readonly forShare = 'LOCK IN SHARE MODE';
   readonly syntax: Syntax;
   readonly #sql: Record<'takeOne' | 'removeOne' | 'probeOne' | 'probe', string>;
+  /** As the last lease opened. An insert that relies on it checks it again. */
+  #hasConsecutiveTokens = false;
+  /** Whether all names of the last batch were free. If not, the next one's probably are not either. */
+  #tookAll = true;
 
   constructor(dialer: Dialer<MysqlConnection>, namespace: string, leaseMs: number) {
     super(dialer, tablesOf(namespace, '`'), leaseMs);
@@ -52,7 +55,7 @@ export class MysqlDatabase extends ServerDatabase<MysqlConnection> implements Da
         `ON DUPLICATE KEY UPDATE ${columns.map((column) => `${column} = VALUES(${column})`)}`,
     };
     this.#sql = {
-      takeOne: this.#appendOne(['?', '?', '?', '?', '?', '?'], '?', '?', true),
+      takeOne: takeOneSql(this),
       removeOne: `DELETE FROM ${tables.claims} WHERE lease = ? AND seq = ?`,
       probeOne: `SELECT 0, ${firstClaims(this.syntax, 'UNHEX(?)', '?')}`,
       probe: `
@@ -106,20 +109,30 @@ export class MysqlDatabase extends ServerDatabase<MysqlConnection> implements Da
       ...(others.length > 0 ? [this.#selectOwn(leaseId, others, TOKEN_COLUMNS)] : []),
       ...permitSelects(this, leaseId, batch),
     ];
-    return this.#query([...this.#writes(leaseId, claims, false, removal), selects.join(' UNION ALL ')]);
+    return this.#query([
+      ...this.#writes(leaseId, insertClaims(this, leaseId, claims), removal),
+      selects.join(' UNION ALL '),
+    ]);
   }
 
   async takeIfFree(leaseId: string, claims: readonly ClaimRequest[], removal?: Removal): Promise<Map<number, number>> {
-    if (claims.length > 1 || removal) {
-      const select = this.#selectOwn(leaseId, claims, 'seq, token');
-      const rows = await this.#query<Row[]>([...this.#writes(leaseId, claims, true, removal), select]);
-      return new Map(rows.map(([seq, token]) => [Number(seq), Number(token)]));
+    if (claims.length === 1 && !removal) {
+      const values = takeOneValues(leaseId, claims[0] as ClaimRequest);
+      return tokensOf(claims, await this.#execute(this.#sql.takeOne, values));
     }
-    const columns = columnsOf(claims[0] as ClaimRequest);
-    const [seq, name] = columns;
-    const values = [...columns, name, ...bucketsOf(claims), leaseId, seq];
-    const { affectedRows, insertId } = await this.#execute<ResultSetHeader>(this.#sql.takeOne, values);
-    return new Map(affectedRows === 1 ? [[seq, Number(insertId)]] : []);
+    // Reading the tokens back is a quarter of the server's work, and needless if the insert's result gives them all.
+    const isCounted = claims.length === 1 || (this.#hasConsecutiveTokens && this.#tookAll);
+    const condition = isCounted && claims.length > 1 ? `${IS_FREE} AND ${HAS_CONSECUTIVE_TOKENS}` : IS_FREE;
+    const writes = this.#writes(leaseId, insertClaims(this, leaseId, claims, condition), removal);
+    if (isCounted) {
+      const results = await this.pool.use((connection) => connection.queryAll(writes));
+      const inserted = results[removal ? 1 : 0] as ResultSetHeader;
+      if (inserted.affectedRows % claims.length === 0) return tokensOf(claims, inserted);
+    }
+    const select = this.#selectOwn(leaseId, claims, 'seq, token');
+    const rows = await this.#query<Row[]>(isCounted ? [select] : [...writes, select]);
+    this.#tookAll = rows.length === claims.length;
+    return new Map(rows.map(([seq, token]) => [Number(seq), Number(token)]));
   }
 
   probe(probes: readonly Probe[]): Promise<Row[]> {
@@ -144,10 +157,12 @@ export class MysqlDatabase extends ServerDatabase<MysqlConnection> implements Da
   }
 
   protected async checkSetup(column: string): Promise<boolean> {
-    const [[buckets, version, name] = []] = await this.run(
-      `SELECT COUNT(*), VERSION(), LOWER(DATABASE()), ${column} FROM ${this.tables.named('buckets')}`,
+    const [[buckets, version, name, hasConsecutiveTokens] = []] = await this.run(
+      `SELECT COUNT(*), VERSION(), LOWER(DATABASE()), ${HAS_CONSECUTIVE_TOKENS}, ${column}
+       FROM ${this.tables.named('buckets')}`,
     );
     this.storeId = String(name);
+    this.#hasConsecutiveTokens = Number(hasConsecutiveTokens) === 1;
     if (!String(version).includes('TiDB')) return Number(buckets) === BUCKET_ROWS;
     throw new LockUsageError(
       'TiDB is not supported: each of its nodes caches AUTO_INCREMENT values, so two callers could hold one lock.',
@@ -188,95 +203,40 @@ export class MysqlDatabase extends ServerDatabase<MysqlConnection> implements Da
     return this.pool.use((connection) => connection.execute(sql, values));
   }
 
-  /** One transaction. The append comes first, so that it never waits for a bucket while it has claims locked. */
-  #writes(leaseId: string, claims: readonly ClaimRequest[], onlyIfFree: boolean, removal?: Removal): string[] {
-    const [seq, name, mode, limit, weight, memo] = columnsOf(claims[0] as ClaimRequest);
-    const append =
-      claims.length > 1
-        ? this.#appendMany(leaseId, claims, onlyIfFree)
-        : this.#appendOne(
-            [seq, `'${name}'`, mode, limit, weight, `'${memo}'`],
-            `${bucketsOf(claims)}`,
-            `'${leaseId}'`,
-            onlyIfFree,
-          );
-    return removal ? ['BEGIN', append, this.#delete(leaseId, removal.seqs), 'COMMIT'] : [append];
+  /** One transaction. The insert comes first, so that it never waits for a bucket while it has claims locked. */
+  #writes(leaseId: string, insert: string, removal: Removal | undefined): string[] {
+    return removal ? ['BEGIN', insert, this.#delete(leaseId, removal.seqs), 'COMMIT'] : [insert];
   }
 
+  /**
+   * It must lock no other lease's row, or releases would wait for each other in a chain. Given a list, the server may
+   * scan the whole lease or table. Given a range with no LIMIT, it locks the row after it.
+   */
   #delete(leaseId: string, seqs: readonly number[]): string {
-    return `DELETE c FROM ${this.tables.claims} c FORCE INDEX (PRIMARY) WHERE lease = '${leaseId}' AND ${seqIn(seqs)}`;
+    const { claims } = this.tables;
+    const { isWithin, size } = spanOf(seqs);
+    if (size === new Set(seqs).size)
+      return `DELETE FROM ${claims} WHERE lease = '${leaseId}' AND ${isWithin} ORDER BY lease, seq LIMIT ${size}`;
+    return `DELETE c FROM (SELECT * FROM JSON_TABLE('[${seqs}]', '$[*]' COLUMNS (seq BIGINT PATH '$')) j) a
+      STRAIGHT_JOIN ${claims} c FORCE INDEX (PRIMARY) ON c.lease = '${leaseId}' AND c.seq = a.seq`;
   }
 
+  /** "+ 0" keeps the search on the range, which is no longer than the batch. */
   #selectOwn(leaseId: string, claims: readonly ClaimRequest[], columns: string): string {
     const seqs = claims.map(({ seq }) => seq);
-    return `SELECT ${columns} FROM ${this.tables.claims} own WHERE lease = '${leaseId}' AND ${seqIn(seqs)}`;
-  }
-
-  // Both kinds of append are one statement, which locks the buckets and the late-add guard, then looks for claims on
-  // the name, and only then inserts and so draws tokens. Its reads lock, so they see what was committed meanwhile.
-  #appendOne([seq, name, mode, limit, weight, memo]: Row, bucket: string, lease: string, onlyIfFree: boolean): string {
-    const { claims, gates, named } = this.tables;
-    return `
-      INSERT INTO ${claims} (lease, seq, name, mode, capacity, weight, memo, since)
-      SELECT g.lease, ${seq}, UNHEX(${name}), ${mode}, ${limit}, ${weight}, UNHEX(${memo}), ${NOW}
-      FROM ${named('buckets')} b STRAIGHT_JOIN ${gates} g
-        ${onlyIfFree ? `LEFT JOIN ${this.syntax.claimsByName} ON c.name = UNHEX(${name})` : ''}
-      WHERE b.id = ${bucket} AND g.lease = ${lease} AND g.min_seq <= ${seq}
-        AND ${IS_THIS_PRIMARY} ${onlyIfFree ? 'AND c.name IS NULL' : ''}
-      FOR UPDATE`;
-  }
-
-  #appendMany(leaseId: string, batch: readonly ClaimRequest[], onlyIfFree: boolean): string {
-    const { claims, gates, named } = this.tables;
-    const locks = locksFor(batch).map(
-      ({ ids, clause }, index) => `(SELECT COUNT(*) = ${ids.length} AS locked
-        FROM ${named('buckets')} FORCE INDEX (PRIMARY) WHERE id IN (${ids}) ${clause}) b${index}`,
-    );
-    const rows = batch.map(columnsOf);
-    // No wider than needed, or the server keeps its temporary table on disk.
-    const textOf = (column: number): string =>
-      `VARCHAR(${Math.max(1, ...rows.map((row) => `${row[column]}`.length))}) CHARACTER SET ascii PATH '$[${column}]'`;
-    return `
-      INSERT INTO ${claims} (lease, seq, name, mode, capacity, weight, memo, since)
-      SELECT STRAIGHT_JOIN g.lease, a.seq, UNHEX(a.name), a.mode, a.capacity, a.weight, UNHEX(a.memo), ${NOW}
-      FROM ${locks.join(' JOIN ')}
-        JOIN ${gates} g
-        JOIN (SELECT * FROM JSON_TABLE('${JSON.stringify(rows)}', '$[*]' COLUMNS (
-          seq BIGINT PATH '$[0]', name ${textOf(1)}, mode INT PATH '$[2]',
-          capacity BIGINT PATH '$[3]', weight BIGINT PATH '$[4]', memo ${textOf(5)})) j) a
-        ${onlyIfFree ? `LEFT JOIN ${this.syntax.claimsByName} ON c.name = UNHEX(a.name)` : ''}
-      WHERE ${locks.map((_, index) => `b${index}.locked`).join(' AND ')}
-        AND g.lease = '${leaseId}' AND g.min_seq <= ${batch[0]?.seq}
-        AND ${IS_THIS_PRIMARY} ${onlyIfFree ? 'AND c.name IS NULL' : 'ORDER BY a.seq'}
-      FOR UPDATE`;
+    const { isWithin, size } = spanOf(seqs);
+    const isListed = size === seqs.length ? '' : `AND seq + 0 IN (${seqs})`;
+    return `SELECT ${columns} FROM ${this.tables.claims} own WHERE lease = '${leaseId}' AND ${isWithin} ${isListed}`;
   }
 }
 
-function columnsOf({
-  seq,
-  name,
-  mode,
-  limit,
-  weight,
-  memo,
-}: ClaimRequest): [number, string, number, number, number, string] {
-  return [seq, toHex(name), MODES.indexOf(mode), limit, weight, toHex(memo)];
+/** For an insert that stored all the claims, in order and with consecutive tokens, or none. */
+function tokensOf(claims: readonly ClaimRequest[], { affectedRows, insertId }: ResultSetHeader): Map<number, number> {
+  return new Map(affectedRows > 0 ? claims.map(({ seq }, index) => [seq, Number(insertId) + index]) : []);
 }
 
-/**
- * A condition that matches exactly these claims of a lease. A batch's numbers are mostly consecutive, and the server
- * deletes a range three times as fast as it does a list. But it also locks the row after a range, which could be another
- * lease's, so a range stops short of its last claim.
- */
-export function seqIn(seqs: readonly number[]): string {
-  const sorted = seqs.toSorted((a, b) => a - b);
-  const ranges: string[] = [];
-  let start = 0;
-  for (const [index, seq] of sorted.entries()) {
-    if (sorted[index + 1] === seq + 1) continue;
-    if (start < index) ranges.push(`seq BETWEEN ${sorted[start]} AND ${seq - 1}`);
-    ranges.push(`seq = ${seq}`);
-    start = index + 1;
-  }
-  return `(${ranges.join(' OR ')})`;
+/** The smallest range that has these numbers: a condition on `seq`, and how many values it has. */
+function spanOf(seqs: readonly number[]): { isWithin: string; size: number } {
+  const [min, max] = [Math.min(...seqs), Math.max(...seqs)];
+  return { isWithin: min === max ? `seq = ${min}` : `seq BETWEEN ${min} AND ${max}`, size: max - min + 1 };
 }

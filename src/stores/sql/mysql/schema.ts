@@ -5,6 +5,8 @@ import { insertBucketRows } from './buckets.js';
 /** MariaDB has no `server_uuid`, and skips this comment. */
 export const IDENTITY = "CONCAT_WS(' ', @@global.server_id, @@hostname, @@port /*!80000 , @@server_uuid */)";
 
+export const NOW = 'ROUND(UNIX_TIMESTAMP(NOW(3)) * 1000)';
+
 export function mysqlTables(tables: Tables): string[] {
   const { claims, leases, gates, marks, epoch, format, named } = tables;
   return [

@@ -1,4 +1,5 @@
 import { expect, vi } from 'vitest';
+import { MysqlConnection } from '../../../src/clients/sql/mysql/connection.js';
 import { BUCKETS, hashOf } from '../../../src/stores/sql/layout.js';
 import { BUCKET_ROWS } from '../../../src/stores/sql/mysql/buckets.js';
 import { type Check, claimRequest, type Fixture } from '../../support/fixture.js';
@@ -13,7 +14,7 @@ const claimsOn = (names: string[]) => names.map((name, index) => claimRequest(in
 const namesOf = (count: number, prefix: string) => ['job', ...range(count - 1).map((n) => `${prefix}${n}`)];
 
 /** `waitingFor` selects the statements with this text that wait for a row. */
-export function buckets(check: Check, server: () => SqlServer, waitingFor: (text: string) => string) {
+export function batches(check: Check, server: () => SqlServer, waitingFor: (text: string) => string) {
   const waiting = async (fixture: Fixture) => (await server().query(waitingFor(fixture.namespace))).length;
 
   /** Starts an add that takes its locks, and then stops at its lease's late-add guard until `resume`. */
@@ -54,16 +55,50 @@ export function buckets(check: Check, server: () => SqlServer, waitingFor: (text
     await paused.resume();
   });
 
-  check("a release does not wait for a lock on another lease's claim", async (fixture) => {
-    const [{ lease }, session] = [await fixture.bareLease(), await sqlSession(fixture)];
-    const claims = claimsOn(['a', 'b', 'c', 'd']);
-    await lease.add(claims);
-    await session.query('BEGIN');
-    // The next row in the order of the key.
-    await session.query(`INSERT INTO ${tablesFor(fixture).claims} (lease, seq, name, mode, capacity, memo, since)
-      VALUES ('z', 1, 'z', 0, 0, '', 0)`);
-    await lease.remove(claims);
-    expect(await session.query(`SELECT 1 FROM ${tablesFor(fixture).claims}`)).toHaveLength(1);
+  for (const seqs of [
+    [1, 2, 3, 4],
+    [4, 1, 2],
+    [1, 1, 3],
+  ]) {
+    check(`a release of ${seqs} deletes just those, and waits for no other lease's claim`, async (fixture) => {
+      const [{ id, lease }, session] = [await fixture.bareLease(), await sqlSession(fixture)];
+      const [table, claims] = [tablesFor(fixture).claims, claimsOn(['a', 'b', 'c', 'd'])];
+      await lease.add(claims);
+      await session.query('BEGIN');
+      // The rows on either side, in the order of the key.
+      await session.query(`INSERT INTO ${table} (lease, seq, name, mode, capacity, memo, since)
+        VALUES ('!', 1, '!', 0, 0, '', 0), ('z', 1, 'z', 0, 0, '', 0)`);
+      await lease.remove(seqs.map((seq) => claims[seq - 1]!));
+      const left = await session.query(`SELECT seq FROM ${table} WHERE lease = '${id}' ORDER BY seq`);
+      expect(left.map(({ seq }) => Number(seq))).toEqual([1, 2, 3, 4].filter((seq) => !seqs.includes(seq)));
+    });
+  }
+
+  check("a batch's tokens are those of its rows, also with names taken or another increment", async (fixture) => {
+    const rival = await fixture.bareLease();
+    const { id, lease } = await fixture.bareLease();
+    let seq = 0;
+    async function expectStoredTokens(...names: string[]) {
+      const claims = names.map((name) => claimRequest(++seq, name));
+      const outcomes: any[] = await lease.add(claims);
+      const rows = await server().query(`SELECT token, name = 'taken' AS waits FROM ${tablesFor(fixture).claims}
+        WHERE lease = '${id}' AND seq >= ${claims[0]!.seq} ORDER BY seq`);
+      expect(outcomes.map(({ token }) => token)).toEqual(
+        rows.map((row) => (row.waits ? undefined : Number(row.token))),
+      );
+    }
+    await rival.lease.add([claimRequest(1, 'taken')]);
+    await expectStoredTokens('c', 'b', 'a');
+    await expectStoredTokens('d', 'taken', 'e');
+    await expectStoredTokens('f', 'g');
+    // As if a proxy had moved the connection to a session with other settings.
+    const queryAll = MysqlConnection.prototype.queryAll;
+    const spy = vi.spyOn(MysqlConnection.prototype, 'queryAll').mockImplementation(async function (this: any, sql) {
+      await queryAll.call(this, ['SET auto_increment_increment = 3']);
+      return queryAll.call(this, sql);
+    });
+    fixture.onEnd(() => spy.mockRestore());
+    await expectStoredTokens('h', 'i', 'j');
   });
 
   check('a table that has only the buckets gets the other rows, under a holder', async (fixture) => {
