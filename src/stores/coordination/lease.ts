@@ -74,7 +74,7 @@ export abstract class CoordinationLease<ServerQueues extends Queues> implements 
     const claims = this.claimsOf(refs);
     if (claims.length === 0) return;
     for (const claim of claims) claim.state = 'leaving';
-    await this.queues.remove(claims);
+    await this.queues.remove(claims, (name) => this.#lastWaiter(name) !== undefined);
     this.#forget(claims);
   }
 

@@ -123,8 +123,8 @@ export interface Queues {
    * were not listed. Only `missing` can prove that they are gone.
    */
   reconcile(claims: readonly OwnClaim[]): Promise<OwnClaim[]>;
-  /** Leaves a detachable claim alone if it is no longer this lease's. */
-  remove(claims: readonly OwnClaim[]): Promise<void>;
+  /** Leaves a detachable claim alone if it is no longer this lease's. A queue in which the lease `hasWaiter` stays in use. */
+  remove(claims: readonly OwnClaim[], hasWaiter?: (name: string) => boolean): Promise<void>;
   /** `'gone'` if the claim is not this lease's, even if that is because an earlier try detached it. */
   detach(claim: OwnClaim, to: DetachedLease): Promise<DetachResult>;
   /** Call once a claim has been detached. */

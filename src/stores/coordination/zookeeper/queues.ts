@@ -23,6 +23,7 @@ import { fieldsOf, hintIn, type Owner, ownershipIn, RESERVED, recordOf, saysWait
 import { isDetachableKey, parseTag, tagIn } from '../tags.js';
 import { Detachables, readDetachable } from './detachables.js';
 import type { Evictor } from './evictor.js';
+import { FIRST_SEQUENCE, FirstClaim } from './first-claim.js';
 import { isReaderKey, keyPrefixOf, type Layout, positionOf, queueOf, quorumWrite, readQueue } from './layout.js';
 import { CONTAINER_DATA, isForeignData, Remover } from './remover.js';
 import type { SessionPool } from './session-pool.js';
@@ -225,9 +226,11 @@ export class ZookeeperQueues implements Queues {
     return claims.filter((claim) => !listed.has(this.#path(claim)));
   }
 
-  async remove(claims: readonly OwnClaim[]): Promise<void> {
+  async remove(claims: readonly OwnClaim[], hasWaiter?: (name: string) => boolean): Promise<void> {
     const bySession = groupBy(claims, ({ request }) => this.#sessions.of(request));
-    await Promise.all([...bySession].map(([session, group]) => session && this.#remover.remove(session, group)));
+    await Promise.all(
+      [...bySession].map(([session, group]) => session && this.#remover.remove(session, group, hasWaiter)),
+    );
     for (const { request } of claims) this.#sessions.unassign(request);
   }
 
@@ -329,14 +332,16 @@ export class ZookeeperQueues implements Queues {
     const nodes = await session.call(zk.multi(operations), zk.Code.nodeExists);
     if (!nodes) return undefined;
     const zxid = nodes[0]?.czxid;
-    return requests.map((request, index) => claimFrom(request, nodes[claimIndexes[index] as number]?.path, zxid));
+    return requests.map((request, index) => {
+      const path = nodes[claimIndexes[index] as number]?.path;
+      const isFirst = zxid && path?.endsWith(FIRST_SEQUENCE);
+      return isFirst ? new FirstClaim(this.#owner.id, request, zxid) : claimFrom(request, path, zxid);
+    });
   }
 }
 
 function claimFrom(request: ClaimRequest, path: string | undefined, zxid: number | undefined): OwnClaim {
   if (!path || !zxid) throw new Error('ZooKeeper did not say which node it created');
-  // Joined, because a slice would keep the whole path in memory.
-  const start = path.lastIndexOf('/') + 1;
-  const key = [path[start], path.slice(start + 1)].join('');
+  const key = path.slice(path.lastIndexOf('/') + 1);
   return newOwnClaim(request, key, positionOf(key), zxid);
 }

@@ -41,13 +41,18 @@ export class Remover {
     if (!queue.every(({ key }) => parseTag(key))) this.#sharedPaths.set(path, true);
   }
 
-  async remove(session: ZookeeperSession, claims: readonly OwnClaim[]): Promise<void> {
+  async remove(
+    session: ZookeeperSession,
+    claims: readonly OwnClaim[],
+    hasWaiter?: (name: string) => boolean,
+  ): Promise<void> {
     const byPath = groupBy(claims, ({ request }) => this.#layout.lock(request.name));
     // A claim at position 0 created its container and is probably still alone, so delete both in one transaction.
     const lone = [...byPath].filter(
       ([path, [first, second]]) =>
         first?.position === 0 &&
         !second &&
+        !hasWaiter?.(first.request.name) &&
         !first.request.isDetachable &&
         !this.#underForeignNode.has(first) &&
         !this.#sharedPaths.has(path),
@@ -71,7 +76,8 @@ export class Remover {
             : session.call(zk.remove(`${path}/${key}`), zk.Code.noNode),
         );
       }
-      if (isUnderForeignNode || this.#sharedPaths.has(path)) continue;
+      if (isUnderForeignNode || this.#sharedPaths.has(path) || hasWaiter?.((group[0] as OwnClaim).request.name))
+        continue;
       session.call(zk.remove(path), zk.Code.notEmpty, zk.Code.noNode).then((wasEmpty) => {
         this.#expectsOthers = !wasEmpty;
       }, ignore);
