@@ -1,7 +1,9 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { ServerConnection } from '../../../src/clients/zookeeper/connection.js';
 import {
+  Code,
   create,
+  ErrorReply,
   getChildren,
   getData,
   type Request,
@@ -34,20 +36,22 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
     return session.call(request).finally(() => session.close());
   };
 
+  function meter() {
+    const meter = new Meter();
+    const { call } = ServerConnection.prototype;
+    const spy = vi.spyOn(ServerConnection.prototype, 'call').mockImplementation(function (
+      this: ServerConnection,
+      request,
+    ) {
+      return meter.count(call.call(this, request));
+    });
+    onTestFinished(() => spy.mockRestore());
+    return meter;
+  }
+
   oneServerTests(store, {
     queueWatchCount: 2,
-    meter() {
-      const meter = new Meter();
-      const { call } = ServerConnection.prototype;
-      const spy = vi.spyOn(ServerConnection.prototype, 'call').mockImplementation(function (
-        this: ServerConnection,
-        request,
-      ) {
-        return meter.count(call.call(this, request));
-      });
-      onTestFinished(() => spy.mockRestore());
-      return meter;
-    },
+    meter,
     async addSilentClaim(path, limit) {
       const session = new ZookeeperSession(ensembleFromOptions({ hosts: host() }, 0), 30_000, () => {});
       await session.call(create(`${path}/_c_${randomLeaseId()}-1-s${limit}-lock-`, 'sequential', 'world', '{"seq":1}'));
@@ -138,6 +142,38 @@ describeNeeding('one ZooKeeper server', [...ZOOKEEPER_NEEDS, 'javac', '/usr/shar
     expect(last.value).toBeUndefined();
     for (const lock of readers) await lock.release();
     await last;
+  });
+
+  check('a batch keeps its order if its container appears half-way through', async (fixture) => {
+    const [holder, locks] = await fixture.clients(2);
+    const held = await holder!.acquire('x');
+    const { call } = ServerConnection.prototype;
+    const creates = create('', 'sequential', 'world').op;
+    const spy = vi.spyOn(ServerConnection.prototype, 'call').mockImplementation(async function (
+      this: ServerConnection,
+      request,
+    ) {
+      if (request.op !== creates) return call.call(this, request);
+      spy.mockRestore();
+      return new ErrorReply(Code.noNode);
+    });
+    onTestFinished(() => spy.mockRestore());
+    const entered: number[] = [];
+    const calls = range(4).map((n) => locks!.withLock('x', () => entered.push(n)));
+    expect(await locks!.tryAcquire('x')).toBeNull();
+    const { waiters } = await holder!.inspect('x');
+    expect(waiters.map(({ id }) => id.split('-')[1])).toEqual(['1', '2', '3', '4']);
+    await Promise.all([held.release(), ...calls]);
+    expect(entered).toEqual(range(4));
+  });
+
+  check('a burst on one name takes three round trips', async (fixture) => {
+    const locks = await fixture.connect();
+    const renewals = vi.spyOn(ZookeeperLease.prototype, 'renew').mockResolvedValue(true);
+    onTestFinished(() => renewals.mockRestore());
+    const counts = meter();
+    await Promise.all(range(32).map(() => locks.withLock('x', () => {})));
+    expect(counts.roundTrips).toBe(3);
   });
 
   check('a root that a recursive delete has half emptied is made whole', async (fixture) => {

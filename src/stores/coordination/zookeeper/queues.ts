@@ -69,7 +69,7 @@ export class ZookeeperQueues implements Queues {
   }
 
   async append(requests: readonly ClaimRequest[], isFirst: boolean): Promise<Appended> {
-    const [first, ...rest] = requests as [ClaimRequest, ...ClaimRequest[]];
+    const first = requests[0] as ClaimRequest;
     const path = this.#layout.lock(first.name);
     const session = this.#sessions.assign(requests, new Array<string>(requests.length).fill(path));
     const create = (request: ClaimRequest): Promise<Partial<zk.Created> | undefined> => {
@@ -83,22 +83,24 @@ export class ZookeeperQueues implements Queues {
         ? session.call(zk.multiRead([zk.getData(path), zk.getChildren(path)]))
         : session.call(zk.multiRead([zk.getData(path)]));
 
-    // An empty container is deleted. The first claim keeps it alive, so the rest can be pipelined, in order.
-    let claim: OwnClaim | undefined;
-    let found: Awaited<ReturnType<typeof read>> | undefined;
-    while (!claim) {
-      const [node, after] = await Promise.all([create(first), rest[0] ? undefined : read()]);
-      claim = node
-        ? claimFrom(first, node.path, node.czxid)
-        : (await this.#createWithContainers(session, [first], [path]))?.[0];
-      found = node ? after : claim && [undefined, [claim.key]];
+    let claims: OwnClaim[] = [];
+    let last: Awaited<ReturnType<typeof read>> | undefined;
+    while (claims.length < requests.length) {
+      const rest = requests.slice(claims.length);
+      const [nodes, found] = await Promise.all([awaitAll(rest.map(create)), read()]);
+      const created = rest.flatMap((request, index) => {
+        const node = nodes[index];
+        return node ? claimFrom(request, node.path, node.czxid) : [];
+      });
+      if (created.length === rest.length) [claims, last] = [[...claims, ...created], found];
+      else if (claims.length > 0) throw new Error('a queue was deleted while claims were joining it');
+      else {
+        // There was no container. If another client has made one half-way, the later claims are out of order.
+        await Promise.all(created.map((claim) => this.#remover.removeClaim(session, path, claim)));
+        claims = (await this.#createWithContainers(session, [first], [path])) ?? [];
+        last = [undefined, claims.map(({ key }) => key)];
+      }
     }
-    const appendOne = async (request: ClaimRequest): Promise<OwnClaim> => {
-      const node = await create(request);
-      return claimFrom(request, node?.path, node?.czxid);
-    };
-    const [others, last] = await Promise.all([awaitAll(rest.map(appendOne)), rest[0] ? read() : found]);
-    const claims = [claim, ...others];
     if (isForeignData(last?.[0]?.data)) this.#remover.setUnderForeignNode(claims);
     if (!isFirst) return { claims, queue: undefined };
     const keys = last?.[1] ?? [];

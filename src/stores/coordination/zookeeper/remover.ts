@@ -68,13 +68,9 @@ export class Remover {
     for (const [path, group] of byPath) {
       const isUnderForeignNode = group.some((claim) => this.#underForeignNode.has(claim));
       for (const claim of group) {
-        const { key, hint, request } = claim;
+        const { hint } = claim;
         if (hint && !isUnderForeignNode) session.call(zk.setData(path, JSON.stringify(hint))).catch(ignore);
-        calls.push(
-          request.isDetachable
-            ? this.#removeDetachable(session, claim)
-            : session.call(zk.remove(`${path}/${key}`), zk.Code.noNode),
-        );
+        calls.push(this.removeClaim(session, path, claim));
       }
       if (isUnderForeignNode || this.#sharedPaths.has(path) || hasWaiter?.((group[0] as OwnClaim).request.name))
         continue;
@@ -83,6 +79,12 @@ export class Remover {
       }, ignore);
     }
     await Promise.all(calls);
+  }
+
+  /** Leaves its container, which is at `path`. */
+  removeClaim(session: ZookeeperSession, path: string, claim: OwnClaim): Promise<unknown> {
+    if (claim.request.isDetachable) return this.#removeDetachable(session, claim);
+    return session.call(zk.remove(`${path}/${claim.key}`), zk.Code.noNode);
   }
 }
 
