@@ -164,11 +164,20 @@ export class Claim implements NodeRequest {
     return has(this.#present, node);
   }
 
-  /** Whether it waits on the node, and no call of it there has been lost or may be due. */
   isQueuedOn(node: number): boolean {
-    const isQueued = has(this.#present & ~this.#granted & ~this.#failed, node);
-    const isUnasked = this.#attempt && !has(this.#answered | this.#inFlight, node);
-    return isQueued && !isUnasked && this.state === 'pending' && !this.#yieldedUpTo?.[node];
+    return has(this.#present & ~this.#granted, node);
+  }
+
+  /**
+   * Whether a renewal must make up for something that the node may have missed. A call in flight will show that, and a
+   * waiter has checks of its own.
+   */
+  isOutOfSyncWith(node: number): boolean {
+    if (this.isLost || (this.state === 'held' && this.isSpreadTo(node))) return false;
+    if (has(this.#failed, node) || this.#yieldedUpTo?.[node]) return true;
+    if (this.isInFlightTo(node)) return false;
+    const isAwaited = this.#attempt !== undefined && !has(this.#answered, node);
+    return isAwaited || this.state === 'held' || !this.isQueuedOn(node);
   }
 
   isGrantedBy(node: number): boolean {

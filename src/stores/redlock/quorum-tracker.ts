@@ -140,7 +140,6 @@ export abstract class QuorumTracker implements NodeListener {
     if (duplicate) throw listedTwice(duplicate.server, node.server);
   }
 
-  /** Makes up for whatever the node has missed. A waiter's own checks, and `onFound`, make up for lost notices. */
   onRenewed(node: NodeLease, session: NodeSession, sentAt: number): void {
     this.#tickets.observe(node.index, session.clockMicros, sentAt);
     this.#renewed = this.renewedSince(this.validFrom);
@@ -148,8 +147,7 @@ export abstract class QuorumTracker implements NodeListener {
     if (!node.isReady) return;
     for (const claim of this.claims.values()) {
       claim.yieldIfStuck(node.index);
-      const isInSync = claim.state === 'held' ? claim.isSpreadTo(node.index) : claim.isQueuedOn(node.index);
-      if (!isInSync && !claim.isLost) node.sync(claim);
+      if (claim.isOutOfSyncWith(node.index)) node.sync(claim);
     }
   }
 
@@ -202,7 +200,9 @@ export abstract class QuorumTracker implements NodeListener {
     node.removeLeftovers(claims.filter(({ seq }) => !this.claims.has(seq)));
     for (const ref of claims) {
       const claim = this.claims.get(ref.seq);
-      if (claim?.isQueuedOn(node.index)) node.sync(claim);
+      // The core checks only its first waiters, and another may block the queue with a grant whose notice was lost.
+      if (claim?.state === 'pending' && claim.isQueuedOn(node.index) && !claim.isInFlightTo(node.index))
+        node.sync(claim);
       if (claim) this.#listener.found(ref);
     }
   }
@@ -310,10 +310,12 @@ export abstract class QuorumTracker implements NodeListener {
   }
 
   #queue(claim: Claim): void {
-    for (const { session } of this.nodes) session?.listen();
     const { recheckMs, quietMs } = claim.batch as Batch;
+    // With a quorum it only awaits slow answers. Subscribing and polling would add to the load that may delay them.
+    const needsNotices = claim.grants() < this.quorum;
+    if (needsNotices) for (const { session } of this.nodes) session?.listen();
     this.#backOfQueue.record(claim, quietMs);
-    claim.settle({ state: 'queued', recheckMs: recheckMsBehind(recheckMs, quietMs) });
+    claim.settle({ state: 'queued', recheckMs: needsNotices ? recheckMsBehind(recheckMs, quietMs) : RECHECK_MS });
   }
 
   #refuse(claims: readonly Claim[], outcome: Outcome): void {

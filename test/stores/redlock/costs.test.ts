@@ -73,6 +73,18 @@ describeNeeding('what Redlock costs its nodes', ['redis-server'], () => {
     for (const scans of await count('hscan', renewAll)) expect(scans - leases.length).toBe(16);
   });
 
+  test.concurrent('slow answers for a free name open no subscription', async (context) => {
+    const { nodes, remote } = await startNodes(context, 3);
+    const { locks, proxies } = await remote();
+    const connections = () =>
+      Promise.all(nodes.map(async (node) => (await node.call('client', 'list')).match(/^id=/gm).length));
+    const before = await connections();
+    // A semaphore's grant takes a second round trip.
+    for (const proxy of proxies) proxy.delay(200, 'replies');
+    await locks.withLock('job', { limit: 2 }, () => {});
+    expect(await connections()).toEqual(before);
+  });
+
   test.concurrent("a turn's releases and acquires are one call", async (context) => {
     const { open, countScripts } = await start(context);
     const lease = await open();
