@@ -1,13 +1,12 @@
 import type { Outcome } from '../../store/contract.js';
 import { defer } from '../../util/promises.js';
 import { clearTimeout, setTimeout } from '../../util/timers.js';
-import type { Claim } from './claim.js';
 
 /** Waits are counted in ticks and not by the clock, so that a blocked event loop is not blamed on the nodes. */
 const TICK_MS = 10;
 
 /** Collects the outcomes of one `add` or `check`, which resolves when each of its claims has one. */
-export class Batch {
+export class Batch<Claim> {
   readonly result = defer<Outcome[]>();
   readonly claims: readonly Claim[];
   /** As it was before the calls. See `RedisSession.recheckMs`. */
@@ -16,22 +15,19 @@ export class Batch {
   /** The least in the nodes' answers, which is 0 unless each found its claim behind another waiter. */
   quietMs = Infinity;
   readonly #outcomes: Outcome[];
-  readonly #running: Set<Batch>;
+  readonly #running: Set<Batch<Claim>>;
   readonly #onTick: () => void;
   #unsettled: number;
   #timer: NodeJS.Timeout | undefined;
 
   /** It is in `running` until it has every outcome. */
-  constructor(claims: readonly Claim[], running: Set<Batch>, recheckMs: number, onTick: () => void) {
+  constructor(claims: readonly Claim[], running: Set<Batch<Claim>>, recheckMs: number, onTick: () => void) {
     this.claims = claims;
     this.recheckMs = recheckMs;
     this.#outcomes = new Array(claims.length);
     this.#unsettled = claims.length;
     this.#running = running.add(this);
     this.#onTick = onTick;
-    claims.forEach((claim, index) => {
-      claim.join(this, index);
-    });
   }
 
   settle(index: number, outcome: Outcome): void {

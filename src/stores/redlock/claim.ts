@@ -9,7 +9,7 @@ export const ABSENT: ClaimResult = { state: 'retry', value: 0 };
 
 /** A claim's part in an `add` or `check`. */
 interface Attempt {
-  readonly batch: Batch;
+  readonly batch: Batch<Claim>;
   readonly index: number;
   /** Nodes that have answered since it began. */
   answered: NodeSet;
@@ -108,7 +108,7 @@ export class Claim implements NodeRequest {
   }
 
   /** The `add` or `check` that awaits its outcome. */
-  get batch(): Batch | undefined {
+  get batch(): Batch<Claim> | undefined {
     return this.#attempt?.batch;
   }
 
@@ -216,7 +216,7 @@ export class Claim implements NodeRequest {
     return { seq, name, yieldUpTo: this.#yieldedUpTo?.[node] ?? 0, isHeld: this.state === 'held' };
   }
 
-  join(batch: Batch, index: number): void {
+  join(batch: Batch<Claim>, index: number): void {
     this.#attempt = { batch, index, answered: 0, refusals: undefined };
   }
 

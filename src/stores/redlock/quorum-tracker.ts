@@ -30,7 +30,7 @@ export abstract class QuorumTracker implements NodeListener {
   readonly #vanished = new Map<Claim, { readonly nodes: NodeSet; isRecent: boolean }>();
   readonly #listener: LeaseListener;
   readonly #tickets = new Tickets();
-  readonly #batches = new Set<Batch>();
+  readonly #batches = new Set<Batch<Claim>>();
   readonly #backOfQueue: BackOfQueue;
   readonly #leftovers: Leftovers;
   /** Semaphore claims that wait for `countHolders` to start. */
@@ -253,7 +253,8 @@ export abstract class QuorumTracker implements NodeListener {
   /** The caller must send the claims to the nodes. */
   #startBatch(claims: readonly Claim[]): Promise<Outcome[]> {
     if (claims.length === 0) return Promise.resolve([]);
-    const batch = new Batch(claims, this.#batches, this.#readRecheckMs(), () => this.#askAgain(batch));
+    const batch: Batch<Claim> = new Batch(claims, this.#batches, this.#readRecheckMs(), () => this.#askAgain(batch));
+    for (let index = 0; index < claims.length; index++) claims[index]?.join(batch, index);
     if (!this.#hasVoters()) this.endBatchesWithoutQuorum();
     return batch.result.promise;
   }
@@ -269,7 +270,7 @@ export abstract class QuorumTracker implements NodeListener {
     return ms;
   }
 
-  #askAgain(batch: Batch): void {
+  #askAgain(batch: Batch<Claim>): void {
     for (const claim of batch.claims) {
       if (claim.batch !== batch) continue;
       for (const node of this.nodes) {
@@ -310,7 +311,7 @@ export abstract class QuorumTracker implements NodeListener {
   }
 
   #queue(claim: Claim): void {
-    const { recheckMs, quietMs } = claim.batch as Batch;
+    const { recheckMs, quietMs } = claim.batch as Batch<Claim>;
     // With a quorum it only awaits slow answers. Subscribing and polling would add to the load that may delay them.
     const needsNotices = claim.grants() < this.quorum;
     if (needsNotices) for (const { session } of this.nodes) session?.listen();

@@ -47,6 +47,7 @@ test.for([
   const claim = new Claim({ seq: 1, name: 'job', mode: 'exclusive', limit: 0, memo: '', mayQueue: false }, 100);
   const batch = new Batch([claim], new Set(), 0, () => {});
   batch.ticks = example.ticks;
+  claim.join(batch, 0);
   for (const [node, answer] of example.answers.entries()) claim.record(node, ANSWERS[answer]);
   const situation = { nodes: 3, quorum: 2, renewed: 0b111, vanished: 0, isContested: false };
   expect(decide(claim, situation)).toEqual(example.decision);
