@@ -5,6 +5,8 @@ import { isLargeSemaphore, type OwnClaim, type Queues, RETRY_MS } from './queues
 
 const ANNOUNCED_TOGETHER = 64;
 
+type GrantQueues = Pick<Queues, 'missing' | 'announce' | 'writeHintEarly'>;
+
 interface GrantListener {
   granted(seq: number, token: number): void;
   vanished(claim: OwnClaim): void;
@@ -12,19 +14,20 @@ interface GrantListener {
 
 /** Takes a waiter from admitted to held. */
 export class Granter {
-  readonly #queues: Pick<Queues, 'missing' | 'announce'>;
+  readonly #queues: GrantQueues;
   readonly #listener: GrantListener;
   /** Admitted claims that wait for `#confirm`. */
   #unconfirmed: OwnClaim[] = [];
   #isConfirming = false;
   #isClosed = false;
 
-  constructor(queues: Pick<Queues, 'missing' | 'announce'>, listener: GrantListener) {
+  constructor(queues: GrantQueues, listener: GrantListener) {
     this.#queues = queues;
     this.#listener = listener;
   }
 
   admitted(claim: OwnClaim): void {
+    if (claim.hint) this.#queues.writeHintEarly?.(claim);
     this.#unconfirmed.push(claim);
     // Deferred, so that claims admitted together share one read.
     if (!this.#isConfirming) queueMicrotask(() => void this.#confirm());

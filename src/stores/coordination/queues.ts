@@ -36,7 +36,7 @@ export interface OwnClaim extends Claim {
   readonly token: number;
   /** `'admitted'`: nothing blocks it any more, but no read has yet confirmed that it still exists. */
   state: 'waiting' | 'admitted' | 'held' | 'leaving';
-  /** Written for the next waiter when this claim is removed. */
+  /** Written for the next waiter by the time that this claim is removed. */
   hint: HandoffHint | undefined;
 }
 
@@ -114,6 +114,8 @@ export interface Queues {
   watchQueue(claim: OwnClaim, listener: DeletionListener<string>): () => void;
   /** Those of the keys, which were ahead of `claim`, that have gone. Sees every deletion from before the call. */
   departed(claim: OwnClaim, keys: readonly string[]): Promise<string[]>;
+  /** Writes an admitted claim's hint now, so that `remove` need not wait for that. */
+  writeHintEarly?(claim: OwnClaim): void;
   /** Rewrites the values of claims that hold, with their hints, so that they no longer say that they wait. Idempotent. */
   announce(claims: readonly OwnClaim[]): Promise<void>;
   /** Those of the claims that the server no longer has, or not as this lease's. It reads each one. */
@@ -135,9 +137,4 @@ export interface Queues {
   ownerOf(claim: HeldClaim): Promise<string | undefined>;
   /** Removes whatever `takeIfFree`, `append` and `adopt` wrote for these requests, and stops writes that arrive late. */
   abandon(requests: readonly ClaimRequest[]): Promise<void>;
-}
-
-export function newOwnClaim(request: ClaimRequest, key: string, position: number, token: number): OwnClaim {
-  const { mode, limit, weight } = request;
-  return { key, position, mode, limit, weight, request, token, state: 'waiting', hint: undefined };
 }

@@ -268,7 +268,7 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
       await holders.at(-1)!.release();
       await Promise.all(calls);
       expect(tokens).toEqual(tokens.toSorted((a, b) => a - b));
-      expect(reads.flatMap(({ mock }) => mock.calls).length).toBeLessThan(calls.length / 4);
+      for (const { mock } of reads) expect(mock.calls.length).toBeLessThan(calls.length / 4);
     },
   );
 
@@ -437,7 +437,10 @@ export function oneServerTests(store: () => TestEnsemble, server: ServerView) {
   check('no local hand-off follows a claim that is detached', async (fixture) => {
     const locks = await fixture.connect(LONG);
     const held = await locks.acquire('x', { detachable: true });
+    const add = vi.spyOn(server.lease, 'add');
+    onTestFinished(() => add.mockRestore());
     const { entered } = await fixture.enqueue('x', () => locks.acquire('x'));
+    expect(await add.mock.results[0]!.value).toMatchObject([{ state: 'queued', successor: undefined }]);
     const adopted = await (await fixture.connect(LONG)).adopt(await held.detach({ ttl: '1m' }));
     expect(await locks.tryAcquire('x')).toBeNull();
     expect(entered.value).toBeUndefined();

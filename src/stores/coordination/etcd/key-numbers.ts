@@ -15,7 +15,8 @@ export function blockOf(keyNumber: number): number {
  */
 export class KeyNumbers {
   readonly #bySeq = new Map<number, number>();
-  readonly #requests = new Map<number, ClaimRequest>();
+  /** By number. */
+  readonly #requests: (ClaimRequest | undefined)[] = [];
   readonly #deleting = new Set<number>();
   /** By block. The lowest is used first, so that the others empty after a burst. */
   readonly #free: number[][] = [];
@@ -32,17 +33,17 @@ export class KeyNumbers {
 
   /** Every request that may have a key, except those whose delete has been retried. */
   entries(): [ClaimRequest, number][] {
-    return Array.from(this.#requests, ([keyNumber, request]) => [request, keyNumber]);
+    return Array.from(this.#bySeq.values(), (keyNumber) => [this.#requests[keyNumber] as ClaimRequest, keyNumber]);
   }
 
   requestWith(keyNumber: number): ClaimRequest | undefined {
-    return this.#requests.get(keyNumber);
+    return this.#requests[keyNumber];
   }
 
   /** For requests that swap numbers among themselves, all in one tick. */
   assign(request: ClaimRequest, keyNumber: number): void {
     this.#bySeq.set(request.seq, keyNumber);
-    this.#requests.set(keyNumber, request);
+    this.#requests[keyNumber] = request;
   }
 
   /** Call before each delete. A retried delete may arrive late, so its number is never reused. */
@@ -74,7 +75,8 @@ export class KeyNumbers {
   }
 
   #unassign(seq: number): void {
-    this.#requests.delete(this.#bySeq.get(seq) ?? -1);
+    const keyNumber = this.#bySeq.get(seq);
+    if (keyNumber !== undefined) this.#requests[keyNumber] = undefined;
     this.#bySeq.delete(seq);
   }
 }

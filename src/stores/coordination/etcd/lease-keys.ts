@@ -2,7 +2,8 @@ import type { EtcdClient } from '../../../clients/etcd/client.js';
 import type { Bytes } from '../../../clients/etcd/protobuf.js';
 import * as etcd from '../../../clients/etcd/requests.js';
 import type { ClaimRequest } from '../../../store/contract.js';
-import { newOwnClaim, type OwnClaim } from '../queues.js';
+import { KeyedClaim } from '../own-claim.js';
+import type { OwnClaim } from '../queues.js';
 import { ownerPrefix, recordOf } from '../records.js';
 import { tagOf } from '../tags.js';
 import { blockOf, KeyNumbers } from './key-numbers.js';
@@ -101,7 +102,7 @@ export class LeaseKeys {
   }
 
   claim(request: ClaimRequest, revision: number): OwnClaim {
-    return newOwnClaim(request, [this.#tag(request), revision].join('@'), revision, revision);
+    return new KeyedClaim(request, [this.#tag(request), revision].join('@'), revision, revision);
   }
 
   pathFor(request: ClaimRequest, number?: number): string {

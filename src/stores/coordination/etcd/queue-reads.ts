@@ -1,5 +1,5 @@
 // Reads of part of a queue. Keys sort by lease, and not by age. A read in key order loads only as many as its limit, but
-// to sort or filter by revision the server loads them all. So only reads in key order go into a write, which every
+// to sort or filter by revision the server loads them all. So only reads in key order go with an append, which every
 // member applies while all other writes wait.
 
 import type { EtcdClient } from '../../../clients/etcd/client.js';

@@ -35,6 +35,7 @@ export class EtcdQueues implements Queues {
   readonly #keys: LeaseKeys;
   readonly #detachables: Detachables;
   readonly #watches: Watches;
+  readonly #hintWrites = new WeakMap<OwnClaim, Promise<unknown>>();
 
   constructor(lease: LeaseContext, keys: LeaseKeys, detached: DetachedLeases) {
     this.#lease = lease;
@@ -149,6 +150,11 @@ export class EtcdQueues implements Queues {
     return keys.filter((key, index) => pairs[index]?.created !== revisionOf(key));
   }
 
+  writeHintEarly(claim: OwnClaim): void {
+    // Not if others act on its value: those behind a large semaphore's waiter do, and `revoke` on a detachable claim's.
+    if (!isLargeSemaphore(claim) && !claim.request.isDetachable) void this.#writeHints([claim]);
+  }
+
   /** Not held to the quota, so that those who wait on a full cluster still enter. Each claim does this once. */
   async announce(claims: readonly OwnClaim[]): Promise<void> {
     await this.#lease.client.call(etcd.txn(claims.map((claim) => this.#keys.rewrite(claim))));
@@ -177,10 +183,8 @@ export class EtcdQueues implements Queues {
     const { client } = this.#lease;
     const requests = claims.map(({ request }) => request);
     this.#keys.numbers.beforeDelete(requests);
-    const hints = claims.filter(({ hint }) => hint).map((claim) => this.#keys.rewrite(claim));
-    // A watcher gets a key's last value with its deletion, so write the hint there first: one transaction cannot both
-    // write and delete a key. A failure, as on a full cluster, is harmless, because a hint only saves a read.
-    if (hints.length > 0) await this.#keys.write(hints).catch(ignore);
+    const hinted = claims.filter(({ hint }) => hint);
+    if (hinted.length > 0) await this.#writeHints(hinted);
     const removals = claims.map(({ request, key }) =>
       this.#keys.unlessMoved(request, this.#keys.path(request, key), etcd.remove),
     );
@@ -272,6 +276,19 @@ export class EtcdQueues implements Queues {
     const last = await this.#keys.add(requests, () => [...requests.map(put), ...reads]);
     const claims = requests.map((request, index) => this.#keys.claim(request, (reserved[index] ?? last).revision));
     return { claims, results: last.results.slice(requests.length) };
+  }
+
+  /**
+   * Each once. A watcher gets a key's last value with its deletion, so the hint goes there first: one transaction cannot
+   * both write and delete a key. A failure, as on a full cluster, is harmless, because a hint only saves a read.
+   */
+  #writeHints(claims: readonly OwnClaim[]): Promise<unknown> {
+    const unsent = claims.filter((claim) => !this.#hintWrites.has(claim));
+    if (unsent.length > 0) {
+      const write = this.#keys.write(unsent.map((claim) => this.#keys.rewrite(claim))).catch(ignore);
+      for (const claim of unsent) this.#hintWrites.set(claim, write);
+    }
+    return Promise.all(claims.map((claim) => this.#hintWrites.get(claim)));
   }
 
   /** The conditions under which a new claim holds, without a look at any other. */

@@ -1,7 +1,8 @@
 import * as zk from '../../../clients/zookeeper/requests.js';
 import type { ZookeeperSession } from '../../../clients/zookeeper/session.js';
 import type { ClaimRequest, DetachedLease, DetachResult, HeldClaim, Holder } from '../../../store/contract.js';
-import { newOwnClaim, type OwnClaim } from '../queues.js';
+import { KeyedClaim } from '../own-claim.js';
+import type { OwnClaim } from '../queues.js';
 import { detachedRecordOf, type Owner, ownershipIn, recordOf } from '../records.js';
 import { isDetachableKey } from '../tags.js';
 import { type ClaimNode, type Evictor, entryOf } from './evictor.js';
@@ -92,7 +93,7 @@ export class Detachables {
     const node = await readDetachable(session, this.#layout, held);
     if (!node) return undefined;
     const { owner, seq, memo, detached } = ownershipIn(node.data);
-    const claim = newOwnClaim({ ...held, memo }, node.key, positionOf(node.key), held.token);
+    const claim = new KeyedClaim({ ...held, memo }, node.key, positionOf(node.key), held.token);
     // Nothing is ahead of an exclusive holder.
     claim.hint = { of: node.key, ahead: [] };
     if (owner === this.#owner.id && seq === held.seq) return claim;

@@ -4,13 +4,13 @@ import { READ_BATCH_SIZE, type ZookeeperSession } from '../../../clients/zookeep
 import type { ClaimRequest, DetachedLease, DetachResult, HeldClaim } from '../../../store/contract.js';
 import type { Liveness } from '../../../store/failure-detector.js';
 import { awaitAll, groupBy, pagesOf } from '../../../util/collections.js';
+import { KeyedClaim } from '../own-claim.js';
 import {
   type Appended,
   type Claim,
   type Excerpt,
   isLargeSemaphore,
   LONG_QUEUE,
-  newOwnClaim,
   type OwnClaim,
   type Queues,
   type Sample,
@@ -284,7 +284,7 @@ export class ZookeeperQueues implements Queues {
         const byPrefix = new Map(requests.map((request) => [keyPrefixOf(this.#owner.id, request), request]));
         const claims = keys.flatMap((key) => {
           const request = byPrefix.get(key.replace(/(?<=-lock-).*/, ''));
-          return request ? newOwnClaim(request, key, Number.NaN, 0) : [];
+          return request ? new KeyedClaim(request, key, Number.NaN, 0) : [];
         });
         const node = await session.call(zk.getData(path), zk.Code.noNode).catch(() => undefined);
         if (!node || isForeignData(node.data)) this.#remover.setUnderForeignNode(claims);
@@ -345,5 +345,5 @@ export class ZookeeperQueues implements Queues {
 function claimFrom(request: ClaimRequest, path: string | undefined, zxid: number | undefined): OwnClaim {
   if (!path || !zxid) throw new Error('ZooKeeper did not say which node it created');
   const key = path.slice(path.lastIndexOf('/') + 1);
-  return newOwnClaim(request, key, positionOf(key), zxid);
+  return new KeyedClaim(request, key, positionOf(key), zxid);
 }
