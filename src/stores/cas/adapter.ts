@@ -9,8 +9,8 @@ export interface CasAdapter {
 }
 
 /**
- * The records of one namespace. Every call is linearizable, and an acknowledged write is never lost. A call that rejects
- * may still take effect, even much later. A `LockError` reaches callers at once, and any other error is retried.
+ * The records of one namespace. Every call is linearizable, and an acknowledged write is never lost. A call that
+ * rejects may still take effect, even much later. A `LockError` reaches callers at once, and any other is retried.
  * A call's `signal` aborts if it is given up: after 4 s with no answer, or at `close`. An adapter may ignore that.
  */
 export interface CasRecords {
@@ -22,8 +22,8 @@ export interface CasRecords {
    */
   peek?(key: string, signal: AbortSignal): Promise<CasRecord | undefined>;
   /**
-   * Writes only if the record has `ifVersion`, or is missing when that is undefined. Gives the new version, or undefined
-   * if the condition failed. `holder` says who holds the lock, in text that is safe for the database's tools to print.
+   * Writes only if the record has `ifVersion`, or is missing when that is undefined. Gives the new version, or
+   * undefined if the condition failed. `holder` names the lock's holder, in text that is safe for tools to print.
    */
   put(
     key: string,
@@ -33,8 +33,8 @@ export interface CasRecords {
     holder?: string,
   ): Promise<string | undefined>;
   /**
-   * Deletes only that version, which is gone for good after either answer. True means that the key had no record at some
-   * moment of the call, whoever deleted it.
+   * Deletes only that version, which is gone for good after either answer. True means that the key had no record at
+   * some moment of the call, whoever deleted it.
    */
   delete(key: string, ifVersion: string, signal: AbortSignal): Promise<boolean>;
   /**
@@ -83,8 +83,8 @@ export interface CasPage {
 
 /**
  * Reports a write. This is only a hint, which may be lost or repeated. Pass what was `written`, if that is at hand and
- * can never be rolled back, and a waiter enters and releases without a read. Pass no key once a stream has opened, if it
- * misses earlier writes.
+ * can never be rolled back, and a waiter enters and releases without a read. Pass no key once a stream has opened, if
+ * it misses earlier writes.
  */
 export type CasChanged = (key?: string, written?: CasWrite) => void;
 

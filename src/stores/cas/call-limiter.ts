@@ -20,7 +20,7 @@ export interface CallLimits {
   readonly maxPauseMs: number;
 }
 
-/** Gives an adapter's calls a timeout and a bound on how many are in flight, and slows them while they are throttled. */
+/** Gives an adapter's calls a timeout and a bound on how many are in flight, and slows them while throttled. */
 export class CallLimiter {
   readonly #limits: CallLimits;
   readonly #waiting: (() => void)[] = [];

@@ -93,7 +93,7 @@ export class Evictor {
     );
   }
 
-  /** The nearest, as far as a waiter that renews on time, which follows the rest. The first waiter follows every holder. */
+  /** The nearest, up to a waiter that renews on time, which follows the rest. The first waiter follows all holders. */
   async #leasesToFollow({ claims, holderCount }: Queue, count: number, own: string): Promise<string[]> {
     const all = otherLeases(claims.slice(0, count), own);
     const waiters = new Set(otherLeases(claims.slice(holderCount, count)));

@@ -6,12 +6,15 @@ import type { QueuedClaim } from './layout.js';
 import { distanceOf, holdsBehind, Queue } from './queue.js';
 import { QueueWriter } from './queue-writer.js';
 import type { Records } from './records.js';
+import type { StopListening } from './watcher.js';
 
 /** How often a waiter considers reading its queue, or the leases ahead of it. Most ticks need no I/O. */
 const TICK_MS = 250;
 const MIN_POLL_MS = 5;
 /** The longest pause between two reads, for the next in line. It is twice that further back, and again with `watch`. */
 const MAX_POLL_MS = 500;
+/** Every write goes to each client that watches, so a waiter further back than this polls. */
+const MAX_WATCH_DISTANCE = 32;
 /** How long after the last hint a waiter reads those that it skipped, for each lease ahead of it, and at most. */
 const QUIET_MS = 125;
 const MAX_QUIET_MS = 750;
@@ -41,9 +44,10 @@ export class LocalQueue {
   /** When the queue was last seen to move, and how long each lease's turn then took. */
   #movedAt = 0;
   #turnMs = 0;
+  #joined = { at: 0, distance: 0 };
   #readAt = 0;
   #hintAt = 0;
-  #watch: { readonly since: number; readonly stop: () => void } | undefined;
+  #watch: { readonly since: number; readonly stop: StopListening } | undefined;
   #timer: NodeJS.Timeout | undefined;
   #isStopped = false;
 
@@ -119,16 +123,25 @@ export class LocalQueue {
     }
 
     const distance = distanceOf(claims, this.#firstWaiter);
-    if (distance !== this.#distance) {
-      const now = performance.now();
-      if (distance < this.#distance) this.#turnMs = (now - this.#movedAt) / (this.#distance - distance);
-      this.#movedAt = now;
-      this.#distance = distance;
-    }
+    this.#moveTo(distance);
     this.#hintsNeeded = this.holdsAlone ? 1 : distance;
     for (const { seq, token } of granted) listener.granted(seq, token);
-    if (distance > 0) this.#startWatch();
+    if (distance > MAX_WATCH_DISTANCE) this.#unwatch({ lingers: false });
+    else if (distance > 0) this.#startWatch();
     else if (this.#watch && claims.length > 0 && claims.every(({ lease }) => lease === id)) this.#unwatch();
+  }
+
+  #moveTo(distance: number): void {
+    if (distance === this.#distance) return;
+    const now = performance.now();
+    if (distance > this.#distance) this.#joined = { at: now, distance };
+    else {
+      // One slow turn must not set the pace of the next wait, or a waiter that overslept would make the next do so.
+      const meanMs = (now - this.#joined.at) / (this.#joined.distance - distance);
+      this.#turnMs = Math.min(meanMs, (now - this.#movedAt) / (this.#distance - distance));
+    }
+    this.#movedAt = now;
+    this.#distance = distance;
   }
 
   #startWatch(): void {
@@ -142,8 +155,8 @@ export class LocalQueue {
     this.#watch = { since: performance.now(), stop };
   }
 
-  #unwatch(): void {
-    this.#watch?.stop();
+  #unwatch(options?: { lingers: boolean }): void {
+    this.#watch?.stop(options);
     this.#watch = undefined;
   }
 
@@ -156,7 +169,10 @@ export class LocalQueue {
     if (!this.#grantFromHint()) this.writer.refresh();
   }
 
-  /** False if the last hint had no value. A claim that has once held its lock holds it until it is removed, so an old value will do. */
+  /**
+   * False if the last hint had no value. A claim that has once held its lock holds it until it is removed, so an old
+   * value will do.
+   */
   #grantFromHint(): boolean {
     const announced = this.writer.announced();
     if (!announced) return false;

@@ -82,7 +82,7 @@ export class Queue {
   }
 }
 
-/** Whether one state of a queue is known to follow another. The counter only rises, and while it stays, claims only leave. */
+/** Whether one state is known to follow another. The counter only rises, and while it stays, claims only leave. */
 export function isLater(value: QueueValue, than: QueueValue): boolean {
   const added = (value.counter ?? 0) - (than.counter ?? 0);
   return added > 0 || (added === 0 && value.claims.length < than.claims.length);
@@ -93,7 +93,7 @@ export function holdsBehind(ahead: readonly QueuedClaim[], claim: ModeAndLimit):
   return countHolders([...ahead, claim]) > ahead.length;
 }
 
-/** How many other leases must release before the waiter at `index` holds, if they leave in order. 0 if there is none. */
+/** How many other leases must release before the waiter at `index` holds, if they leave in order. 0 for none. */
 export function distanceOf(claims: readonly QueuedClaim[], index: number): number {
   const waiter = claims[index];
   if (!waiter) return 0;

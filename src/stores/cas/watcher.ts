@@ -13,6 +13,9 @@ const FATAL_PAUSE_MS = 10_000;
 
 type Listener = (written?: CasWrite) => void;
 
+/** By default the key `lingers`: it stays in its stream for a while, in case another listener comes. */
+export type StopListening = (options?: { lingers: boolean }) => void;
+
 interface Watched {
   readonly listeners: Set<Listener>;
   leftAt: number;
@@ -31,7 +34,7 @@ export class Watcher {
   readonly #watched = new Map<string, Watched>();
   /** By their keys, as JSON. */
   #streams = new Map<string | undefined, Stream>();
-  #openTimer: NodeJS.Timeout | undefined;
+  #arrangeTimer: NodeJS.Timeout | undefined;
   #lingerTimer: NodeJS.Timeout | undefined;
   #isClosed = false;
 
@@ -40,18 +43,18 @@ export class Watcher {
     this.#adapter = adapter;
   }
 
-  /** Gives a function that removes the listener. */
-  listen(recordKey: string, listener: Listener): () => void {
+  listen(recordKey: string, listener: Listener): StopListening {
     const key = this.#adapter.watchedAs?.(recordKey) ?? recordKey;
     const watched = this.#watched.get(key) ?? { listeners: new Set(), leftAt: 0 };
-    // The keys of one turn open their stream together.
-    if (!this.#watched.has(key)) this.#openTimer ??= setTimeout(() => this.#arrangeStreams(), 0).unref();
+    if (!this.#watched.has(key)) this.#arrangeSoon();
     this.#watched.set(key, watched);
     watched.listeners.add(listener);
-    return () => {
-      watched.listeners.delete(listener);
+    return ({ lingers } = { lingers: true }) => {
+      if (!watched.listeners.delete(listener) || watched.listeners.size > 0) return;
       watched.leftAt = performance.now();
-      this.#dropIdleSoon();
+      if (lingers) return this.#dropIdleSoon();
+      this.#watched.delete(key);
+      this.#arrangeSoon();
     };
   }
 
@@ -72,10 +75,15 @@ export class Watcher {
     }, LINGER_MS).unref();
   }
 
+  /** The keys of one turn change the streams together. */
+  #arrangeSoon(): void {
+    this.#arrangeTimer ??= setTimeout(() => this.#arrangeStreams(), 0).unref();
+  }
+
   /** A stream whose keys are still the same stays open. */
   #arrangeStreams(): void {
-    clearTimeout(this.#openTimer);
-    this.#openTimer = undefined;
+    clearTimeout(this.#arrangeTimer);
+    this.#arrangeTimer = undefined;
     const old = this.#streams;
     this.#streams = new Map();
     for (const keys of this.#keysOfStreams()) {

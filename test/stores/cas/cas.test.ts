@@ -165,6 +165,16 @@ describe('cost', () => {
     expect(await callsOf(async () => Promise.all([(await entered).release(), done]))).toEqual(['put lock', 'put lock']);
   });
 
+  test('waiters that go from polling to watching at each turn do not slow the queue down', async () => {
+    const all = await clients(40, { shortcuts: true });
+    const start = performance.now();
+    const contend = async (locks: Locks) => {
+      for (const _ of range(8)) await locks.withLock('hot', () => sleep(1));
+    };
+    await run(Promise.all(all.map(contend)));
+    expect((performance.now() - start) / (8 * 40)).toBeLessThan(10);
+  });
+
   test.each([
     [true, 100, 1],
     [false, 30, 1],
@@ -386,6 +396,23 @@ describe('calls', () => {
 });
 
 describe('streams', () => {
+  test('are kept only by the front of a long queue, and the rest enter in time when it suddenly moves', async () => {
+    const [holder, ...waiters] = await clients(81, { shortcuts: true });
+    const lock = await run(holder.acquire('job'));
+    const entries = waiters.map((locks) => locks.withLock('job', () => performance.now()));
+    await advance(5000);
+    expect(database.streams).toHaveLength(32);
+    const releasedAt = performance.now();
+    await run(lock.release());
+    const times = [releasedAt, ...(await run(Promise.all(entries))).sort((a, b) => a - b)];
+    const pauses = times.slice(1).map((at, index) => at - times[index]);
+    console.log(
+      pauses.filter((p) => p > 20),
+      times.at(-1) - releasedAt,
+    );
+    expect(Math.max(...pauses)).toBeLessThan(1050);
+  });
+
   test('follow the names that are waited for, take all when those are many, and end with the last', async () => {
     const [holder, waiter] = await clients(2, { watchLimits: { streams: 2, keys: 2 } });
     const held = await run(Promise.all(range(5).map((n) => holder.acquire(`${n}`))));

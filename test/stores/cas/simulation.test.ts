@@ -53,7 +53,7 @@ const CONDITIONS: Record<string, Condition> = {
   'a queue is created without a counter': {
     edit: ['queue-writer.ts', '{ claims: [] }', '{ claims: [], counter: await readFloor() }'],
     violation: /token/,
-    from: ['sparse', 115],
+    from: ['sparse', 151],
   },
   'a call that writes nothing reads afresh': {
     edit: ['queue-writer.ts', 'else if (!isFresh)', 'else if (false)'],
