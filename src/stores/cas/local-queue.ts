@@ -3,6 +3,7 @@ import { ignore, SingleFlight } from '../../util/promises.js';
 import { clearTimeout, performance, setTimeout } from '../../util/timers.js';
 import { type Evictor, isOfDeadLease } from './evictor.js';
 import type { QueuedClaim } from './layout.js';
+import { clamp, Progress } from './progress.js';
 import { distanceOf, holdsBehind, Queue } from './queue.js';
 import { QueueWriter } from './queue-writer.js';
 import type { Records } from './records.js';
@@ -10,9 +11,6 @@ import type { StopListening } from './watcher.js';
 
 /** How often a waiter considers reading its queue, or the leases ahead of it. Most ticks need no I/O. */
 const TICK_MS = 250;
-const MIN_POLL_MS = 5;
-/** The longest pause between two reads, for the next in line. It is twice that further back, and again with `watch`. */
-const MAX_POLL_MS = 500;
 /** Every write goes to each client that watches, so a waiter further back than this polls. */
 const MAX_WATCH_DISTANCE = 32;
 /** How long after the last hint a waiter reads those that it skipped, for each lease ahead of it, and at most. */
@@ -34,17 +32,13 @@ export class LocalQueue {
   readonly #name: string;
   readonly #host: QueueHost;
   readonly #evicting = new SingleFlight();
+  readonly #progress: Progress;
   #queue = new Queue(undefined);
   /** The `seq` of each of the lease's waiters, and the index of the first. */
   #waiting = new Set<number>();
   #firstWaiter = -1;
-  #distance = 0;
   /** It cannot hold before it has had this many unread hints, unless one write lets many in. */
   #hintsNeeded = 0;
-  /** When the queue was last seen to move, and how long each lease's turn then took. */
-  #movedAt = 0;
-  #turnMs = 0;
-  #joined = { at: 0, distance: 0 };
   #readAt = 0;
   #hintAt = 0;
   #watch: { readonly since: number; readonly stop: StopListening } | undefined;
@@ -54,6 +48,7 @@ export class LocalQueue {
   constructor(name: string, host: QueueHost) {
     this.#name = name;
     this.#host = host;
+    this.#progress = new Progress(host.records.watcher !== undefined);
     this.writer = new QueueWriter(host.records, name, (queue) => this.#settled(queue));
   }
 
@@ -123,25 +118,12 @@ export class LocalQueue {
     }
 
     const distance = distanceOf(claims, this.#firstWaiter);
-    this.#moveTo(distance);
+    this.#progress.moveTo(distance);
     this.#hintsNeeded = this.holdsAlone ? 1 : distance;
     for (const { seq, token } of granted) listener.granted(seq, token);
     if (distance > MAX_WATCH_DISTANCE) this.#unwatch({ lingers: false });
     else if (distance > 0) this.#startWatch();
     else if (this.#watch && claims.length > 0 && claims.every(({ lease }) => lease === id)) this.#unwatch();
-  }
-
-  #moveTo(distance: number): void {
-    if (distance === this.#distance) return;
-    const now = performance.now();
-    if (distance > this.#distance) this.#joined = { at: now, distance };
-    else {
-      // One slow turn must not set the pace of the next wait, or a waiter that overslept would make the next do so.
-      const meanMs = (now - this.#joined.at) / (this.#joined.distance - distance);
-      this.#turnMs = Math.min(meanMs, (now - this.#movedAt) / (this.#distance - distance));
-    }
-    this.#movedAt = now;
-    this.#distance = distance;
   }
 
   #startWatch(): void {
@@ -180,28 +162,16 @@ export class LocalQueue {
     const granted = claims.slice(0, holderCount).filter(({ lease }) => lease === this.#host.id);
     for (const { seq, token } of granted) if (this.#waiting.has(seq)) this.#host.listener.granted(seq, token);
     const index = claims.findIndex(({ lease }, at) => at >= holderCount && lease === this.#host.id);
-    this.#hintsNeeded = this.writer.unreadHints + Math.max(1, distanceOf(claims, index));
+    const distance = Math.max(1, distanceOf(claims, index));
+    if (index >= 0 && distance < this.#progress.distance) this.#progress.moveTo(distance);
+    this.#hintsNeeded = this.writer.unreadHints + distance;
     return true;
-  }
-
-  #pollMs(): number {
-    if (this.#distance === 0) return Infinity;
-    const maxMs = MAX_POLL_MS * (this.#distance > 1 ? 2 : 1);
-    // A new watch can take a while to start, and misses what happens until then.
-    if (this.#watch) return clamp(this.#readAt - this.#watch.since, 4 * MIN_POLL_MS * this.#distance, 2 * maxMs);
-    // Well under the time until its turn, since one that oversleeps makes the queue look slow to all the others.
-    const untilTurnMs = this.#turnMs * (this.#distance - 0.5);
-    return clamp(
-      Math.max(untilTurnMs / 3, (this.#readAt - this.#movedAt) / 4),
-      MIN_POLL_MS * Math.ceil(this.#distance / 2),
-      maxMs,
-    );
   }
 
   #schedule(): void {
     clearTimeout(this.#timer);
     if (this.#waiting.size === 0) return;
-    const pollMs = this.#pollMs();
+    const pollMs = this.#progress.pollMs(this.#readAt, this.#watch?.since);
     this.#tickIn(pollMs, this.#readAt + pollMs);
   }
 
@@ -214,14 +184,10 @@ export class LocalQueue {
     // One write can let many in, as an eviction does. So skipped hints are read once no more are coming. A waiter far
     // back allows longer for that, or all would read at every hand-off.
     const isQuiet =
-      this.writer.unreadHints > 0 && now - this.#hintAt >= Math.min(QUIET_MS * this.#distance, MAX_QUIET_MS);
+      this.writer.unreadHints > 0 && now - this.#hintAt >= Math.min(QUIET_MS * this.#progress.distance, MAX_QUIET_MS);
     const isDue = now + 1 >= pollAt || (isQuiet && !this.#grantFromHint());
     if (isDue && !this.writer.isBusy) this.writer.refresh();
     this.#tickIn(isDue ? TICK_MS : pollAt - now, pollAt);
     this.evictBlockers().catch(ignore);
   }
-}
-
-function clamp(value: number, min: number, max: number): number {
-  return Math.min(Math.max(value, min), max);
 }

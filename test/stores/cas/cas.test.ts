@@ -166,13 +166,13 @@ describe('cost', () => {
   });
 
   test('waiters that go from polling to watching at each turn do not slow the queue down', async () => {
-    const all = await clients(40, { shortcuts: true });
+    const all = await clients(60, { shortcuts: true });
     const start = performance.now();
     const contend = async (locks: Locks) => {
-      for (const _ of range(8)) await locks.withLock('hot', () => sleep(1));
+      for (const _ of range(4)) await locks.withLock('hot', () => sleep(1));
     };
     await run(Promise.all(all.map(contend)));
-    expect((performance.now() - start) / (8 * 40)).toBeLessThan(10);
+    expect((performance.now() - start) / (4 * 60)).toBeLessThan(8);
   });
 
   test.each([
@@ -406,10 +406,6 @@ describe('streams', () => {
     await run(lock.release());
     const times = [releasedAt, ...(await run(Promise.all(entries))).sort((a, b) => a - b)];
     const pauses = times.slice(1).map((at, index) => at - times[index]);
-    console.log(
-      pauses.filter((p) => p > 20),
-      times.at(-1) - releasedAt,
-    );
     expect(Math.max(...pauses)).toBeLessThan(1050);
   });
 
