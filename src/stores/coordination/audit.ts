@@ -1,4 +1,4 @@
-import { pagesOf } from '../../util/collections.js';
+import { awaitAll, pagesOf } from '../../util/collections.js';
 import { ignore, SingleFlight } from '../../util/promises.js';
 import type { OwnClaim, Queues } from './queues.js';
 
@@ -37,13 +37,22 @@ export class Audit {
   }
 
   async #compare(claims: readonly OwnClaim[], hasNewest: boolean): Promise<void> {
-    // A restore loses the newest claims first, so this finds all that it lost.
-    for (const page of pagesOf(hasNewest ? [] : claims.toReversed(), NEWEST_CLAIMS)) {
+    const hasAll = hasNewest && claims.length <= NEWEST_CLAIMS;
+    const cost = hasAll ? RENEWALS_PER_LISTING * LISTED_PER_RENEWAL : claims.length;
+    const isDue = this.#budget >= cost;
+    await awaitAll([hasNewest ? undefined : this.#checkNewest(claims), isDue ? this.#list(claims) : undefined]);
+    if (!isDue && this.#budget >= cost) await this.#list(claims);
+  }
+
+  /** A restore loses the newest claims first, so this finds all that it lost. */
+  async #checkNewest(claims: readonly OwnClaim[]): Promise<void> {
+    for (const page of pagesOf(claims.toReversed(), NEWEST_CLAIMS)) {
       if (!(await this.#reportMissing(page))) break;
       this.listSoon();
     }
-    const hasAll = hasNewest && claims.length <= NEWEST_CLAIMS;
-    if (this.#budget < (hasAll ? RENEWALS_PER_LISTING * LISTED_PER_RENEWAL : claims.length)) return;
+  }
+
+  async #list(claims: readonly OwnClaim[]): Promise<void> {
     this.#budget = 0;
     await this.#reportMissing(await this.#queues.reconcile(claims));
   }
