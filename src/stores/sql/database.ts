@@ -51,13 +51,20 @@ export interface Database {
    */
   writeMarks(leaseId: string, marks: readonly Mark[]): Promise<Set<number>>;
   newDetector(): Detector;
-  /**
-   * For a server that can push: calls `onNotice` when a claim may hold, until the connection breaks. It calls it with 0
-   * once notices arrive. Idempotent.
-   */
-  listen?(leaseId: string, onNotice: (seq: number) => void): Promise<void>;
+  /** For a server that can push. It calls `onNotice` when a claim may hold, and with 0 if notices may have been missed. */
+  noticesFor?(leaseId: string, onNotice: (seq: number) => void): Notices;
   diagnose(): Promise<Diagnosis>;
   close(): void;
+}
+
+/** A lease's notices, which stop if their connection breaks. The methods are idempotent, and never fail. */
+export interface Notices {
+  /** Behind a pooler, none does. */
+  readonly haveArrived: boolean;
+  listen(): void;
+  /** Saves a request if the next call goes to the connection that listens. */
+  listenWithNextCall(): void;
+  unlistenWithNextCall(): void;
 }
 
 /** What epochs need of a database with a server. See epochs.ts. */

@@ -62,9 +62,9 @@ export class SqlJoin implements JoinSteps<Positions> {
 
   async append(claims: readonly ClaimRequest[]): Promise<Positions | undefined> {
     const { database, leaseId, epoch, waiters } = this.#context;
-    waiters.subscribe();
     const names = new Set<string>();
     const firsts = claims.filter(({ name }) => !names.has(name) && names.add(name));
+    waiters.subscribe(firsts);
     const batch = { claims, firsts, minToken: waiters.minTokenOf(firsts) };
     const floor = epoch?.tokenFloor ?? 0;
     const read = parsePositions(claims, await this.#withRemoval((removal) => database.append(leaseId, batch, removal)));

@@ -1,5 +1,6 @@
 import type { ClaimRequest, Successor } from '../../store/contract.js';
 import { performance } from '../../util/timers.js';
+import { msPerToken, type Pace, withStretch } from './pace.js';
 import { MAX_LIMIT_TO_COUNT } from './permits.js';
 import { firstToken, type HeadProbe, type QueueHead } from './queue-head.js';
 
@@ -31,6 +32,8 @@ export interface Waiter extends LocalClaim {
   isPosted: boolean;
 }
 
+/** Two replies can come together, and a pace of 0 would never rise. */
+const MIN_STRETCH_MS = 1;
 const MIN_POLL_MS = 1;
 const MAX_POLL_MS = 300;
 /** Once notices are known to arrive, polls are only for lost ones and for dead holders. */
@@ -43,6 +46,19 @@ const MAX_GUESSED_TOKENS = 64;
 const BLOCKER_CHECK_MS = 400;
 /** Polls come closer together as a detached blocker nears its end, down to this. */
 const MIN_EXPIRY_POLL_MS = 10;
+
+/** A listener is woken by every notice in its database, which costs the server a small part of a poll. */
+const PLACES_TO_LISTEN = 16;
+/** In a slow queue notices are rare, so it listens from further back: this many places for each ms of a hand-off. */
+const PLACES_TO_LISTEN_PER_MS = 2;
+
+/** What a wait on a name found out, for the next. From its own first reads alone, a waiter misjudges the pace. */
+export interface WaitHistory {
+  readonly pace: Pace;
+  readonly waitedMs: number;
+  readonly wasFarBack: boolean;
+  readonly endedAt: number;
+}
 
 /** This lease's claims in one name's queue, and how fast it has seen that queue move. */
 export class LocalQueue {
@@ -57,6 +73,8 @@ export class LocalQueue {
   size = 0;
   /** The lowest token at the last read. No lower one can appear. */
   minToken = 0;
+  /** Whether its first waiter has been too far back to listen. */
+  wasFarBack = false;
   /** The highest token that is taken to hold. Infinity if readers hold, since they may all leave at once. */
   #front = 0;
   /** From the first token to `#front`, at the last count of a semaphore's permits. */
@@ -64,15 +82,28 @@ export class LocalQueue {
   #holders = 0;
   /** When the first of the detached leases that block it expires. */
   #blockerExpiresAt = Infinity;
-  #readAt = performance.now();
-  #movedAt = this.#readAt;
-  /** How far `#front` has moved, in how long. Older reads count for less. */
-  #pace = { tokens: 0, ms: 0 };
+  readonly #joinedAt = performance.now();
+  #readAt = this.#joinedAt;
+  #movedAt = this.#joinedAt;
+  /** When a read first showed `#front`. */
+  #frontAt = this.#joinedAt;
+  /** Undefined until the queue has been seen to move. */
+  #pace: Pace | undefined;
+  readonly #lastWaitMs: number;
   #shortestLeaseMs = 0;
   #lastCheckedPeriod = -1;
 
-  constructor(name: string) {
+  constructor(name: string, history?: WaitHistory) {
     this.name = name;
+    this.#pace = history?.pace;
+    this.#lastWaitMs = history?.waitedMs ?? 0;
+  }
+
+  /** Undefined if it has never seen the queue move. */
+  history(): WaitHistory | undefined {
+    if (this.#pace === undefined) return undefined;
+    const waitedMs = this.#readAt - this.#joinedAt;
+    return { pace: this.#pace, waitedMs, wasFarBack: this.wasFarBack, endedAt: performance.now() };
   }
 
   push(waiter: Waiter, shortestLeaseMs: number): void {
@@ -114,17 +145,34 @@ export class LocalQueue {
     if (token === first.semaphore && lastPermitToken > 0) this.#permitSpan = lastPermitToken - token;
     const front = token === first.shared ? Infinity : token + (token === first.semaphore ? this.#permitSpan : 0);
     const moved = front - this.#front;
-    if (this.#front > 0 && Number.isFinite(moved)) {
-      const { tokens, ms } = this.#pace;
-      const weight = moved > 0 ? 0.75 : 1;
-      this.#pace = { tokens: tokens * weight + Math.max(0, moved), ms: ms * weight + now - this.#readAt };
-    }
+    if (this.#front > 0 && Number.isFinite(moved) && moved > 0)
+      this.#pace = withStretch(this.#pace, { tokens: moved, ms: Math.max(now - this.#frontAt, MIN_STRETCH_MS) });
+    if (front !== this.#front) this.#frontAt = now;
     this.#front = front;
     this.#readAt = now;
   }
 
   blockerExpiresIn(ms: number): void {
     this.#blockerExpiresAt = performance.now() + ms;
+  }
+
+  /** Whether, by the pace since the last read, its first waiter is now so near the front that notices pay. */
+  isNearFront(): boolean {
+    const [first] = this.waiting;
+    if (first === undefined) return false;
+    // Its polls may not count the permits, and so do not know where the front is.
+    if (first.claim.limit > MAX_LIMIT_TO_COUNT) return true;
+    const tokenMs = this.#pace && msPerToken(this.#pace);
+    const movedSinceRead = tokenMs ? (performance.now() - this.#readAt) / tokenMs : 0;
+    // Other names draw tokens too.
+    const tokensPerPlace = Math.max(1, first.token - first.ahead);
+    const places = (this.#distanceOf(first) - movedSinceRead) / tokensPerPlace;
+    const handOffMs = Math.max(tokensPerPlace * (tokenMs ?? 0), this.#readAt - this.#movedAt);
+    return places <= Math.max(PLACES_TO_LISTEN, handOffMs * PLACES_TO_LISTEN_PER_MS);
+  }
+
+  #distanceOf({ claim, ahead }: Waiter): number {
+    return claim.mode === 'shared' ? 0 : Math.max(0, ahead - this.#front);
   }
 
   /** The delay before the next poll. The core may wait half as long again, and an expiry sends no notice. */
@@ -138,10 +186,11 @@ export class LocalQueue {
    * further back sleeps for half the time that the queue should take to reach it, so late polls do not feed on each
    * other. Distances are in tokens, which other names draw too, but so is the pace.
    */
-  #usualPollMs({ claim, ahead, since }: Waiter, hasNotices: boolean): number {
+  #usualPollMs(waiter: Waiter, hasNotices: boolean): number {
+    const { claim, since } = waiter;
     const now = performance.now();
     const [waitedMs, stillMs] = [now - since, now - this.#movedAt];
-    const distance = claim.mode === 'shared' ? 0 : Math.max(0, ahead - this.#front);
+    const distance = this.#distanceOf(waiter);
     if (hasNotices && claim.mode !== 'semaphore') {
       // A release that ran while the claim joined has missed it. Further back, only dead claims can hold it up, and
       // two slow polls take far less than their leases.
@@ -149,11 +198,12 @@ export class LocalQueue {
       if (isMoving) return clamp(this.#shortestLeaseMs / 8, MAX_POLL_MS, MAX_POLL_WITH_NOTICES_MS);
       return clamp(waitedMs * 3, MIN_POLL_WITH_NOTICES_MS, MAX_POLL_MS);
     }
-    const { tokens, ms } = this.#pace;
-    const expectedMs =
-      tokens > 0
-        ? Math.min((distance / 2 + 1 / 8) * (ms / tokens), waitedMs * (distance > 0 ? 3 : 1 / 4))
-        : distance && Math.max((Math.min(distance, MAX_GUESSED_TOKENS) * GUESSED_MS_PER_TOKEN) / 2, waitedMs);
+    const expectedMs = this.#pace
+      ? Math.min(
+          (distance / 2 + 1 / 8) * msPerToken(this.#pace),
+          distance > 0 ? waitedMs * 3 + this.#lastWaitMs : waitedMs / 4,
+        )
+      : distance && Math.max((Math.min(distance, MAX_GUESSED_TOKENS) * GUESSED_MS_PER_TOKEN) / 2, waitedMs);
     const minMs = hasNotices ? MIN_POLL_WITH_NOTICES_MS : MIN_POLL_MS;
     return clamp(Math.max(expectedMs, Math.min(stillMs, waitedMs) / 4), minMs, MAX_POLL_MS);
   }

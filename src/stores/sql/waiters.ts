@@ -5,13 +5,18 @@ import { ignore, SingleFlight } from '../../util/promises.js';
 import { performance } from '../../util/timers.js';
 import type { Database, Removal } from './database.js';
 import type { Blocker, Evictor } from './evictor.js';
-import { type LocalClaim, LocalQueue, type Waiter } from './local-queue.js';
+import { type LocalClaim, LocalQueue, type Waiter, type WaitHistory } from './local-queue.js';
 import { postAdmitted, postWaiting } from './permits.js';
 import type { Position, Positions } from './positions.js';
 import { firstToken, isAdmitted, isAdmittedSql, MAX_UNION_TERMS, type QueueHead, readHeads } from './queue-head.js';
+import { Subscription } from './subscription.js';
 
 /** Each poll posts at most this many of a queue's waiters. */
 const POSTS_PER_POLL = 500;
+
+/** For how many names, and how long, the last wait is remembered. */
+const MAX_HISTORIES = 32;
+const HISTORY_MS = 1000;
 
 /** One lease's claims that had to queue, kept until their removal. One read of a queue's head decides all on a name. */
 export class Waiters {
@@ -19,8 +24,11 @@ export class Waiters {
   readonly #leaseId: string;
   readonly #evictor: Evictor;
   readonly #listener: LeaseListener;
+  readonly #subscription: Subscription;
   readonly #bySeq = new Map<number, Waiter>();
   readonly #queues = new Map<string, LocalQueue>();
+  /** By name, oldest first. */
+  readonly #histories = new Map<string, WaitHistory>();
   /** The queues for the next background refresh. */
   readonly #toRefresh = new Set<LocalQueue>();
   readonly #backgroundRefresh = new SingleFlight<unknown>();
@@ -29,14 +37,13 @@ export class Waiters {
   /** The name of the last claim that was appended, if another client's was ahead. Its next claim will probably queue too. */
   #lastContended: string | undefined;
   #arrivals = 0;
-  #isSubscribed = false;
-  #hasHadNotice = false;
 
   constructor(database: Database, leaseId: string, evictor: Evictor, listener: LeaseListener) {
     this.#database = database;
     this.#leaseId = leaseId;
     this.#evictor = evictor;
     this.#listener = listener;
+    this.#subscription = new Subscription(database.noticesFor?.(leaseId, (seq) => this.#onNotice(seq)));
   }
 
   queueOf(name: string): LocalQueue | undefined {
@@ -68,7 +75,9 @@ export class Waiters {
       if (queue.waiting.size > 1) behindOwn.add(queue);
       else this.#record(waiter, 'held');
     }
-    for (const [name, head] of heads) this.#queues.get(name)?.observe(head);
+    const queues = [...heads.keys()].map((name) => this.#queues.get(name) as LocalQueue);
+    for (const queue of queues) queue.observe(heads.get(queue.name) as QueueHead);
+    this.#subscription.afterRead(queues, false);
     if (behindOwn.size > 0) await this.refresh([...behindOwn]);
   }
 
@@ -109,7 +118,18 @@ export class Waiters {
     this.#bySeq.delete(seq);
     const { queue } = waiter;
     queue.stopWaiting(waiter);
-    if (--queue.size === 0) this.#queues.delete(queue.name);
+    if (queue.waiting.size === 0) this.#subscription.leave(queue);
+    if (--queue.size > 0) return;
+    this.#queues.delete(name);
+    this.#histories.delete(name);
+    const history = queue.history();
+    if (history) this.#histories.set(name, history);
+    if (this.#histories.size > MAX_HISTORIES) this.#histories.delete(this.#histories.keys().next().value as string);
+  }
+
+  #historyOf(name: string): WaitHistory | undefined {
+    const history = this.#histories.get(name);
+    return history && performance.now() - history.endedAt < HISTORY_MS ? history : undefined;
   }
 
   outcomeOf({ seq }: ClaimRequest): Outcome {
@@ -117,7 +137,7 @@ export class Waiters {
     if (waiter === undefined || waiter.state === 'vanished') return { state: 'retry' };
     const { state, token, queue, successor } = waiter;
     if (state === 'held') return { state, token };
-    return { state: 'queued', recheckMs: queue.pollMs(waiter, this.#hasHadNotice), successor };
+    return { state: 'queued', recheckMs: queue.pollMs(waiter, this.#subscription.covers(queue)), successor };
   }
 
   /**
@@ -127,6 +147,7 @@ export class Waiters {
   async refresh(queues: readonly LocalQueue[], isPoll = false): Promise<Map<string, QueueHead>> {
     // A claim that is committed while the read is in flight may be missing from it, and so may those ahead of it.
     const arrivalsBeforeRead = this.#arrivals;
+    if (isPoll) this.#subscription.beforePoll(queues);
     const heads = await readHeads(
       this.#database,
       queues.map((queue) => queue.probe(isPoll)),
@@ -160,6 +181,7 @@ export class Waiters {
       await postAdmitted(this.#database, { name, minToken: tokens[0] as number }, last);
     }
     for (const waiter of admitted) this.#settle(waiter, 'held');
+    this.#subscription.afterRead(queues, isPoll);
     return heads;
   }
 
@@ -191,16 +213,16 @@ export class Waiters {
     void this.#backgroundRefresh.run(() => this.refresh(stale).catch(ignore)).then(() => this.#refreshSoon([]));
   }
 
-  /** Subscribes to notices, if the server can push them. */
-  subscribe(): void {
-    if (this.#isSubscribed) return;
-    this.#isSubscribed = true;
-    this.resubscribe();
+  /** Before claims on these names are appended: listens, unless each had a long queue just now. */
+  subscribe(claims: readonly ClaimRef[]): void {
+    const isFarBack = ({ name }: ClaimRef): boolean =>
+      (this.queueOf(name) ?? this.#historyOf(name))?.wasFarBack === true;
+    if (!claims.every(isFarBack)) this.#subscription.beforeJoin();
   }
 
-  /** Call now and then, since a new connection has no subscription. */
+  /** See `Subscription.update`. */
   resubscribe(): void {
-    if (this.#isSubscribed) this.#database.listen?.(this.#leaseId, (seq) => this.#onNotice(seq)).catch(ignore);
+    this.#subscription.update();
   }
 
   /** From the back of each queue, where other clients' claims look. */
@@ -217,7 +239,7 @@ export class Waiters {
   }
 
   #track({ claim, token, ahead }: Position, shortestLeaseMs: number): Waiter {
-    const queue = this.#queues.get(claim.name) ?? new LocalQueue(claim.name);
+    const queue = this.#queues.get(claim.name) ?? new LocalQueue(claim.name, this.#historyOf(claim.name));
     this.#queues.set(claim.name, queue);
     const last = queue.last?.claim.mode === 'exclusive' && queue.last.token === ahead ? queue.last : undefined;
     const before = last ?? this.#holders.get(claim.name);
@@ -247,7 +269,6 @@ export class Waiters {
 
   /** The claim may hold now. Anyone can send a notice, so only a read of the queue can grant the lock. */
   #onNotice(seq: number): void {
-    this.#hasHadNotice = true;
     const queue = this.#bySeq.get(seq)?.queue;
     if (queue) this.#refreshSoon([queue]);
     // A new subscription has missed the notices before it.

@@ -17,6 +17,7 @@ import { sqlSession, tablesFor } from '../sql/helpers.js';
 import { leases } from '../sql/leases.suite.js';
 import { renewals } from '../sql/renewals.suite.js';
 import { coexistence, type Dialect, servers } from '../sql/servers.suite.js';
+import { notices } from './notices.suite.js';
 
 const dialect: Dialect = {
   name: 'postgres',
@@ -51,6 +52,7 @@ describeNeeding('PostgreSQL', ['postgres', 'initdb', 'openssl', 'gcc'], () => {
   describe('renewals', () => renewals(alone));
   describe('leases', () => leases(check, (namespace) => server.size(namespace)));
   describe('server', () => servers(check, () => server, dialect));
+  describe('notices', () => notices(alone));
 
   check("TLS checks the server, and a pool's settings and hidden password are used", async (fixture) => {
     const port = server.port;

@@ -99,11 +99,16 @@ export class PostgresConnection implements PooledConnection {
   readonly ready: Promise<unknown>;
   /** A sign that transactions start at a higher isolation level than READ COMMITTED. */
   hasHadConflict = false;
+  /** As given to `listen`, until the connection closes. */
+  channel: string | undefined;
+  /** Whether it is to go on listening. A change goes with the next query. */
+  wantsNotices = false;
   readonly #client: KeyedClient;
   readonly #newClient: () => Client;
   /** Whether the server may be running a statement. It stays set if the connection breaks under one. */
   #isRunning = false;
-  #channel: string | undefined;
+  /** Undefined if it cannot listen. */
+  #isListening: boolean | undefined;
 
   constructor(newClient: () => Client, source: PostgresSource, table: string, onError: () => void) {
     const client = newClient();
@@ -141,7 +146,7 @@ export class PostgresConnection implements PooledConnection {
   query(text: string): Promise<Row[]> {
     return new Promise((resolve, reject) => {
       this.#isRunning = true;
-      const query = new TextQuery(text, (error, rows = []) => {
+      const query = new TextQuery(this.#changeOfSubscription() + text, (error, rows = []) => {
         // Only the server's own errors have a severity.
         this.#isRunning = error !== null && !('severity' in error);
         if (error && ERROR_KINDS[codeOf(error)] === 'conflict') this.hasHadConflict = true;
@@ -152,15 +157,27 @@ export class PostgresConnection implements PooledConnection {
     });
   }
 
-  /** Listens on this channel alone, and sends an empty message to show that it works. Idempotent. */
+  /** Listens on this channel alone, and sends an empty message to show that it works. */
   async listen(channel: string, onMessage: (payload: string | undefined) => void): Promise<void> {
-    if (this.#channel === channel) return;
-    this.#channel = channel;
+    [this.channel, this.wantsNotices, this.#isListening] = [channel, true, undefined];
     // A pooler reports a false process id. Behind one, do not listen: notices would go to the backend's next user.
     const [backend] = await this.query('SELECT pg_backend_pid()');
     if (Number(backend?.[0]) !== this.#client.processID) return;
     this.#client.removeAllListeners('notification').on('notification', ({ payload }) => onMessage(payload));
-    await this.query(`UNLISTEN *; LISTEN "${channel}"; NOTIFY "${channel}"`).catch(ignore);
+    await this.query(`UNLISTEN *; LISTEN "${channel}"; NOTIFY "${channel}"`).then(() => {
+      this.#isListening = true;
+    }, ignore);
+  }
+
+  get hasPendingListen(): boolean {
+    return this.wantsNotices && this.#isListening === false;
+  }
+
+  /** Statements to go before a query. LISTEN commits first, so that a notice follows any change that the query misses. */
+  #changeOfSubscription(): string {
+    if (this.#isListening !== !this.wantsNotices) return '';
+    this.#isListening = this.wantsNotices;
+    return this.wantsNotices ? `LISTEN "${this.channel}"; BEGIN; COMMIT; ` : 'UNLISTEN *; ';
   }
 
   recover(error: unknown): boolean {
@@ -168,6 +185,7 @@ export class PostgresConnection implements PooledConnection {
   }
 
   close(): void {
+    this.channel = undefined;
     const disconnect = (): void => {
       this.#client.end(ignore);
       this.#client.connection.stream.destroy();

@@ -9,7 +9,7 @@ import type { PostgresConnection } from '../../../clients/sql/postgres/connectio
 import { type Row, toHex } from '../../../clients/sql/statements.js';
 import { LockUsageError } from '../../../errors.js';
 import type { ClaimRequest, Diagnosis, Mark } from '../../../store/contract.js';
-import type { AppendBatch, Database, Probe, Removal, Server, Syntax, Workload } from '../database.js';
+import type { AppendBatch, Database, Notices, Probe, Removal, Server, Syntax, Workload } from '../database.js';
 import { bucketsOf, MODES, type Tables } from '../layout.js';
 import { writeMarksWithClaims } from '../marks.js';
 import { permitSelects } from '../positions.js';
@@ -17,6 +17,7 @@ import { ServerDatabase } from '../server.js';
 import { diagnose } from './diagnose.js';
 import { FUNCTIONS, identityOf, postgresSyntax } from './functions.js';
 import { postgresMigration } from './migration.js';
+import { PostgresNotices } from './notices.js';
 import { postgresRows, postgresSchema } from './schema.js';
 
 // Settings last for one transaction, because a pooler such as PgBouncer hands the server's session to others.
@@ -95,10 +96,8 @@ export class PostgresDatabase extends ServerDatabase<PostgresConnection> impleme
     await this.#query(`SELECT ${this.#removeCall(leaseId, removal)}`);
   }
 
-  /** The channel is the lease's id. It listens on the connection that stays open, where renewals would expose a break. */
-  listen(leaseId: string, onNotice: (seq: number) => void): Promise<void> {
-    const onPayload = (seq: string | undefined): void => onNotice(Number(seq));
-    return this.pool.use((connection) => connection.listen(leaseId, onPayload), 'first');
+  noticesFor(leaseId: string, onNotice: (seq: number) => void): Notices {
+    return new PostgresNotices(this.pool, leaseId, onNotice);
   }
 
   writeMarks(leaseId: string, marks: readonly Mark[]): Promise<Set<number>> {
