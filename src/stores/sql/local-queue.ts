@@ -1,6 +1,7 @@
 import type { ClaimRequest, Successor } from '../../store/contract.js';
 import { performance } from '../../util/timers.js';
 import { msPerToken, type Pace, withStretch } from './pace.js';
+import type { Permits } from './permit-count.js';
 import { MAX_LIMIT_TO_COUNT } from './permits.js';
 import { firstToken, type HeadProbe, type QueueHead } from './queue-head.js';
 
@@ -79,7 +80,7 @@ export class LocalQueue {
   #front = 0;
   /** From the first token to `#front`, at the last count of a semaphore's permits. */
   #permitSpan = 0;
-  #holders = 0;
+  #lastCount: Permits | undefined;
   /** When the first of the detached leases that block it expires. */
   #blockerExpiresAt = Infinity;
   readonly #joinedAt = performance.now();
@@ -122,7 +123,7 @@ export class LocalQueue {
     return this.waiting.delete(waiter);
   }
 
-  /** With `mayTrustPosts`, the read does not count permits if the claim ahead of the first waiter still waits. */
+  /** With `mayTrustPosts`, the read does not count permits if it is plain that the first waiter has none. */
   probe(mayTrustPosts: boolean): HeadProbe {
     const [first] = this.waiting;
     const isLarge = mayTrustPosts && first !== undefined && first.claim.limit > MAX_LIMIT_TO_COUNT;
@@ -130,7 +131,7 @@ export class LocalQueue {
       name: this.name,
       minToken: this.minToken,
       waiterToken: isLarge ? first.token : undefined,
-      holders: this.#holders,
+      lastCount: this.#lastCount,
     };
   }
 
@@ -141,7 +142,7 @@ export class LocalQueue {
     if (token > this.minToken) [this.#movedAt, this.#blockerExpiresAt] = [now, Infinity];
     this.minToken = token;
     const { first, lastPermitToken, holders } = head;
-    if (holders > 0) this.#holders = holders;
+    if (holders > 0) this.#lastCount = head;
     if (token === first.semaphore && lastPermitToken > 0) this.#permitSpan = lastPermitToken - token;
     const front = token === first.shared ? Infinity : token + (token === first.semaphore ? this.#permitSpan : 0);
     const moved = front - this.#front;

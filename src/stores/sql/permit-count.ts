@@ -11,7 +11,7 @@ export interface Permits {
   lastPermitToken: number;
   /** If every claim has a permit, the sum of their weights. */
   heldWeight: number;
-  /** About how many claims have a permit. */
+  /** How many claims have a permit, or more if limits differ. */
   holders: number;
   /** The leases whose eviction could admit a waiter, each with the `seq` of a claim that blocks. */
   readonly blockers: Map<string, number>;
@@ -19,7 +19,7 @@ export interface Permits {
 
 /** A queue whose permits are to be counted. */
 export interface Count {
-  readonly probe: Probe & { readonly holders?: number };
+  readonly probe: Probe & { readonly lastCount?: Permits | undefined };
   readonly permits: Permits;
   /** How many claims to read. */
   readonly rows: number;
@@ -32,7 +32,7 @@ export async function countPermits(database: Database, counts: readonly Count[])
   // A running total costs several times as much as a sum. It starts at about the holders, whatever the limit.
   const undecided = (await sumPermits(database, counts)).map((count) => ({
     ...count,
-    rows: Math.max(MAX_LIMIT_TO_COUNT, Math.ceil((count.probe.holders ?? 0) * 1.25)) + 1,
+    rows: Math.max(MAX_LIMIT_TO_COUNT, Math.ceil((count.probe.lastCount?.holders ?? 0) * 1.25)) + 1,
   }));
   await totalPermits(database, undecided);
 }

@@ -8,7 +8,7 @@ import { pagesOf } from '../../util/collections.js';
 import type { Database, Probe, Syntax } from './database.js';
 import { MODES } from './layout.js';
 import { countPermits, lastPermitSql, type Permits } from './permit-count.js';
-import { waiterAheadSql } from './permits.js';
+import { isSemaphoreClaim, waiterAheadSql } from './permits.js';
 
 /** As much of a name's queue as decides who holds the lock, however long the queue is. */
 export interface QueueHead extends Permits {
@@ -60,10 +60,9 @@ export function firstClaims({ concat, claimsByName }: Syntax, name: string, minT
 
 /** A queue whose head is to be read for one of its waiters. */
 export interface HeadProbe extends Probe {
-  /** The token of a semaphore claim. If the one ahead of it still waits, the permits are not counted. */
+  /** The token of a semaphore claim. See `skipCounts`. */
   readonly waiterToken?: number | undefined;
-  /** As last counted. */
-  readonly holders?: number;
+  readonly lastCount?: Permits | undefined;
 }
 
 type Semaphore = HeadProbe & { readonly head: QueueHead };
@@ -75,7 +74,7 @@ export async function readHeads(database: Database, probes: readonly HeadProbe[]
   const reads = probes.map((probe, index) => ({ ...probe, head: parseHead(rows[index] as Row) }));
   const semaphores = reads.filter(({ head }) => head.places > 0);
   for (const page of pagesOf(semaphores, MAX_UNION_TERMS)) {
-    await readWaitersAhead(
+    await skipCounts(
       database,
       page.filter(({ waiterToken }) => waiterToken !== undefined),
     );
@@ -112,14 +111,30 @@ export function parseHead(columns: Row): QueueHead {
   return head;
 }
 
-async function readWaitersAhead(database: Database, semaphores: readonly Semaphore[]): Promise<void> {
+/**
+ * Sets `lastPermitToken` to 0 where a cheaper read shows that the waiter has no permit. The first waiter has none if as
+ * many claims are ahead of it as at the last count, which the index alone says. Any other has none if the claim ahead of
+ * it still waits.
+ */
+async function skipCounts(database: Database, semaphores: readonly Semaphore[]): Promise<void> {
   if (semaphores.length === 0) return;
-  const columns = semaphores.map((probe) => waiterAheadSql(database.syntax, probe, `${probe.waiterToken}`));
+  const { syntax } = database;
+  const isFirst = ({ lastCount, waiterToken }: Semaphore): boolean =>
+    lastCount !== undefined && lastCount.lastPermitToken + 1 === waiterToken;
+  const columns = semaphores.map((probe) =>
+    isFirst(probe)
+      ? `(SELECT COUNT(*) FROM ${syntax.claimsByName}
+          WHERE ${isSemaphoreClaim(syntax, probe)} AND c.token < ${probe.waiterToken})`
+      : waiterAheadSql(syntax, probe, `${probe.waiterToken}`),
+  );
   const [row = []] = await database.run(`SELECT ${columns}`);
-  for (const [index, { head }] of semaphores.entries()) {
-    const [seq, lease] = String(row[index]).split(' ');
-    if (lease === undefined) continue;
+  for (const [index, probe] of semaphores.entries()) {
+    const { head, lastCount } = probe;
+    const [number, lease] = String(row[index]).split(' ');
+    if (lease !== undefined) head.blockers.set(lease, Number(number));
+    else if (isFirst(probe) && lastCount?.holders === Number(number))
+      for (const [holder, seq] of lastCount.blockers) head.blockers.set(holder, seq);
+    else continue;
     head.lastPermitToken = 0;
-    head.blockers.set(lease, Number(seq));
   }
 }

@@ -103,12 +103,11 @@ function suite(start: () => any, { prototype }: { prototype: any }) {
     await other.lease.add([claim(1, 500_000)]);
     await other.lease.add(range(100).map((n) => claim(n + 2, 1)));
     await other.lease.add(range(100).map((n) => claim(n + 102, 1)));
-    const heavy = claim(1, 499_801);
+    const heavy = claim(1, 499_802);
     expect(await states(lease.add([heavy, claim(2, 1)]))).toEqual(['queued', 'queued']);
-    expect([await rowsRead(heavy), await rowsRead(heavy)]).toEqual([
-      [3, 129, 1032],
-      [3, 253],
-    ]);
+    expect([await rowsRead(heavy), await rowsRead(heavy)]).toEqual([[3, 129, 1032], []]);
+    await other.lease.remove([claim(3, 1)]);
+    expect(await rowsRead(heavy)).toEqual([3, 253]);
     await other.lease.remove([claim(2, 1)]);
     expect(await states(lease.check([heavy, claim(2, 1)]))).toEqual(['held', 'queued']);
   });
@@ -158,6 +157,17 @@ function suite(start: () => any, { prototype }: { prototype: any }) {
       await release(4);
       const tryLock = (seq: number) => states(lease.add([claimRequest(seq, 'job', { ...LARGE, mayQueue: false })]));
       expect([await tryLock(1), await tryLock(2)]).toEqual([['held'], ['busy']]);
+    });
+
+    check('evicts a dead holder, though no claim has left since the last count', async (fixture) => {
+      const [{ lease }, other] = [await fixture.bareLease(), await fixture.bareLease()];
+      const claim = (weight: number) => claimRequest(1, 'job', { ...LARGE, weight });
+      await (await fixture.bareLease()).lease.add([claim(1)]);
+      await other.lease.add([claim(LARGE.limit - 1)]);
+      await lease.add([claim(1)]);
+      expect(await states(lease.check([claim(1)]))).toEqual(['queued']);
+      await editTables(fixture, `UPDATE ${tablesFor(fixture).leases} SET ended = 1 WHERE id = '${other.id}'`);
+      await until(async () => (await states(lease.check([claim(1)])))[0] === 'held');
     });
 
     check('evicts a dead waiter that holds up the rest', async (fixture) => {
