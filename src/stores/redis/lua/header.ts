@@ -5,7 +5,7 @@
 //   granted          the last epoch that may have made an ordinary grant, as opposed to a reclaim
 //   primary, server  the server's replication and run ids, which reveal a restart or failover
 //   token            the token counter: the highest token so far
-//   state            the heartbeat counter (`beat`), the sweep's cursor, the epoch's age, the number of replicas
+//   state            the heartbeat counter (`beat`), the sweep's cursor and turn, the epoch's age, the replica count
 //                    and when it last fell, and the long leases that grace must cover: see grace.ts
 //   lease:ID         a client's label, its last heartbeat, an observation of that, and claims for its next audit.
 //                    For a detached lease, see detaching.ts.

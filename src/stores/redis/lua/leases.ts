@@ -77,6 +77,15 @@ local function hasReplicaLeft(state)
   return state.replicaLeftAt and math.abs(now - state.replicaLeftAt) < ${REPLICA_LEFT_MS} or nil
 end
 
+-- However many clients there are, about ${SWEEPS_PER_ROUND} sweep between two renewals of one. It counts renewals and
+-- not beats, because a detach takes a beat but does not sweep.
+local function takeSweepTurn(state, lease)
+  local renewals = (state.renewals or 0) + 1
+  local clients = math.max(1, renewals - (lease.renewals or renewals))
+  state.renewals, lease.renewals = renewals, renewals
+  return renewals % math.ceil(clients / ${SWEEPS_PER_ROUND}) == 0
+end
+
 -- ownerStamp is the caller's wall clock.
 local function heartbeat(lease, ownerStamp)
   local state = get('state')
@@ -93,8 +102,7 @@ local function heartbeat(lease, ownerStamp)
   end
   lease.renewedAt, lease.ownerStamp, lease.observed = now, ownerStamp, nil
   put('lease:' .. leaseId, lease)
-  -- However many clients there are, they take about ${SWEEPS_PER_ROUND} steps between two renewals of one.
-  if state.beat % math.ceil((state.beat - (lease.beat or state.beat) + 1) / ${SWEEPS_PER_ROUND}) == 0 then sweep(100) end
+  if takeSweepTurn(state, lease) then sweep(100) end
   local marks = get('marks')
   if marks and math.abs(now - marks.sweptAt) >= ${MARK_SWEEP_MS} then
     marks.sweptAt, reply.sweepMarks = now, true
