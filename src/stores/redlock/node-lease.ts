@@ -119,23 +119,8 @@ export class NodeLease {
   }
 
   syncNow(claims: readonly Claim[]): void {
-    if (this.#isKeepingUp) this.#send(claims);
+    if (this.#toSync.size === 0 && this.#inFlight < MAX_IN_FLIGHT) this.#send(claims);
     else for (const claim of claims) this.sync(claim);
-  }
-
-  /** `remove`, and the add of new claims, in one call unless the node is behind. */
-  exchange(released: readonly Claim[], claims: readonly Claim[]): Promise<unknown> {
-    const { session, index } = this;
-    if (!session || !this.isReady || !this.#isKeepingUp || claims.some(({ state }) => state === 'removed')) {
-      const removal = this.remove(released);
-      if (this.isReady) this.syncNow(claims);
-      return removal;
-    }
-    for (const claim of claims) claim.beginCall(index);
-    // An add raises the late-add guard, which is all that a removal may need.
-    const call = session.add(claims, released);
-    this.#report(session, claims, call, released);
-    return call;
   }
 
   /** If it rejects, the removal is retried after the next heartbeat. */
@@ -302,10 +287,6 @@ export class NodeLease {
     this.#listener.endBatchesWithoutQuorum();
   }
 
-  get #isKeepingUp(): boolean {
-    return this.#toSync.size === 0 && this.#inFlight < MAX_IN_FLIGHT;
-  }
-
   /** Throws at once if the node has failed, is still reclaiming, or is far behind. */
   #usableSession(): NodeSession {
     if (this.failure) throw this.failure.error;
@@ -334,14 +315,8 @@ export class NodeLease {
     if (checks.length > 0) this.#report(session, checks, session.check(checks.map((claim) => claim.updateFor(index))));
   }
 
-  #report(
-    session: NodeSession,
-    claims: readonly Claim[],
-    call: Promise<ClaimResult[]>,
-    released: readonly Claim[] = [],
-  ): void {
+  #report(session: NodeSession, claims: readonly Claim[], call: Promise<ClaimResult[]>): void {
     void this.#track(session, call, (results) => {
-      if (!results) for (const claim of released) this.#toRemove.add(claim);
       claims.forEach((claim, index) => {
         const isWantedAgain = claim.endCall(this.index, !results);
         if (results) this.#listener.onResult(this, claim.seq, results[index] as ClaimResult);

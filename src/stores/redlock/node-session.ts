@@ -1,4 +1,3 @@
-import type { ClaimRef } from '../../store/contract.js';
 import { REVOKE } from '../redis/lua/reading.js';
 import type { ClaimResult, Reply, Suspect } from '../redis/protocol.js';
 import { encodeEntry, encodeRefs, LOCK_PREFIX, lockFields } from '../redis/protocol.js';
@@ -25,9 +24,8 @@ export class RedisNodeSession extends RedisSession implements NodeSession {
     this.#listener = listener;
   }
 
-  override add(requests: readonly NodeRequest[], released?: readonly ClaimRef[]): Promise<ClaimResult[]> {
-    const removals = released ? `,${encodeRefsOnce(released)}` : '';
-    return this.runOnClaims(ADD, `[${encodeRequests(requests)}${removals}]`, requests);
+  override add(requests: readonly NodeRequest[]): Promise<ClaimResult[]> {
+    return this.runOnClaims(ADD, encodeRequests(requests), requests);
   }
 
   /** `dead` is set only when a call is repeated after finding dead leases. Its updates are already applied. */
@@ -80,7 +78,7 @@ const encodeRequests = memoizeLast((requests: readonly NodeRequest[]) => {
     if (ticket > highestTicket) highestTicket = ticket;
     return encodeEntry(request, ticket);
   });
-  return `${JSON.stringify(lockFields(requests))},${JSON.stringify(entries)},${highestTicket || false}`;
+  return JSON.stringify([lockFields(requests), entries, highestTicket || false]);
 });
 
 function decodeGrant(text: string): Grant {

@@ -56,8 +56,7 @@ export interface NodeSession extends Pick<RedisSession, LeaseMethod | ClaimMetho
   readonly counter: number;
   /** `previous` is the last session on this node, which has ended. */
   open(previous?: NodeSession | RedisSession): Promise<void>;
-  /** Removes the `released` claims first, even if the add comes late. */
-  add(requests: readonly NodeRequest[], released?: readonly ClaimRef[]): Promise<ClaimResult[]>;
+  add(requests: readonly NodeRequest[]): Promise<ClaimResult[]>;
   check(claims: readonly ClaimUpdate[]): Promise<ClaimResult[]>;
   holders(names: readonly string[], withGrants: boolean): Promise<Holders[]>;
   /** Removes the claim of a detached lease, if the node has it. */

@@ -50,14 +50,6 @@ export abstract class QuorumTracker implements NodeListener {
     return this.#ask(this.#track(requests));
   }
 
-  exchange(released: readonly ClaimRef[], requests: readonly ClaimRequest[]): Promise<Outcome[]> {
-    const removed = this.untrack(released);
-    const claims = this.#track(requests);
-    const outcomes = this.#startBatch(claims);
-    const removal = this.removeFromQuorum((node) => node.exchange(removed, claims));
-    return Promise.all([outcomes, removal]).then(([outcomes]) => outcomes);
-  }
-
   async check(refs: readonly ClaimRef[]): Promise<Outcome[]> {
     const claims = refs.map(({ seq }) => this.claims.get(seq));
     const waiting = (): Claim[] => claims.filter((claim) => claim?.state === 'pending' && !claim.batch) as Claim[];
@@ -245,17 +237,11 @@ export abstract class QuorumTracker implements NodeListener {
   }
 
   #ask(claims: readonly Claim[]): Promise<Outcome[]> {
-    const outcomes = this.#startBatch(claims);
-    for (const node of this.nodes) if (node.isReady) node.syncNow(claims);
-    return outcomes;
-  }
-
-  /** The caller must send the claims to the nodes. */
-  #startBatch(claims: readonly Claim[]): Promise<Outcome[]> {
     if (claims.length === 0) return Promise.resolve([]);
     const batch: Batch<Claim> = new Batch(claims, this.#batches, this.#readRecheckMs(), () => this.#askAgain(batch));
     for (let index = 0; index < claims.length; index++) claims[index]?.join(batch, index);
     if (!this.#hasVoters()) this.endBatchesWithoutQuorum();
+    for (const node of this.nodes) if (node.isReady) node.syncNow(claims);
     return batch.result.promise;
   }
 

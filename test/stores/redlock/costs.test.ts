@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { expect, type TestContext, test, vi } from 'vitest';
 import { describeNeeding } from '../../needs.js';
 import { claimRequest, randomLeaseId } from '../../support/fixture.js';
@@ -73,6 +74,34 @@ describeNeeding('what Redlock costs its nodes', ['redis-server'], () => {
     for (const scans of await count('hscan', renewAll)) expect(scans - leases.length).toBe(16);
   });
 
+  test.concurrent('a lone client sweeps at each renewal, however many locks it detaches', async (context) => {
+    const { open, count, settle } = await start(context);
+    const lease = await open();
+    for (const round of range(2)) {
+      const requests = range(40).map((n) => claimRequest(40 * round + n + 1, `${round} ${n}`));
+      const outcomes = await lease.add(requests.map((request) => ({ ...request, isDetachable: true })));
+      await settle();
+      for (const [n, request] of requests.entries()) {
+        const held = { ...request, token: (outcomes[n] as { token: number }).token };
+        expect(await lease.detach!(held, { id: randomLeaseId(), ttlMs: 60_000 })).toBe('detached');
+      }
+      // One scan is the audit's.
+      expect(await count('hscan', () => lease.renew([]))).toEqual([2, 2, 2]);
+    }
+  });
+
+  test.concurrent('a release does not wait for an acquire of the same turn', async (context) => {
+    const { locks, proxies } = await (await startNodes(context, 3)).remote();
+    const lock = await locks.acquire('job');
+    for (const proxy of proxies) proxy.delay(200, 'replies');
+    const released = lock.release();
+    // A semaphore's grant takes a second round trip.
+    const acquired = locks.tryAcquire('other', { limit: 2 });
+    const first = Promise.race([released.then(() => nextTurn('release')), acquired.then(() => 'acquire')]);
+    expect(await first).toBe('release');
+    await acquired;
+  });
+
   test.concurrent('slow answers for a free name open no subscription', async (context) => {
     const { nodes, remote } = await startNodes(context, 3);
     const { locks, proxies } = await remote();
@@ -83,15 +112,6 @@ describeNeeding('what Redlock costs its nodes', ['redis-server'], () => {
     for (const proxy of proxies) proxy.delay(200, 'replies');
     await locks.withLock('job', { limit: 2 }, () => {});
     expect(await connections()).toEqual(before);
-  });
-
-  test.concurrent("a turn's releases and acquires are one call", async (context) => {
-    const { open, countScripts } = await start(context);
-    const lease = await open();
-    await lease.add(JOB);
-    const exchange = async () =>
-      expect(await lease.exchange!(JOB, [claimRequest(2, 'job')])).toMatchObject([{ state: 'held' }]);
-    expect(await countScripts(exchange)).toEqual([1, 1, 1]);
   });
 
   test.concurrent('a token that the nodes differ on costs each one call, and leaves the claim inline', async (context) => {

@@ -252,10 +252,9 @@ export class Route implements Node {
         isListening = true;
       },
       recheckMs: () => 128,
-      add(requests, released = []) {
+      add(requests) {
         const copies = requests.map(copyOf);
         const run: Run<ClaimResult[] | undefined> = (stored, isLatest, number) => {
-          remove(released);
           if (!isLatest) return undefined;
           stored.lastCall = number;
           server.grantedEpoch = server.epoch;

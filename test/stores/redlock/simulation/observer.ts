@@ -98,9 +98,9 @@ export class Observer {
       }
       return results;
     };
-    session.add = (claims, released) => {
+    session.add = (claims) => {
       forgetUnreclaimed();
-      return add(claims, released).then(hearAll(claims));
+      return add(claims).then(hearAll(claims));
     };
     session.adopt = async (claim, from) => {
       forgetUnreclaimed();
