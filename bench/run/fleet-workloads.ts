@@ -30,18 +30,23 @@ export interface FleetWorkload {
   run(fleet: Fleet, size: number, duration: number): Promise<Figures>;
 }
 
-const SQL: StoreName[] = ['sqlite', 'mysql', 'postgres'];
 const NETWORKED = STORES.filter((store) => store !== 'sqlite');
 const BUSY: Loop = { tasks: 4, holdMs: 1 };
 const WARM_UP_MS = 1000;
 const JOIN_MS = 200;
 const SERVED_WITHIN_MS = 30_000;
 const IDLE_WITHIN_MS = 45_000;
-const WITH_FLOORS: StoreName[] = ['redis', 'redlock', 'mysql', 'zookeeper', 'etcd'];
 
-/** The PostgreSQL server takes 500 connections. */
-const most = (store: StoreName): number => (SQL.includes(store) ? 200 : 1000);
-const threeSizes = (store: StoreName): number[] => [10, 100, most(store)];
+/** The PostgreSQL server takes 500 connections. The compare-and-swap stores are for smaller fleets. */
+const MOST: Partial<Record<StoreName, number>> = {
+  sqlite: 200,
+  mysql: 200,
+  postgres: 200,
+  mongodb: 100,
+  kubernetes: 100,
+};
+const most = (store: StoreName): number => MOST[store] ?? 1000;
+const threeSizes = (store: StoreName): number[] => [...new Set([10, 100, most(store)])];
 
 async function loops(fleet: Fleet, loop: Loop, ms: number): Promise<Figures> {
   const start = now();
@@ -133,7 +138,7 @@ function roundTrips(options: Claims['options']): FleetWorkload['run'] {
     });
     await fleet.finish();
     // Rounding drops the odd renewal.
-    return { roundTrips: Math.round(trips / fleet.servers.pids.length) };
+    return { roundTrips: Math.round(trips / (fleet.servers.nodes.length || 1)) };
   };
 }
 
@@ -160,20 +165,20 @@ export const FLEET_WORKLOADS: FleetWorkload[] = [
   { name: 'fleet-busy', sizes: threeSizes, run: (fleet, _, duration) => loops(fleet, BUSY, 1000 * duration) },
   {
     name: 'fleet-hand-off',
-    floors: [...WITH_FLOORS, 'postgres'],
+    floors: NETWORKED,
     sizes: threeSizes,
     run: (fleet, _, duration) => loops(fleet, { name: freshName(), tasks: 1, holdMs: 1 }, RENEWAL_MS * duration),
   },
   {
     name: 'fleet-turns',
-    floors: [...WITH_FLOORS, 'postgres'],
+    floors: NETWORKED,
     stores: NETWORKED,
     sizes: () => [30],
     run: (fleet, _, duration) => loops(fleet, { name: freshName(), tasks: 1, holdMs: 50 }, RENEWAL_MS * duration),
   },
   {
     name: 'fleet-semaphore',
-    floors: WITH_FLOORS,
+    floors: ['redis', 'redlock', 'mysql', 'zookeeper', 'etcd'],
     stores: NETWORKED,
     sizes: () => [100, 10_000],
     // Few enough to leave the server idle at the small limit, or its load could not grow.

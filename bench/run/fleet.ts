@@ -93,6 +93,6 @@ export class Fleet {
   }
 
   async #count(job: 'requests' | 'connections'): Promise<number> {
-    return sum((await this.each(job, () => ({}))).map(({ count }) => count)) / Math.max(this.servers.pids.length, 1);
+    return sum((await this.each(job, () => ({}))).map(({ count }) => count)) / (this.servers.nodes.length || 1);
   }
 }

@@ -25,7 +25,17 @@ function progress(step: string): void {
 
 const DELAYED_STORES = ['redis', 'postgres'];
 /** The others take more names or clients than an API server is meant for, and would run for many minutes. */
-const KUBERNETES_WORKLOADS = ['wide', 'serial', 'hand-off', 'hot', 'semaphore', 'fleet-reader', 'fleet-permit'];
+const KUBERNETES_WORKLOADS = [
+  'wide',
+  'serial',
+  'hand-off',
+  'hot',
+  'semaphore',
+  'fleet-hand-off',
+  'fleet-turns',
+  'fleet-reader',
+  'fleet-permit',
+];
 
 function isWanted(name: string, store: StoreName, options: Options): boolean {
   return options.workloads.includes(name) && (store !== 'kubernetes' || KUBERNETES_WORKLOADS.includes(name));

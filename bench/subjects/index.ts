@@ -1,5 +1,6 @@
 import { etcdFleetFloor } from '../floors/etcd.js';
-import { mongodbQueueFloor } from '../floors/mongodb.js';
+import { kubernetesFleetFloor } from '../floors/kubernetes.js';
+import { mongodbFleetFloor, mongodbQueueFloor } from '../floors/mongodb.js';
 import { mysqlFleetFloor, mysqlFloor, mysqlQueueFloor } from '../floors/mysql.js';
 import { postgresFleetFloor, postgresFloor, postgresQueueFloor } from '../floors/postgres.js';
 import { redisFloor, redisQueueFloor } from '../floors/redis.js';
@@ -51,8 +52,8 @@ export const SUBJECTS = {
   ],
   zookeeper: [fencepost, zookeeperQueueFloor, zookeeperFleetFloor, curator],
   etcd: [fencepost, etcdFleetFloor, etcd3],
-  mongodb: [fencepost, mongodbQueueFloor, uniqueKeyLock],
-  kubernetes: [fencepost],
+  mongodb: [fencepost, mongodbQueueFloor, mongodbFleetFloor, uniqueKeyLock],
+  kubernetes: [fencepost, kubernetesFleetFloor],
 } satisfies Record<string, Subject[]>;
 
 export type StoreName = keyof typeof SUBJECTS;
