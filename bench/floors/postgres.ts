@@ -43,13 +43,14 @@ const SCHEMA = `
       FOREACH stripe IN ARRAY stripes LOOP ignored := pg_advisory_xact_lock(1, stripe); END LOOP;
       WITH added AS (
         INSERT INTO floor_claims (name, lease) SELECT n, owner FROM unnest(names) n
-        WHERE EXISTS (${GUARD}) AND NOT EXISTS (SELECT FROM floor_claims WHERE name = n) RETURNING token
+        WHERE EXISTS (${GUARD}) AND NOT EXISTS (SELECT FROM floor_claims WHERE name = n OFFSET 0) RETURNING token
       ) SELECT string_agg(token::text, ' ') INTO tokens FROM added;
     END IF;
     IF old_names <> '{}' THEN
       WITH removed AS (
-        DELETE FROM floor_claims c USING unnest(old_names, old_tokens) a (name, token)
-        WHERE c.name = a.name AND c.token = a.token RETURNING EXISTS (${OTHERS}) AS has_waiter
+        -- As with OFFSET 0 above, there is no join: planned on an empty table, it would scan the whole index.
+        DELETE FROM floor_claims c WHERE name = ANY (old_names) AND token + 0 = ANY (old_tokens)
+        RETURNING EXISTS (${OTHERS}) AS has_waiter
       ) SELECT bool_or(has_waiter) INTO ignored FROM removed;
     END IF;
   END $$ LANGUAGE plpgsql;
