@@ -11,14 +11,16 @@ export async function diagnose(db: Db, name: string): Promise<Diagnosis> {
   const sentAt = Date.now();
   const hello = await ask({ hello: 1 }).catch(rethrow);
   const clockAheadMs = hello.localTime && Math.round(hello.localTime - (sentAt + Date.now()) / 2);
-  const [build, { config }, { members = [] }, { cursor }, streamError] = await Promise.all([
+  const [build, { config }, { members = [] }, { connections }, { cursor }, streamError] = await Promise.all([
     ifAllowed({ buildInfo: 1 }),
     ifAllowed({ replSetGetConfig: 1 }),
     ifAllowed({ replSetGetStatus: 1 }),
+    ifAllowed({ serverStatus: 1 }),
     ifAllowed({ listCollections: 1, filter: { name } }, db),
     tryChangeStream(db, name),
   ]);
   const down: string[] = members.filter(({ health }: Document) => !health).map(({ name }: Document) => name);
+  const [used, limit] = [Number(connections?.current), Number(connections?.current) + Number(connections?.available)];
   const { capped, collation } = cursor?.firstBatch[0]?.options ?? {};
 
   const checks: (Finding | false)[] = [
@@ -49,6 +51,11 @@ export async function diagnose(db: Db, name: string): Promise<Diagnosis> {
       level: 'warning',
       problem: `The primary cannot reach ${down.join(', ')}. Without a majority of the members, no lock is granted.`,
       mend: 'Start or replace each member that is down.',
+    },
+    used > 0.8 * limit && {
+      level: 'warning',
+      problem: `${used} of the server's ${limit} connections are in use. A client that cannot connect loses its locks.`,
+      mend: 'Raise maxIncomingConnections, or share one Locks in each process.',
     },
     (capped === true || collation !== undefined) && {
       level: 'fault',

@@ -1,3 +1,5 @@
+import { once } from 'node:events';
+import { createConnection } from 'node:net';
 import { inspect } from 'node:util';
 import { expect, test } from 'vitest';
 import { connectionString } from '../../../src/clients/mongodb/url.js';
@@ -9,6 +11,7 @@ import { diagnose } from '../../../src/stores/mongodb/diagnose.js';
 import { describeNeeding } from '../../needs.js';
 import { checkOwnServers, untilClaims } from '../../support/fixture.js';
 import { promptly } from '../../support/helpers.js';
+import { LOOPBACK } from '../../support/ports.js';
 import { startMongodb } from '../../support/servers/mongodb.js';
 import { ownClient } from './helpers.js';
 
@@ -90,6 +93,19 @@ describeNeeding('MongoDB set-ups', ['mongod'], () => {
     const lastRead = root.log.findLastIndex((command) => 'find' in command);
     expect(root.log[lastRead]).toMatchObject({ readConcern: { level: 'local' } });
     expect(root.log.slice(lastRead + 1).at(-1)).toMatchObject({ writeConcern: { j: true } });
+  });
+
+  checkOwnServers('diagnose warns when most connections are in use', async (fixture) => {
+    const server = await fixture.own(startMongodb({ nodes: 0, flags: ['--maxConns=200'] }));
+    const locks = await fixture.connect({}, server.url());
+    const warning = finding('warning', "of the server's 200 connections");
+    expect((await locks.diagnose()).findings).not.toContainEqual(expect.objectContaining(warning));
+    for (let count = 0; count < 160; count++) {
+      const socket = createConnection(server.ports[0]!, LOOPBACK).on('error', () => {});
+      fixture.onEnd(() => socket.destroy());
+      await once(socket, 'connect');
+    }
+    expect((await locks.diagnose()).findings).toContainEqual(expect.objectContaining(warning));
   });
 
   checkOwnServers('diagnose reports an arbiter, and majorities that skip the journal', async (fixture) => {
