@@ -3,6 +3,7 @@ import { batched, batchedByKey } from '../store/batcher.js';
 import { isToken } from '../store/checked-lease.js';
 import type { ClaimRef, ClaimRequest, Connection, HeldClaim, Mark, Outcome, Successor } from '../store/contract.js';
 import { LEASE_GONE, REVOKED } from '../store/contract.js';
+import { PLAIN_CLAIM } from '../store/plain-claim.js';
 import { randomId } from '../store/random-id.js';
 import { type Deferred, defer, RESOLVED } from '../util/promises.js';
 import { isFatal } from '../util/retry.js';
@@ -24,8 +25,6 @@ export interface SessionHost {
   /** The session's lease has been closed in the store, or closing it has failed. */
   sessionClosed(session: Session): void;
 }
-
-const UNKNOWN_CLAIM = { mode: 'exclusive', limit: 0, weight: 1, memo: '', isDetachable: false } as const;
 
 /** One lease and its claims. Whatever happens to a call, each claim ends up either in use or out of the store. */
 export class Session {
@@ -258,7 +257,7 @@ export class Session {
   /** A `seq` is never reused, so a claim that is no longer tracked can never be wanted again. */
   private onFound({ seq, name }: ClaimRef): void {
     if (!(seq <= this.#lastSeq) || this.#claims.has(seq) || this.loss) return;
-    void this.remove(this.#track(requestOf(seq, { name, ...UNKNOWN_CLAIM }, false), 'held'));
+    void this.remove(this.#track(requestOf(seq, { name, ...PLAIN_CLAIM }, false), 'held'));
   }
 
   private onForgotten(): void {

@@ -4,6 +4,7 @@ import { parseStoreUrl } from '../../src/clients/url.js';
 import { ClientFixture, LONG } from '../../src/conformance/fixture.js';
 import { type ConnectOptions, createLocks, type Locks, type LocksOptions, type Store } from '../../src/index.js';
 import type { ClaimRequest, StoreSettings } from '../../src/store/contract.js';
+import { PLAIN_CLAIM } from '../../src/store/plain-claim.js';
 import { randomId } from '../../src/store/random-id.js';
 import { storeFromUrl } from '../../src/stores/index.js';
 import { within } from './helpers.js';
@@ -147,17 +148,7 @@ export const randomLeaseId = randomId;
 
 /** A claim to add through a bare lease. By default it is exclusive, and may queue. */
 export function claimRequest<T extends ClaimRequest>(seq: number, name: string, rest: Partial<T> = {}) {
-  return {
-    seq,
-    name,
-    mode: 'exclusive',
-    limit: 0,
-    weight: 1,
-    memo: '',
-    mayQueue: true,
-    isDetachable: false,
-    ...rest,
-  } as T;
+  return { seq, name, ...PLAIN_CLAIM, ...rest } as T;
 }
 
 /** Adds a test that gets a fixture. */

@@ -2,6 +2,7 @@
 // hands it to at most one adopter and never takes it back, so at most one adopter gets a quorum.
 
 import type { ClaimRequest, DetachedLease, DetachResult, HeldClaim, Outcome } from '../../store/contract.js';
+import { PLAIN_CLAIM } from '../../store/plain-claim.js';
 import { MAX_NAME_BYTES } from '../../util/input.js';
 import { ignore } from '../../util/promises.js';
 import { Backoff } from '../../util/retry.js';
@@ -15,14 +16,6 @@ const POLL_MS = 5;
 
 /** Longer than any name that a caller can give. */
 const ADOPTERS_PREFIX = 'adopters of'.padEnd(MAX_NAME_BYTES);
-const ADOPTERS_CLAIM = {
-  mode: 'exclusive',
-  limit: 0,
-  weight: 1,
-  memo: '',
-  mayQueue: true,
-  isDetachable: false,
-} as const;
 /** Above any `seq` of the core's, and within the 14 digits of Lua's JSON. */
 const FIRST_OWN_SEQ = 2 ** 45;
 
@@ -127,7 +120,7 @@ export class HandOver {
    */
   async #inTurn(claim: Claim, from: string, adopt: () => Promise<boolean>): Promise<boolean> {
     const tracker = this.#tracker;
-    const turn: ClaimRequest = { ...ADOPTERS_CLAIM, seq: ++this.#lastOwnSeq, name: ADOPTERS_PREFIX + from };
+    const turn: ClaimRequest = { ...PLAIN_CLAIM, seq: ++this.#lastOwnSeq, name: ADOPTERS_PREFIX + from };
     try {
       let [outcome]: (Outcome | undefined)[] = await tracker.add([turn]);
       for (const backoff = new Backoff(POLL_MS, 100); outcome?.state === 'queued' && claim.state !== 'removed'; ) {
