@@ -1,4 +1,5 @@
 import { SHORT_TIMEOUT_MS } from '../../util/timeout.js';
+import { performance } from '../../util/timers.js';
 import type { Claim } from './claim.js';
 import type { NodeLease } from './node-lease.js';
 import { isPendingAfter } from './quorum.js';
@@ -12,7 +13,8 @@ const MIN_QUIET_MS = 3000;
  */
 export class BackOfQueue {
   readonly #nodes: readonly NodeLease[];
-  readonly #claims = new WeakSet<Claim>();
+  /** For each claim that is behind others, when the first lease that blocks it can expire. */
+  readonly #quietUntil = new WeakMap<Claim, number>();
   #turn: number;
 
   constructor(nodes: readonly NodeLease[]) {
@@ -20,26 +22,31 @@ export class BackOfQueue {
     this.#turn = Math.floor(Math.random() * nodes.length);
   }
 
-  /** Takes the `quietMs` of a check on a quorum. */
+  /** Takes the `quietMs` of a check. */
   record(claim: Claim, quietMs: number): void {
-    if (quietMs >= MIN_QUIET_MS) this.#claims.add(claim);
-    else this.#claims.delete(claim);
+    if (quietMs >= MIN_QUIET_MS) this.#quietUntil.set(claim, performance.now() + quietMs);
+    else this.#quietUntil.delete(claim);
   }
 
   /** Gives the claims' `quietMs`, or 0 if they need a check on every node. */
   async check(claims: readonly Claim[]): Promise<number> {
     const ready = this.#nodes.filter(({ isReady }) => isReady);
     const node = ready[this.#turn++ % ready.length];
-    const isBehind = (claim: Claim): boolean => this.#claims.has(claim) && claim.grants() === 0;
+    const isBehind = (claim: Claim): boolean => this.#quietUntil.has(claim) && claim.grants() === 0;
     if (!node || claims.length === 0 || !claims.every(isBehind)) return 0;
     const call = node
       .call((session) => session.check(claims.map(({ seq, name }) => ({ seq, name }))))
       .then(
         (results) => results.reduce((least, { quietMs = 0 }) => Math.min(least, quietMs), Infinity),
         () => 0,
-      );
-    // A late answer must not bring more calls: the nodes may be overloaded.
-    const quietMs = (await isPendingAfter(call, SHORT_TIMEOUT_MS)) ? MIN_QUIET_MS : await call;
+      )
+      .then((quietMs) => {
+        for (const claim of claims) this.record(claim, quietMs);
+      });
+    // The nodes may be overloaded, so a late answer brings no more calls. It counts at the next check.
+    await isPendingAfter(call, SHORT_TIMEOUT_MS);
+    const until = claims.reduce((first, claim) => Math.min(first, this.#quietUntil.get(claim) ?? 0), Infinity);
+    const quietMs = until - performance.now();
     return quietMs >= MIN_QUIET_MS ? quietMs : 0;
   }
 }

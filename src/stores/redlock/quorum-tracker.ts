@@ -47,7 +47,11 @@ export abstract class QuorumTracker implements NodeListener {
   }
 
   add(requests: readonly ClaimRequest[]): Promise<Outcome[]> {
-    return this.#ask(this.#track(requests));
+    const highestSeen = this.nodes.reduce((highest, { session }) => Math.max(highest, session?.counter ?? 0), 0);
+    const firstTicket = this.#tickets.draw(requests.length, highestSeen);
+    const claims = requests.map((request, index) => new Claim(request, firstTicket + index));
+    for (const claim of claims) this.claims.set(claim.seq, claim);
+    return this.#ask(claims);
   }
 
   async check(refs: readonly ClaimRef[]): Promise<Outcome[]> {
@@ -226,14 +230,6 @@ export abstract class QuorumTracker implements NodeListener {
         this.#refuse(unsettled, { state: 'paused', retryMs: Math.min(retryMs, 500), reason: GRACE_REASON });
       }
     }
-  }
-
-  #track(requests: readonly ClaimRequest[]): Claim[] {
-    const highestSeen = this.nodes.reduce((highest, { session }) => Math.max(highest, session?.counter ?? 0), 0);
-    const firstTicket = this.#tickets.draw(requests.length, highestSeen);
-    const claims = requests.map((request, index) => new Claim(request, firstTicket + index));
-    for (const claim of claims) this.claims.set(claim.seq, claim);
-    return claims;
   }
 
   #ask(claims: readonly Claim[]): Promise<Outcome[]> {
