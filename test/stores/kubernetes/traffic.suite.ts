@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { createServer } from 'node:http';
+import { createServer, type ServerResponse } from 'node:http';
 import { connect } from 'node:net';
 import { type Duplex, pipeline } from 'node:stream';
 import { expect } from 'vitest';
@@ -124,6 +124,27 @@ export function trafficSuite(check: Check) {
     );
     expect(held.held).toBe(true);
     await admin('DELETE', `${FLOW_CONTROL}/flowschemas/${name}`);
+  });
+
+  check('a watch that reports an error, is throttled or is cut off is opened again', async (fixture) => {
+    const gateway = await startGateway(fixture);
+    const watcher = await recordsOf(fixture, gateway.kubeconfig).watcher();
+    const expired = JSON.stringify({ type: 'ERROR', object: { kind: 'Status', reason: 'Expired', code: 410 } });
+    const faults: Record<string, (response: ServerResponse) => unknown> = {
+      error: (response) => response.write(`${expired}\n`),
+      garbled: (response) => response.write('<html>\n'),
+      cut: (response) => response.write('{"type":', () => response.destroy()),
+      throttled: (response) => response.writeHead(429).end('Too many requests'),
+    };
+    const names = Object.keys(faults);
+    gateway.intercept = ({ url }, response) => {
+      faults[/lock-(\w+)/.exec(url!)![1]!]!(response);
+      return true;
+    };
+    for (const name of names) watcher.listen(`lock/${name}`, () => {});
+    await until(() =>
+      names.every((name) => gateway.log.filter(({ path }) => path.includes(`lock-${name}`)).length > 1),
+    );
   });
 
   check('a 403 from a server that is still starting does not end a wait', async (fixture) => {
