@@ -1,3 +1,5 @@
+import { addAbortListener } from 'node:events';
+import { setImmediate } from 'node:timers';
 import type { Collection, Document } from 'mongodb';
 import type { CasRecords, CasWrite } from '../../entries/store.js';
 import { ANSWER } from './options.js';
@@ -14,8 +16,11 @@ export function watchChanges(collection: Collection): NonNullable<CasRecords['wa
   return async (keys, changed, signal) => {
     const $match = { operationType: { $ne: 'delete' }, ...(keys && { 'documentKey._id': { $in: keys } }) };
     const stream = collection.watch<Document, { key: string; written?: CasWrite }>([{ $match }, { $project }], OPTIONS);
-    signal.addEventListener('abort', () => stream.close().catch(() => {}));
-    stream.once('resumeTokenChanged', () => changed());
+    stream.once('resumeTokenChanged', () => {
+      // The driver has the cursor's id only after this event. Closed before that, it leaves the cursor on the server.
+      setImmediate(() => addAbortListener(signal, () => stream.close().catch(() => {})));
+      changed();
+    });
     // Once the collection is dropped, `tryNext` gives null for ever, with no I/O.
     while (!stream.closed) {
       const change = await stream.tryNext();

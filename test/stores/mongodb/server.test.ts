@@ -13,6 +13,13 @@ import { ownClient } from './helpers.js';
 describeNeeding('a MongoDB replica set of one', ['mongod'], () => {
   const server = sharedStore(startMongodb);
   const check = checksOn(server);
+  const openStreams = async (name: string) => {
+    const pipeline = [
+      { $currentOp: { idleCursors: true } },
+      { $match: { 'cursor.originatingCommand.aggregate': name } },
+    ];
+    return (await server().command({ aggregate: 1, pipeline, cursor: {} })).cursor.firstBatch.length;
+  };
 
   check('the writes of one turn share a command, and each gets its own answer', async (fixture) => {
     const { records, sent } = ownClient(fixture);
@@ -115,13 +122,6 @@ describeNeeding('a MongoDB replica set of one', ['mongod'], () => {
   check('one change stream serves every key, and is open only while someone waits', async (fixture) => {
     const { records, name, sent } = ownClient(fixture);
     const watcher = await records.watcher();
-    const openStreams = async () => {
-      const pipeline = [
-        { $currentOp: { idleCursors: true } },
-        { $match: { 'cursor.originatingCommand.aggregate': name } },
-      ];
-      return (await server().command({ aggregate: 1, pipeline, cursor: {} })).cursor.firstBatch.length;
-    };
     const woken = new Set<string>();
     const stops: (() => void)[] = [];
     // The last group is past the number of keys that a stream filters on.
@@ -143,9 +143,18 @@ describeNeeding('a MongoDB replica set of one', ['mongod'], () => {
       await until(() => woken.has('undefined undefined'));
     }
     expect(sent('aggregate')).toHaveLength(3);
-    await until(async () => (await openStreams()) === 1);
+    await until(async () => (await openStreams(name)) === 1);
     for (const stop of stops) stop();
-    await until(async () => (await openStreams()) === 0);
+    await until(async () => (await openStreams(name)) === 0);
+  });
+
+  check('a change stream that is given up while it opens leaves no cursor on the server', async (fixture) => {
+    const { records, client, name } = ownClient(fixture);
+    await records.put('other', '', undefined);
+    const controller = new AbortController();
+    client.on('commandStarted', ({ commandName }) => commandName === 'aggregate' && controller.abort());
+    await (await records.adapter()).watch!(['key'], () => {}, controller.signal).catch(() => {});
+    await until(async () => (await openStreams(name)) === 0);
   });
 
   check('a change stream that has ended is opened again', async (fixture) => {
