@@ -8,6 +8,7 @@ import { ThrottledError } from './adapter.js';
 const TIMEOUT = { ms: 4000 };
 /** So that a database that names no time is not asked in a tight loop. */
 const MIN_PAUSE_MS = 50;
+export const MAX_PAUSE_MS = 60_000;
 /** After a pause. The same burst would be throttled again, and the server would ask for ever longer pauses. */
 const ONE_AT_A_TIME_MS = 10_000;
 const CLOSED = 'its connection has been closed';
@@ -18,6 +19,8 @@ export interface CallLimits {
   readonly maxInFlight: number;
   /** The longest pause that a `ThrottledError` can ask for. */
   readonly maxPauseMs: number;
+  /** Whether calls go one at a time for a while after a pause. */
+  readonly takesTurns: boolean;
 }
 
 /** Gives an adapter's calls a timeout and a bound on how many are in flight, and slows them while throttled. */
@@ -63,7 +66,8 @@ export class CallLimiter {
   async #send<T>(call: Call<T>, signal: AbortSignal): Promise<T> {
     for (;;) {
       try {
-        return await (this.#pauseMs() > -ONE_AT_A_TIME_MS ? this.#inTurn(call, signal) : call(signal));
+        if (this.#limits.takesTurns && this.#pauseMs() > -ONE_AT_A_TIME_MS) return await this.#inTurn(call, signal);
+        return await (this.#pauseMs() > 0 ? this.#afterPause(call, signal) : call(signal));
       } catch (error) {
         if (!(error instanceof ThrottledError)) throw error;
         this.#pause(error);
@@ -72,15 +76,17 @@ export class CallLimiter {
   }
 
   #inTurn<T>(call: Call<T>, signal: AbortSignal): Promise<T> {
-    const turn = this.#lastTurn.then(async () => {
-      while (this.#pauseMs() > 0) await sleep(this.#pauseMs(), { keepAlive: false });
-      signal.throwIfAborted();
-      // An adapter that ignores the signal must not keep the turn.
-      return abortable(call(signal), signal);
-    });
+    const turn = this.#lastTurn.then(() => this.#afterPause(call, signal));
     // A step later than the caller hears, so that a new pause has begun before the next turn.
     this.#lastTurn = turn.then(ignore, ignore);
     return turn;
+  }
+
+  async #afterPause<T>(call: Call<T>, signal: AbortSignal): Promise<T> {
+    while (this.#pauseMs() > 0) await sleep(this.#pauseMs(), { keepAlive: false });
+    signal.throwIfAborted();
+    // An adapter that ignores the signal must not keep its turn.
+    return abortable(call(signal), signal);
   }
 
   #pause(error: ThrottledError): void {

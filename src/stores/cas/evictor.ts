@@ -104,10 +104,11 @@ export class Evictor {
         (id) => this.look(id),
       );
       // A lease that has only just been looked at may be long dead, and not show as late yet.
-      if (sightings.some(({ isLate, record }) => !isLate && (reach === NEAREST || hasRecentStamp(record))))
+      if (sightings.some(({ isLate, record }) => hasRecentStamp(record) || (reach === NEAREST && !isLate)))
         return nearest;
-      // If this client is late too, the store is slow for all, and more reads would only slow it further.
-      if (sightings.length > 0 && (await this.look(own)).isLate) return nearest;
+      // If this client is late too, the store is slow for all, and more reads would only slow it further. That goes by
+      // its own clock, since a store's clock that is ahead makes every lease look late.
+      if (sightings.length > 0 && !hasRecentStamp((await this.look(own)).record)) return nearest;
     }
     return all;
   }

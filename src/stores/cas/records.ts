@@ -5,13 +5,12 @@ import { sleep } from '../../util/sleep.js';
 import { quote } from '../../util/text.js';
 import { performance } from '../../util/timers.js';
 import type { CasRecord, CasRecords } from './adapter.js';
-import { CallLimiter, type CallLimits } from './call-limiter.js';
+import { CallLimiter, type CallLimits, MAX_PAUSE_MS } from './call-limiter.js';
 import { Watcher } from './watcher.js';
 
 const DEFAULT_MAX_IN_FLIGHT = 256;
-const MAX_PAUSE_MS = 60_000;
-/** Renewals wait behind no other call. Throttled for longer, they would lose every lock. */
-const RENEWAL_LIMITS = { maxInFlight: Infinity, maxPauseMs: 500 };
+/** Renewals wait behind no other call, not even a renewal. Throttled for longer, they would lose every lock. */
+const RENEWAL_LIMITS = { maxInFlight: Infinity, maxPauseMs: 500, takesTurns: false };
 const PAGE_SIZE = 256;
 const MAX_BACKOFF_MS = 1000;
 /** Longer, and a client that has been unlucky would miss whole turns of a busy lock. */
@@ -32,7 +31,8 @@ export class Records {
   readonly #calls: CallLimiter;
 
   static open(adapter: CasRecords): Records {
-    const limits = { maxInFlight: adapter.maxInFlight ?? DEFAULT_MAX_IN_FLIGHT, maxPauseMs: MAX_PAUSE_MS };
+    const maxInFlight = adapter.maxInFlight ?? DEFAULT_MAX_IN_FLIGHT;
+    const limits = { maxInFlight, maxPauseMs: MAX_PAUSE_MS, takesTurns: true };
     return new Records(adapter, limits, new Records(adapter, RENEWAL_LIMITS), adapter.watch && new Watcher(adapter));
   }
 

@@ -3,6 +3,7 @@ import { isFatal } from '../../util/retry.js';
 import { sleep } from '../../util/sleep.js';
 import { clearTimeout, performance, setTimeout } from '../../util/timers.js';
 import { type CasChanged, type CasRecords, type CasWrite, ThrottledError } from './adapter.js';
+import { MAX_PAUSE_MS } from './call-limiter.js';
 
 const DEFAULT_LIMITS = { streams: 1, keys: 32 };
 /** A key is watched for one to two of these after its last listener, so that a busy name keeps its stream. */
@@ -116,7 +117,7 @@ export class Watcher {
         if (error instanceof ThrottledError && error.retryAfterMs > pauseMs) pauseMs = error.retryAfterMs;
       }
       stream.controller.abort();
-      await sleep(pauseMs * (1 + Math.random()), { keepAlive: false });
+      await sleep(Math.min(pauseMs, MAX_PAUSE_MS) * (1 + Math.random()), { keepAlive: false });
     }
   }
 

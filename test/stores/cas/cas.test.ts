@@ -49,6 +49,17 @@ function network(isLost = (_call: Call) => false): Network {
   };
 }
 
+/** The database times reads by a clock that is ahead of the one that stamps writes. */
+function readingAhead(ms: number): Network {
+  return (call, execute) =>
+    network()(call, () => {
+      database.clockOffsetMs = call.method === 'put' ? 0 : ms;
+      const reply = execute();
+      database.clockOffsetMs = 0;
+      return reply;
+    });
+}
+
 function client(features?: Features, isLost?: (call: Call) => boolean) {
   return connect(casStore(database.adapter(features, network(isLost))), { label: 'client' });
 }
@@ -237,6 +248,25 @@ describe('recovery', () => {
     expect(performance.now() - diedAt).toBeLessThan(withinMs);
   });
 
+  test('a row of dead waiters is evicted at once when reads go by a clock that is ahead', async () => {
+    let isDead = false;
+    for (const _ of range(24)) {
+      void (await run(client({}, () => isDead))).acquire('job').catch(() => {});
+      await advance(30);
+    }
+    const entered = (await run(connect(casStore(database.adapter({}, readingAhead(5000)))))).acquire('job');
+    await advance(1000);
+    // While they live, it follows only the nearest four.
+    calls = [];
+    await advance(3000);
+    const looks = calls.filter(({ method, key }) => method === 'get' && key.startsWith('lease/'));
+    expect(looks.length).toBeLessThan(200);
+    isDead = true;
+    const diedAt = performance.now();
+    await run(entered, 50);
+    expect(performance.now() - diedAt).toBeLessThan(14_000);
+  });
+
   test.each([
     [true, 3000],
     [false, 10_000],
@@ -252,14 +282,7 @@ describe('recovery', () => {
 
   test('a holder that renews keeps its lock when reads and a contender go by a clock that is ahead', async () => {
     const lock = await run((await run(client())).acquire('job'));
-    const ahead: Network = (call, execute) =>
-      network()(call, () => {
-        database.clockOffsetMs = call.method === 'put' ? 0 : 60_000;
-        const reply = execute();
-        database.clockOffsetMs = 0;
-        return reply;
-      });
-    const contend = async () => (await connect(casStore(database.adapter({}, ahead)))).tryAcquire('job');
+    const contend = async () => (await connect(casStore(database.adapter({}, readingAhead(60_000))))).tryAcquire('job');
     expect(await run(contend())).toBeFalsy();
     // What it stored now looks a minute old, as it would to a client whose clock is that far ahead.
     for (const [key, record] of database.records) {
@@ -357,6 +380,20 @@ describe('calls', () => {
     expect([refusals < 0, lock.held]).toEqual([true, true]);
   });
 
+  test('a renewal that hangs after it was throttled does not hold up the next', async () => {
+    let faults: string[] = [];
+    const via: Network = (call, execute) => {
+      const fault = call.method === 'put' && call.key.startsWith('lease/') && faults.shift();
+      if (fault === 'throttled') return Promise.reject(new ThrottledError(100));
+      return fault === 'lost' ? NEVER : network()(call, execute);
+    };
+    const locks = await run(connect(casStore(database.adapter({}, via)), { lease: 5000 }));
+    const lock = await run(locks.acquire('job'));
+    faults = ['throttled', 'lost', 'throttled'];
+    await advance(10_000);
+    expect([faults, lock.held]).toEqual([[], true]);
+  });
+
   test('a caller is told of throttling, and a pause of no time is not a tight loop', async () => {
     let isThrottled = false;
     const locks = await throttled(() => (isThrottled ? 0 : undefined));
@@ -429,6 +466,7 @@ describe('streams', () => {
     [new Error('reset'), 30, 60],
     [new StoreUnavailableError('not allowed'), 3, 6],
     [new ThrottledError(30_000), 1, 2],
+    [new ThrottledError(2 ** 31), 1, 1],
   ])('are opened again after a pause that suits %s', async (error, least, most) => {
     await run((await run(client())).acquire('job'));
     const refusing: Network = (call, execute) =>

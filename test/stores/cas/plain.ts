@@ -7,7 +7,7 @@ import type { Fixture } from '../../support/fixture.js';
 export function plainRecords(fixture: Fixture, open: () => CasRecords | Promise<CasRecords>) {
   let opened: Promise<CasRecords> | undefined;
   const adapter = () => (opened ??= Promise.resolve(open()));
-  const calls = new CallLimiter({ maxInFlight: Infinity, maxPauseMs: 60_000 });
+  const calls = new CallLimiter({ maxInFlight: Infinity, maxPauseMs: 60_000, takesTurns: true });
   const run = <T>(call: (records: CasRecords, signal: AbortSignal) => Promise<T>) =>
     calls.run(async (signal) => call(await adapter(), signal));
   return {
