@@ -67,7 +67,7 @@ export function kubernetesRecords(
       const path = `${leases}?${selector}&watch=true&resourceVersion=0&includeObject=None&timeoutSeconds=60`;
       const input = await open({ path, signal, headers: AS_TABLE });
       if (input.statusCode !== 200) throw new StoreUnavailableError('Kubernetes refused the watch.');
-      input.setTimeout(65_000, () => input.destroy(new Error('the watch has stalled')));
+      input.setTimeout(65_000);
       // An error event has no rows, and ends the loop. The abort that follows must not be an uncaught error.
       const lines = createInterface({ input }).on('error', () => {});
       for await (const line of lines) changed(JSON.parse(line).object.rows[0].cells[0]);

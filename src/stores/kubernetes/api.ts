@@ -10,6 +10,8 @@ import { LockUsageError, StoreUnavailableError, ThrottledError } from '../../ent
 
 /** Asking for credentials reads files, and may run a program. */
 const CREDENTIALS_MS = 30_000;
+/** For what no signal ends: a proxy that opens no tunnel, and a watch that is never answered. */
+const SILENCE_MS = 5000;
 const FIXES: Record<number, string> = {
   401: "Renew the credentials in the kubeconfig, or mount the pod's service account token.",
   403: 'The account needs a Role with get, list, watch, create, update and delete on leases, and room in any quota.',
@@ -40,8 +42,9 @@ export function kubernetesApi(config: KubeConfig, server: string): Api {
     await config.applyToHTTPSOptions(options);
     // It makes an agent each time. Keep the first for its connections, and give that the latest certificates.
     const latest = options.agent as Agent;
-    agent = Object.assign(agent ?? latest, { keepAlive: true, options: latest.options });
-    return { ...options, agent };
+    const { timeout: _unset, ...tls } = latest.options;
+    agent = Object.assign(agent ?? latest, { keepAlive: true, options: tls });
+    return { ...options, agent, timeout: SILENCE_MS };
   }
 
   async function open({ path, body, ...request }: Request): Promise<IncomingMessage> {
@@ -59,7 +62,7 @@ export function kubernetesApi(config: KubeConfig, server: string): Api {
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
       const sent = (url.protocol === 'http:' ? http : https).request(url, { ...options, ...request, headers }, resolve);
       sent.on('socket', (socket) => socket.unref()).on('error', reject);
-      sent.end(content);
+      sent.on('timeout', () => sent.destroy(new Error('the API server is silent'))).end(content);
     });
     if (response.statusCode !== 429) return response;
     throw new ThrottledError(1000 * (Number(response.resume().headers['retry-after']) || 1));

@@ -53,6 +53,11 @@ export function setUpSuite(check: Check) {
     await expect(fixture.connect({}, url)).rejects.toThrow(/certificate/);
   });
 
+  check("the kubeconfig's tls-server-name is checked against the certificate", async (fixture) => {
+    const file = clusterOf(fixture).kubeconfig({ cluster: { 'tls-server-name': 'other.invalid' } });
+    await expect(recordsOf(fixture, file).get('key')).rejects.toThrow(/other.invalid.*altnames/);
+  });
+
   check('a credential plugin runs once for many calls, and again when its token is refused', async (fixture) => {
     const { kubeconfig, token } = clusterOf(fixture);
     const runs = join(tempFolder(), 'runs');

@@ -45,6 +45,30 @@ export function trafficSuite(check: Check) {
     await until(() => tunnels[0]!.destroyed);
   });
 
+  check('a tunnel that the proxy never opens is given up', async (fixture) => {
+    const tunnels: Duplex[] = [];
+    const proxy = createServer().on('connect', (_, client) => tunnels.push(client.on('error', () => {}).resume()));
+    const port = await freePort();
+    await once(proxy.listen(port, LOOPBACK), 'listening');
+    fixture.onEnd(() => [proxy.close(), ...tunnels.map((tunnel) => tunnel.destroy())]);
+    const file = clusterOf(fixture).kubeconfig({ cluster: { 'proxy-url': `http://${LOOPBACK}:${port}` } });
+    await expect(recordsOf(fixture, file).get('key')).rejects.toThrow('did not answer in time');
+    await until(() => tunnels[0]!.readableEnded);
+  });
+
+  check('a watch that is never answered is opened again, and a quiet one is kept', async (fixture) => {
+    const gateway = await startGateway(fixture);
+    const watcher = await recordsOf(fixture, gateway.kubeconfig).watcher();
+    const opens = (name: string) => gateway.log.filter(({ path }) => path.includes(`lock-${name}`));
+    gateway.intercept = ({ url }, response) => {
+      if (url!.includes('lock-quiet')) response.flushHeaders();
+      return true;
+    };
+    for (const name of ['quiet', 'unanswered']) watcher.listen(`lock/${name}`, () => {});
+    await until(() => opens('unanswered').length > 1);
+    expect(opens('quiet')).toMatchObject([{ isOpen: true }]);
+  });
+
   check('a client has 16 requests in flight, and its renewals come on top', async (fixture) => {
     const gateway = await startGateway(fixture);
     const locks = await fixture.connect({ lease: 4000 }, gateway.url);
