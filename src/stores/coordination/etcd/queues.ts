@@ -106,7 +106,7 @@ export class EtcdQueues implements Queues {
     return this.#keys.numbers.requestWith(parseTag(key)?.number ?? -1)?.seq;
   }
 
-  watch({ request }: OwnClaim, { key, seenAt }: Claim, { whileWaiting }: WatchOptions): Watch {
+  watch({ request, token }: OwnClaim, { key, seenAt }: Claim, { whileWaiting }: WatchOptions): Watch {
     const timer = isDetachableKey(key)
       ? new EvictionTimer(async () => (await this.#detachables.evict(request.name, key)).recheckMs)
       : undefined;
@@ -116,11 +116,9 @@ export class EtcdQueues implements Queues {
       return whileWaiting && value !== '' && !saysWaiting(value);
     };
     const path = this.#keys.path(request, key);
-    const watch = this.#watches.watch(
-      path,
-      { created: revisionOf(key), seenAt },
-      whileWaiting || timer ? isFinal : undefined,
-    );
+    // A restore repeats revisions, but if it keeps the waiter's claim then it keeps that claim's revision too.
+    const revisions = { created: revisionOf(key), seenAt: seenAt === token ? seenAt : undefined };
+    const watch = this.#watches.watch(path, revisions, whileWaiting || timer ? isFinal : undefined);
     return {
       result: watch.result
         .finally(() => timer?.stop())
