@@ -40,27 +40,36 @@ export class Audit {
     const hasAll = hasNewest && claims.length <= NEWEST_CLAIMS;
     const cost = hasAll ? RENEWALS_PER_LISTING * LISTED_PER_RENEWAL : claims.length;
     const isDue = this.#budget >= cost;
+    // Together, so that on ZooKeeper they share a packet.
     await awaitAll([hasNewest ? undefined : this.#checkNewest(claims), isDue ? this.#list(claims) : undefined]);
+    // The check has found a loss.
     if (!isDue && this.#budget >= cost) await this.#list(claims);
   }
 
-  /** A restore loses the newest claims first, so this finds all that it lost. */
+  /**
+   * A restore loses the newest claims first, so this finds all that it lost. A listing may not: on etcd the restored
+   * server can have an earlier claim with the same path. So this goes on even past claims that are already reported.
+   */
   async #checkNewest(claims: readonly OwnClaim[]): Promise<void> {
-    for (const page of pagesOf(claims.toReversed(), NEWEST_CLAIMS)) {
-      if (!(await this.#reportMissing(page))) break;
-      this.listSoon();
+    for (const page of pagesOf(claims.filter(isWanted).reverse(), NEWEST_CLAIMS)) {
+      const missing = await this.#queues.missing(page);
+      if (missing.length === 0) break;
+      if (missing.some(isWanted)) this.listSoon();
+      this.#report(missing);
     }
   }
 
   async #list(claims: readonly OwnClaim[]): Promise<void> {
     this.#budget = 0;
-    await this.#reportMissing(await this.#queues.reconcile(claims));
+    this.#report(await this.#queues.missing(await this.#queues.reconcile(claims)));
   }
 
-  /** Gives whether any was missing. A claim that was released during the read does not count. */
-  async #reportMissing(claims: readonly OwnClaim[]): Promise<boolean> {
-    const missing = (await this.#queues.missing(claims)).filter(({ state }) => state !== 'leaving');
-    for (const claim of missing) this.#vanished(claim);
-    return missing.length > 0;
+  #report(missing: readonly OwnClaim[]): void {
+    for (const claim of missing.filter(isWanted)) this.#vanished(claim);
   }
+}
+
+/** False once a claim has been released or reported, which can happen during a read. */
+function isWanted({ state }: OwnClaim): boolean {
+  return state !== 'leaving';
 }
