@@ -62,6 +62,7 @@ export class Predecessors {
       if (key === of) break;
       if (!ahead.includes(key)) this.delete(key);
     }
+    // The hint names all that can be ahead of `of`. If those are all behind the gap, the gap is empty.
     if ([of, ...ahead].every((key) => this.#sinceGap?.has(key))) this.#sinceGap = undefined;
     return true;
   }

@@ -94,8 +94,8 @@ export class QueueWatcher {
   #advance(): void {
     const waiter = this.#admit();
     const blockers = waiter ? this.#blockers(waiter) : [];
-    if (waiter && this.#predecessors.hidesBlockers(waiter) && !this.#isReading && !this.#retryTimer)
-      void this.#readGap();
+    const mayRead = !this.#isReading && !this.#retryTimer;
+    if (waiter && mayRead && this.#predecessors.hidesBlockers(waiter)) void this.#readGap();
     const whileWaiting = waiter !== undefined && isLargeSemaphore(waiter) && blockers?.[0]?.mode === 'semaphore';
     const wanted = new Map(blockers?.map((claim) => [claim.key, claim]));
     for (const [key, watch] of this.#watches) {
@@ -243,6 +243,7 @@ export class QueueWatcher {
     this.#isLong ||= lacksHead || head.length > LONG_QUEUE;
     for (const waiter of waiters) this.#afterGap.delete(waiter);
     for (const { key } of head) unseen.delete(key);
+    // The head stops at the last waiter that still exists, so claims after that one may be unread.
     if (rest[0] && unseen.has(last.key)) this.#afterGap.add(rest[0]);
     for (const waiter of unseen.values()) this.#owner.vanished(waiter);
   }

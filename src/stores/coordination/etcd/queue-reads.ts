@@ -22,6 +22,7 @@ export interface JoinRead {
   finish(claims: OwnClaim[], results: readonly etcd.Result[], revision: number): Appended;
 }
 
+/** A sample of the queue. If it is all there is, it decides who holds. If not, it can only prove that a claim waits. */
 export function joinRead(prefix: string, requests: readonly ClaimRequest[], isFirst: boolean): JoinRead {
   const lacksReaders = isFirst && requests.every(isReader);
   const limit = LONG_QUEUE + requests.length + Math.max(...requests.map(({ limit }) => limit));
@@ -37,6 +38,7 @@ export function joinRead(prefix: string, requests: readonly ClaimRequest[], isFi
   };
 }
 
+/** Reads backwards from the last waiter that is near the first. See `Excerpt` for what the result leaves out. */
 export async function readNear(client: EtcdClient, prefix: string, waiters: readonly OwnClaim[]): Promise<Excerpt> {
   const first = waiters[0] as OwnClaim;
   // Revisions go back at a restore.
@@ -56,6 +58,7 @@ export async function readNear(client: EtcdClient, prefix: string, waiters: read
     const cutAt = Math.max(...results.map(({ found }) => found[limit - 1]?.created ?? 0));
     const pairs = results.flatMap(({ found }) => found).filter(({ created }) => created > cutAt);
     const claims = claimsIn(prefix, pairs, revision);
+    // The waiters' own keys were not read either. `Granter` checks that they exist before they enter.
     if (lacksReaders) claims.push(...near);
     claims.sort((a, b) => a.position - b.position);
     return { claims, covered: near.length, lacksHead: cutAt > 0, lacksReaders };
