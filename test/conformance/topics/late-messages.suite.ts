@@ -10,9 +10,16 @@ import { SHORT, type Suite } from '../suite.js';
 /** Short enough to wait out, and long enough for a busy machine to see a claim before it expires. */
 const MEDIUM = { lease: 4000 };
 
-/** Waits until the proxy holds a request that names this lock, as text or as the hex that SQL stores send. */
+/**
+ * Waits until the proxy holds a request that names this lock, as text or as the hex that SQL stores send. Earlier ones
+ * pass: if background calls have all of a driver's pooled connections, that request follows a new one's handshake.
+ */
 function untilRequested(proxy: TcpProxy, name: string) {
-  return until(() => [name, Buffer.from(name).toString('hex')].some((text) => proxy.isHolding(text, 'requests')));
+  return until(() => {
+    const isHeld = [name, Buffer.from(name).toString('hex')].some((text) => proxy.isHolding(text, 'requests'));
+    if (!isHeld) proxy.pass('requests');
+    return isHeld;
+  });
 }
 
 /** Under `hold`, passes one round trip at a time, until the name has a holder and the reply that says so is held. */
@@ -82,8 +89,9 @@ export function lateMessages({ withNetwork }: Suite) {
       const kept = await locks.acquire('kept');
       const undo = watch('remove', 'abandon');
       proxy.hold('requests');
-      await expect(locks.acquire('job', { wait: 400 })).rejects.toThrow(StoreUnavailableError);
+      const call = background(locks.acquire('job', { wait: 400 }));
       await untilRequested(proxy, 'job');
+      await expect(call).rejects.toThrow(StoreUnavailableError);
       const deliver = route === 'after its undo' ? proxy.strand() : undefined;
       proxy.heal();
       await undo.answered();
