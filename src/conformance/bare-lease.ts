@@ -1,6 +1,7 @@
 import { parseStoreUrl } from '../clients/url.js';
 import { parseSettings } from '../settings.js';
 import type { ClaimRequest, Connection, HeldClaim, Lease, LeaseListener, Store } from '../store/contract.js';
+import { PLAIN_CLAIM } from '../store/plain-claim.js';
 import { randomId } from '../store/random-id.js';
 import { storeFromUrl } from '../stores/index.js';
 import { ignore } from '../util/promises.js';
@@ -37,17 +38,13 @@ export async function openBareLease(fixture: ClientFixture, leaseMs = LONG.lease
   fixture.onEnd(() => lease.close().catch(ignore));
 
   let seq = 0;
-  const request: BareLease['request'] = (name, rest) => {
-    const defaults = {
-      mode: 'exclusive',
-      limit: 0,
-      weight: 1,
-      memo: '',
-      mayQueue: false,
-      isDetachable: false,
-    } as const;
-    return { seq: ++seq, name, ...defaults, ...rest };
-  };
+  const request: BareLease['request'] = (name, rest) => ({
+    ...PLAIN_CLAIM,
+    seq: ++seq,
+    name,
+    mayQueue: false,
+    ...rest,
+  });
   const take: BareLease['take'] = (name, rest) =>
     until(async () => {
       const claim = request(name, rest);
