@@ -1,17 +1,44 @@
+import type { ZookeeperSession } from '../../src/clients/zookeeper/session.js';
 import type { Locker, Subject } from '../subjects/subject.js';
-import { type Claim, newLeaseId, QUEUE_FLOOR, queueLocker } from './client.js';
+import { type Claim, FLOOR, newLeaseId, QUEUE_FLOOR, queueLocker, uncontendedLocker } from './client.js';
 import { FLEET_FLOOR, fleetClient, LEASE_MS } from './fleet.js';
 
 const LIMITS = { size: 128, maxInFlight: 4 };
+const FIRST_CHILD = '0000000000';
 
 const queueOf = (name: string): string => `/floor-${name}`;
 
+async function connect(url: string): Promise<ZookeeperSession> {
+  const { ZookeeperSession } = await import('../../src/clients/zookeeper/session.js');
+  const addresses = [{ host: '127.0.0.1', port: Number(new URL(url).port) }];
+  return new ZookeeperSession({ addresses, root: '', login: undefined, tls: undefined }, LEASE_MS, () => {});
+}
+
+/** A batch is one multi, and its zxid is its token. Creating a queue together with its claim proves that it was empty. */
+export const zookeeperFloor: Subject = {
+  ...FLOOR,
+  async open(url) {
+    const { create, multi, remove } = await import('../../src/clients/zookeeper/requests.js');
+    const session = await connect(url);
+    return uncontendedLocker(LIMITS, async (adds, removes) => {
+      const [first] = await session.call(
+        multi([
+          ...removes.flatMap(({ name }) => [remove(`${queueOf(name)}/${FIRST_CHILD}`), remove(queueOf(name))]),
+          ...adds.flatMap(({ name }) => [
+            create(queueOf(name), 'container', 'world'),
+            create(`${queueOf(name)}/`, 'sequential', 'world'),
+          ]),
+        ]),
+      );
+      for (const claim of adds) claim.token = first?.czxid ?? 0;
+    });
+  },
+};
+
 /** A claim is a sequential node, and its zxid is its token. One write to the socket adds claims and lists their queue. */
 async function open(url: string): Promise<Locker> {
-  const { ZookeeperSession } = await import('../../src/clients/zookeeper/session.js');
   const { Code, create, getChildren, remove, setData } = await import('../../src/clients/zookeeper/requests.js');
-  const addresses = [{ host: '127.0.0.1', port: Number(new URL(url).port) }];
-  const session = new ZookeeperSession({ addresses, root: '', login: undefined, tls: undefined }, LEASE_MS, () => {});
+  const session = await connect(url);
   const lease = await session.call(create(`/floor-${newLeaseId()}`, 'ephemeral', 'world'));
   const paths = new Map<number, string>();
   const seqs = new Map<string, number>();

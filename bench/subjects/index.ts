@@ -5,7 +5,8 @@ import { mysqlFleetFloor, mysqlFloor, mysqlQueueFloor } from '../floors/mysql.js
 import { postgresFleetFloor, postgresFloor, postgresQueueFloor } from '../floors/postgres.js';
 import { redisFloor, redisQueueFloor } from '../floors/redis.js';
 import { redisFleetFloor, redlockQueueFloor } from '../floors/redlock.js';
-import { zookeeperFleetFloor, zookeeperQueueFloor } from '../floors/zookeeper.js';
+import { sqliteFleetFloor, sqliteFloor } from '../floors/sqlite.js';
+import { zookeeperFleetFloor, zookeeperFloor, zookeeperQueueFloor } from '../floors/zookeeper.js';
 import { etcd3 } from './etcd.js';
 import { fencepost, fencepostOnNodeRedis } from './fencepost.js';
 import { properLockfile } from './lockfile.js';
@@ -18,7 +19,7 @@ const curator: Subject = { name: 'curator' };
 
 /** The subjects on each store, in the order in which the stores run. */
 export const SUBJECTS = {
-  sqlite: [fencepost, properLockfile],
+  sqlite: [fencepost, sqliteFloor, sqliteFleetFloor, properLockfile],
   redis: [
     fencepost,
     fencepostOnNodeRedis,
@@ -50,7 +51,7 @@ export const SUBJECTS = {
     verrouOnPostgres,
     advisoryLock,
   ],
-  zookeeper: [fencepost, zookeeperQueueFloor, zookeeperFleetFloor, curator],
+  zookeeper: [fencepost, zookeeperFloor, zookeeperQueueFloor, zookeeperFleetFloor, curator],
   etcd: [fencepost, etcdFleetFloor, etcd3],
   mongodb: [fencepost, mongodbQueueFloor, mongodbFleetFloor, uniqueKeyLock],
   kubernetes: [fencepost, kubernetesFleetFloor],
