@@ -165,7 +165,7 @@ export const FLEET_WORKLOADS: FleetWorkload[] = [
   { name: 'fleet-busy', sizes: threeSizes, run: (fleet, _, duration) => loops(fleet, BUSY, 1000 * duration) },
   {
     name: 'fleet-hand-off',
-    floors: NETWORKED,
+    floors: STORES,
     sizes: threeSizes,
     run: (fleet, _, duration) => loops(fleet, { name: freshName(), tasks: 1, holdMs: 1 }, RENEWAL_MS * duration),
   },
@@ -185,7 +185,7 @@ export const FLEET_WORKLOADS: FleetWorkload[] = [
     clients: () => 10,
     run: (fleet, limit, duration) => waitForPermits(fleet, limit, fleet.size, RENEWAL_MS * duration),
   },
-  { name: 'fleet-readers', floors: ['zookeeper', 'etcd'], sizes: (store) => [most(store)], run: readers },
+  { name: 'fleet-readers', floors: ['zookeeper', 'etcd', 'mongodb'], sizes: (store) => [most(store)], run: readers },
   { name: 'fleet-reader', stores: NETWORKED, sizes: () => [2], clients: () => 4, run: roundTrips({ mode: 'shared' }) },
   { name: 'fleet-permit', stores: NETWORKED, sizes: () => [2], clients: () => 4, run: roundTrips({ limit: 4 }) },
   { name: 'fleet-idle', stores: ['mysql', 'postgres'], sizes: () => [10], waits: true, run: idle },

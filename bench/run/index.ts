@@ -149,7 +149,11 @@ async function runFloors(
     sizes: (store: StoreName) =>
       workload.sizes(store).filter((size, index) => index < 2 || hasFailed(workload.name, size)),
   }));
-  await runFleet(servers, inFleet, options, recorder, floor);
+  // Readers get fresh clients: on MongoDB, one that has ever waited keeps a change stream, which slows every write.
+  for (const isReaders of [false, true]) {
+    const workloads = inFleet.filter(({ name }) => (name === 'fleet-readers') === isReaders);
+    await runFleet(servers, workloads, options, recorder, floor);
+  }
   for (const workload of sized.filter((workload) => workload.floor)) {
     await runSized(
       servers,

@@ -62,7 +62,10 @@ export const SCALE_WORKLOADS: SizedWorkload[] = [
     ...sized('held', 'held', 10_000, 1),
     freshProcesses: true,
     waits: true,
-    floor: { stores: ['redis', 'redlock', 'zookeeper', 'etcd'], run: (pool, size) => runJob(pool, 'heap', size) },
+    floor: {
+      stores: ['redis', 'redlock', 'zookeeper', 'etcd', 'mongodb'],
+      run: (pool, size) => runJob(pool, 'heap', size),
+    },
   },
   { name: 'drain', sizes: [1000, 10_000], rounds: 1, run: drain },
   { ...sized('idle', 'idle', 100, 1), waits: true },
