@@ -3,7 +3,7 @@ import type { Subject } from '../subjects/subject.js';
 import { type Claim, FLOOR, newLeaseId, QUEUE_FLOOR, queueLocker, uncontendedLocker } from './client.js';
 
 export const KEY = 'floor';
-const ONE_NODE = { size: 64, maxInFlight: 8 };
+export const ONE_NODE = { size: 64, maxInFlight: 8 };
 export const SEVERAL_NODES = { size: 128, maxInFlight: 4 };
 
 /** Checks the server's identity, the lease and the late-add guard, and reads `names` in the same command. */

@@ -5,6 +5,7 @@ import { startPostgres } from '../../test/support/servers/postgres.js';
 import { startRedis } from '../../test/support/servers/redis.js';
 import type { Figures } from '../figures.js';
 import { RENEWAL_MS } from '../floors/fleet.js';
+import { runBareScripts } from '../floors/scripts.js';
 import { freshName, now } from '../meter.js';
 import { assertExclusion, sum } from '../statistics.js';
 import { fencepost } from '../subjects/fencepost.js';
@@ -143,8 +144,8 @@ function roundTrips(options: Claims['options']): FleetWorkload['run'] {
 }
 
 /** The claims queue, are let in all at once, and then die with their process. A writer waits until they are gone. */
-async function longestScript(fleet: Fleet, size: number): Promise<Figures> {
-  const { store, url, call } = fleet.servers;
+async function admitAndEvict(fleet: Fleet, size: number): Promise<void> {
+  const { store, url } = fleet.servers;
   const name = freshName();
   const worker = new Worker(store, fencepost, url);
   try {
@@ -154,8 +155,13 @@ async function longestScript(fleet: Fleet, size: number): Promise<Figures> {
     await worker.kill();
   }
   await fleet.one('takeAndRelease', { name, count: 1 });
+}
+
+async function longestScript(fleet: Fleet, size: number): Promise<Figures> {
+  const { url, call } = fleet.servers;
+  await (fleet.pool.subject === fencepost ? admitAndEvict(fleet, size) : runBareScripts(url, size));
   const entries = (await call?.('slowlog', 'get', -1)) as [id: number, time: number, microseconds: number][];
-  return { scriptMs: Math.max(...entries.map(([, , microseconds]) => microseconds)) / 1000 };
+  return { scriptMs: Math.max(0, ...entries.map(([, , microseconds]) => microseconds)) / 1000 };
 }
 
 const SLOW_LOG = ['--slowlog-log-slower-than', '200', '--slowlog-max-len', '100000'];
@@ -191,6 +197,7 @@ export const FLEET_WORKLOADS: FleetWorkload[] = [
   { name: 'fleet-idle', stores: ['mysql', 'postgres'], sizes: () => [10], waits: true, run: idle },
   {
     name: 'fleet-script',
+    floors: ['redis'],
     stores: ['redis'],
     sizes: () => [100_000],
     clients: () => 4,
