@@ -46,8 +46,14 @@ export interface CasRecords {
   /**
    * Follows one stream of changes to these keys, or to every key under `lock/` if undefined, until it ends or `signal`
    * aborts. One that settles has its signal aborted, and is opened again after a pause. Without this, waiters poll.
+   * A stream that passes every value on may skip those that contain none of the `markers`, which are letters and digits.
    */
-  watch?(keys: readonly string[] | undefined, changed: CasChanged, signal: AbortSignal): Promise<void>;
+  watch?(
+    keys: readonly string[] | undefined,
+    changed: CasChanged,
+    signal: AbortSignal,
+    markers: readonly string[],
+  ): Promise<void>;
   /** How many streams a client opens, and for how many keys each: 1 and 32 by default. Beyond that, one takes all. */
   readonly watchLimits?: { readonly streams: number; readonly keys: number } | undefined;
   /** What `watch` calls a key, in `keys` and to `changed`, if its events have only a name that is made from the key. */

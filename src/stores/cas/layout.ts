@@ -18,6 +18,13 @@ export const LEASE = 'lease/';
 export const SEEN = 'seen/';
 export const MARK = 'mark/';
 
+export const ALL_MARKER = 'notifyAll';
+
+/** Not the bare id, which each of the lease's claims has. */
+export function markerOf(lease: string): string {
+  return `notify${lease}`;
+}
+
 export interface NamespaceValue {
   readonly format: number;
   readonly id: string;
@@ -26,6 +33,8 @@ export interface NamespaceValue {
 }
 
 export interface QueueValue {
+  /** The markers of the leases that need to hear of this write. Only a stream's filter reads it. */
+  readonly notify?: string | undefined;
   /** The last token given out. A new record has none, and no claims. */
   readonly counter?: number | undefined;
   readonly claims: readonly QueuedClaim[];

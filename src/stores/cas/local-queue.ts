@@ -7,11 +7,11 @@ import { clamp, Progress } from './progress.js';
 import { distanceOf, holdsBehind, Queue } from './queue.js';
 import { QueueWriter } from './queue-writer.js';
 import type { Records } from './records.js';
-import type { StopListening } from './watcher.js';
+import type { StopListening, Watcher } from './watcher.js';
 
 /** How often a waiter considers reading its queue, or the leases ahead of it. Most ticks need no I/O. */
 const TICK_MS = 250;
-/** Every write goes to each client that watches, so a waiter further back than this polls. */
+/** Each write costs the server something for every client that watches, so a waiter further back than this polls. */
 const MAX_WATCH_DISTANCE = 32;
 /** How long after the last hint a waiter reads those that it skipped, for each lease ahead of it, and at most. */
 const QUIET_MS = 125;
@@ -20,6 +20,7 @@ const MAX_QUIET_MS = 750;
 export interface QueueHost {
   readonly id: string;
   readonly records: Records;
+  readonly watcher: Watcher | undefined;
   readonly evictor: Evictor;
   readonly listener: LeaseListener;
   /** The lease has no claim in this queue, as far as is known. */
@@ -48,8 +49,8 @@ export class LocalQueue {
   constructor(name: string, host: QueueHost) {
     this.#name = name;
     this.#host = host;
-    this.#progress = new Progress(host.records.watcher !== undefined);
-    this.writer = new QueueWriter(host.records, name, (queue) => this.#settled(queue));
+    this.#progress = new Progress(host.watcher !== undefined);
+    this.writer = new QueueWriter(host.records, name, { lease: host.id, settled: (queue) => this.#settled(queue) });
   }
 
   get hasClaims(): boolean {
@@ -127,7 +128,7 @@ export class LocalQueue {
   }
 
   #startWatch(): void {
-    const { watcher } = this.#host.records;
+    const { watcher } = this.#host;
     if (this.#watch || !watcher) return;
     const stop = watcher.listen(this.writer.key, (written) => {
       this.writer.hint(written);
@@ -143,12 +144,13 @@ export class LocalQueue {
   }
 
   /**
-   * Each lease ahead leaves by a write of its own, so a waiter far back can skip that many hints. A lone holder reads
-   * at each, so that its release is one write.
+   * Each lease ahead leaves by a write of its own, so a waiter far back can skip that many hints that have no value. A
+   * lone holder reads at each, so that its release is one write.
    */
   #readIfDue(): void {
-    if (this.#hintsNeeded === 0 || this.writer.unreadHints < this.#hintsNeeded) return;
-    if (!this.#grantFromHint()) this.writer.refresh();
+    const { unreadHints } = this.writer;
+    if (this.#hintsNeeded === 0 || unreadHints === 0) return;
+    if (!this.#grantFromHint() && unreadHints >= this.#hintsNeeded) this.writer.refresh();
   }
 
   /**
@@ -164,7 +166,6 @@ export class LocalQueue {
     const index = claims.findIndex(({ lease }, at) => at >= holderCount && lease === this.#host.id);
     const distance = Math.max(1, distanceOf(claims, index));
     if (index >= 0 && distance < this.#progress.distance) this.#progress.moveTo(distance);
-    this.#hintsNeeded = this.writer.unreadHints + distance;
     return true;
   }
 

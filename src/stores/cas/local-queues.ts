@@ -6,6 +6,7 @@ import type { QueueValue } from './layout.js';
 import { LocalQueue, type QueueHost } from './local-queue.js';
 import type { TokenFloor } from './namespace.js';
 import type { Stored } from './records.js';
+import { Watcher } from './watcher.js';
 
 /** A name is kept for one to two of these after its last use. Until then, taking it again is one write. */
 const LINGER_MS = 1000;
@@ -20,8 +21,13 @@ export class LocalQueues {
   #old = new Set<string>();
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(host: Omit<QueueHost, 'unused'>, floor: TokenFloor) {
-    this.#host = { ...host, unused: (name) => this.#unused(name) };
+  constructor(host: Omit<QueueHost, 'watcher' | 'unused'>, floor: TokenFloor) {
+    const { adapter } = host.records;
+    this.#host = {
+      ...host,
+      watcher: adapter.watch && new Watcher(adapter, host.id),
+      unused: (name) => this.#unused(name),
+    };
     this.#floor = floor;
   }
 
@@ -41,10 +47,11 @@ export class LocalQueues {
 
   /** Removes all the lease's claims. It keeps the stopped queues, or a call in flight would follow one again. */
   async close(): Promise<void> {
-    const { id } = this.#host;
+    const { id, watcher } = this.#host;
     const queues = [...this.#byName.values()];
     clearTimeout(this.#timer);
     for (const queue of queues) queue.stop();
+    watcher?.close();
     const inUse = queues.filter(({ hasClaims, writer }) => hasClaims || writer.isBusy);
     await awaitAll(inUse.map(({ writer }) => writer.apply((queue) => queue.remove(({ lease }) => lease === id))));
     // An empty record is in nobody's way, so the sweep can have those that would delay the close.

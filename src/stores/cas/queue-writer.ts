@@ -20,6 +20,12 @@ const RECENT_FLOOR_MS = 60_000;
 
 const READ: Change<Queue> = (queue) => queue;
 
+export interface WriterOwner {
+  readonly lease: string;
+  /** Gets the queue after each read or write, or undefined after a failure. */
+  settled(queue: Queue | undefined): void;
+}
+
 interface PendingChange {
   readonly change: Change<unknown>;
   readonly readFloor: ReadFloor | undefined;
@@ -40,16 +46,15 @@ export class QueueWriter {
   /** What came with the last of them. It may be older than `record`. */
   #announced: CasWrite | undefined;
   readonly #records: Records;
-  readonly #settled: (queue: Queue | undefined) => void;
+  readonly #owner: WriterOwner | undefined;
   #pending: PendingChange[] = [];
   #isBusy = false;
   #isStale = false;
 
-  /** `settled` gets the queue after each read or write, or undefined after a failure. */
-  constructor(records: Records, name: string, settled: (queue: Queue | undefined) => void = ignore) {
+  constructor(records: Records, name: string, owner?: WriterOwner) {
     this.key = LOCK + name;
     this.#records = records;
-    this.#settled = settled;
+    this.#owner = owner;
   }
 
   get isBusy(): boolean {
@@ -61,7 +66,7 @@ export class QueueWriter {
     this.#announced = written;
   }
 
-  /** The record that came with the last hint. It is parsed only now, since a waiter far back skips most of them. */
+  /** The record that came with the last hint. */
   announced(): Stored<QueueValue> | undefined {
     if (!this.#announced) return undefined;
     try {
@@ -100,7 +105,7 @@ export class QueueWriter {
       } catch (error) {
         this.#isStale = true;
         for (const { reject } of batch) reject(error);
-        this.#settled(undefined);
+        this.#owner?.settled(undefined);
       }
     }
     this.#isBusy = false;
@@ -146,7 +151,12 @@ export class QueueWriter {
 
       if (queue.isChanged && this.record) {
         const sentAt = performance.now();
-        const written = await this.#records.put(this.key, queue.value, this.record, queue.holderText);
+        const written = await this.#records.put(
+          this.key,
+          queue.toValue(this.#owner?.lease),
+          this.record,
+          queue.holderText,
+        );
         if (!written) {
           mustRead = false;
           await backOff(readFloor ? conflicts++ : Math.min(conflicts++, MAX_RELEASE_CONFLICTS), sentAt);
@@ -160,7 +170,7 @@ export class QueueWriter {
 
       this.#isStale = false;
       for (const [index, { resolve }] of batch.entries()) resolve(results[index]);
-      return this.#settled(queue);
+      return this.#owner?.settled(queue);
     }
   }
 }

@@ -1,30 +1,39 @@
 import { admits, countHolders, type ModeAndLimit } from '../../store/admission.js';
 import { escapeControls } from '../../util/text.js';
-import type { QueuedClaim, QueueValue } from './layout.js';
+import { ALL_MARKER, markerOf, type QueuedClaim, type QueueValue } from './layout.js';
 
-/** Kept free in a record, for the one claim whose lease and label can change. */
+/** Kept free in a record, for the markers, and for the one claim whose lease and label can change. */
 const SPARE_BYTES = 2048;
+/** A write that concerns more leases than this notifies all. */
+const MAX_MARKERS = 8;
 
 /** A copy of a name's queue, and the changes to it. No I/O. */
 export class Queue {
   counter: number | undefined;
   /** Whether it must be written. */
   isChanged = false;
+  readonly #original: readonly QueuedClaim[];
   #claims: QueuedClaim[];
   #holderCount: number | undefined;
   #bytes: number | undefined;
 
   constructor(value: QueueValue | undefined) {
     this.counter = value?.counter;
-    this.#claims = value ? [...value.claims] : [];
+    this.#original = value?.claims ?? [];
+    this.#claims = [...this.#original];
   }
 
   get claims(): readonly QueuedClaim[] {
     return this.#claims;
   }
 
-  get value(): QueueValue {
-    return { counter: this.counter, claims: this.#claims };
+  /** What `writer` stores. It notifies the leases that it lets in, and the first holder, whose release needs the version. */
+  toValue(writer: string | undefined): QueueValue {
+    const lastHeld = this.#original[countHolders(this.#original) - 1]?.token ?? 0;
+    const concerned = this.#claims.slice(0, this.holderCount).filter(({ token }, at) => at === 0 || token > lastHeld);
+    const markers = otherLeases(concerned, writer).map(markerOf);
+    const notify = markers.length > MAX_MARKERS ? ALL_MARKER : markers.join(' ') || undefined;
+    return { notify, counter: this.counter, claims: this.#claims };
   }
 
   /** The claims before this index hold the lock. */
@@ -52,7 +61,7 @@ export class Queue {
   append(request: Omit<QueuedClaim, 'token'>, maxBytes: number | undefined): boolean {
     const claim = { ...request, token: (this.counter as number) + 1 };
     if (maxBytes !== undefined) {
-      this.#bytes ??= bytesOf(this.value);
+      this.#bytes ??= bytesOf({ counter: this.counter, claims: this.#claims });
       const bytes = this.#bytes + bytesOf(claim) + 1;
       if (bytes > maxBytes - SPARE_BYTES) return false;
       this.#bytes = bytes;

@@ -6,7 +6,6 @@ import { quote } from '../../util/text.js';
 import { performance } from '../../util/timers.js';
 import type { CasRecord, CasRecords } from './adapter.js';
 import { CallLimiter, type CallLimits, MAX_PAUSE_MS } from './call-limiter.js';
-import { Watcher } from './watcher.js';
 
 const DEFAULT_MAX_IN_FLIGHT = 256;
 /** Renewals wait behind no other call, not even a renewal. Throttled for longer, they would lose every lock. */
@@ -27,20 +26,18 @@ export class Records {
   readonly maxInFlight: number;
   /** The same records, for this client's own heartbeat. */
   readonly renewals: Records;
-  readonly watcher: Watcher | undefined;
   readonly #calls: CallLimiter;
 
   static open(adapter: CasRecords): Records {
     const maxInFlight = adapter.maxInFlight ?? DEFAULT_MAX_IN_FLIGHT;
     const limits = { maxInFlight, maxPauseMs: MAX_PAUSE_MS, takesTurns: true };
-    return new Records(adapter, limits, new Records(adapter, RENEWAL_LIMITS), adapter.watch && new Watcher(adapter));
+    return new Records(adapter, limits, new Records(adapter, RENEWAL_LIMITS));
   }
 
-  private constructor(adapter: CasRecords, limits: CallLimits, renewals?: Records, watcher?: Watcher) {
+  private constructor(adapter: CasRecords, limits: CallLimits, renewals?: Records) {
     this.adapter = adapter;
     this.maxInFlight = limits.maxInFlight;
     this.renewals = renewals ?? this;
-    this.watcher = watcher;
     this.#calls = new CallLimiter(limits);
   }
 
@@ -125,7 +122,6 @@ export class Records {
   async close(): Promise<void> {
     this.#calls.close();
     this.renewals.#calls.close();
-    this.watcher?.close();
     await this.adapter.close?.();
   }
 }

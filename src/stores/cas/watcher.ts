@@ -4,6 +4,7 @@ import { sleep } from '../../util/sleep.js';
 import { clearTimeout, performance, setTimeout } from '../../util/timers.js';
 import { type CasChanged, type CasRecords, type CasWrite, ThrottledError } from './adapter.js';
 import { MAX_PAUSE_MS } from './call-limiter.js';
+import { ALL_MARKER, markerOf } from './layout.js';
 
 const DEFAULT_LIMITS = { streams: 1, keys: 32 };
 /** A key is watched for one to two of these after its last listener, so that a busy name keeps its stream. */
@@ -29,9 +30,10 @@ interface Stream {
   controller?: AbortController;
 }
 
-/** Keeps the adapter's streams open for the keys that have listeners, and passes each change on to those. */
+/** Keeps one lease's streams open for the keys that have listeners, and passes each change on to those. */
 export class Watcher {
   readonly #adapter: CasRecords;
+  readonly #markers: readonly string[];
   readonly #watched = new Map<string, Watched>();
   /** By their keys, as JSON. */
   #streams = new Map<string | undefined, Stream>();
@@ -40,8 +42,9 @@ export class Watcher {
   #isClosed = false;
 
   /** Needs an adapter with `watch`. */
-  constructor(adapter: CasRecords) {
+  constructor(adapter: CasRecords, lease: string) {
     this.#adapter = adapter;
+    this.#markers = [markerOf(lease), ALL_MARKER];
   }
 
   listen(recordKey: string, listener: Listener): StopListening {
@@ -110,7 +113,7 @@ export class Watcher {
       let pauseMs = PAUSE_MS;
       stream.controller = new AbortController();
       try {
-        await this.#adapter.watch?.(stream.keys, changed, stream.controller.signal);
+        await this.#adapter.watch?.(stream.keys, changed, stream.controller.signal, this.#markers);
       } catch (error) {
         // Waiters poll meanwhile, and their reads report the error.
         if (isFatal(error)) pauseMs = FATAL_PAUSE_MS;

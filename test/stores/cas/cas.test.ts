@@ -433,6 +433,39 @@ describe('calls', () => {
 });
 
 describe('streams', () => {
+  test.each([4, 30])('that filter tell only the next of %i clients, which enters at once', async (count) => {
+    let hints = 0;
+    const via: Network = (call, execute) => {
+      if (call.method === 'hint') hints++;
+      return network()(call, execute);
+    };
+    const adapter = database.adapter({ shortcuts: true, filters: true }, via);
+    const [holder, ...waiters] = await run(Promise.all(range(count).map(() => connect(casStore(adapter)))));
+    const lock = await run(holder.acquire('job'));
+    const entries = waiters.map((locks) => locks.withLock('job', () => sleep(10)));
+    await advance(5000);
+    hints = 0;
+    const start = performance.now();
+    await run(Promise.all([lock.release(), ...entries]), 1);
+    expect(hints).toBe(waiters.length);
+    expect((performance.now() - start) / waiters.length).toBeLessThan(20);
+  });
+
+  test.each([3, 100])('that filter tell all %i readers that one write lets in, in a full record', async (count) => {
+    const [writer, ...readers] = await clients(1 + count, { filters: true, maxValueBytes: 2500 + 200 * count });
+    const lock = await run(writer.acquire('doc'));
+    const entries = readers.map((locks) => locks.acquire('doc', { mode: 'shared' }));
+    await advance(10_000);
+    const fillers = Promise.allSettled(range(100).map(() => writer.withLock('doc', () => {})));
+    await advance(100);
+    const start = performance.now();
+    await run(lock.release(), 1);
+    const locks = await run(Promise.all(entries), 1);
+    expect(performance.now() - start).toBeLessThan(20);
+    await run(Promise.all(locks.map((each) => each.release())));
+    expect((await run(fillers)).at(-1)).toMatchObject({ reason: { message: expect.stringMatching(/is full/) } });
+  });
+
   test('are kept only by the front of a long queue, and the rest enter in time when it suddenly moves', async () => {
     const [holder, ...waiters] = await clients(81, { shortcuts: true });
     const lock = await run(holder.acquire('job'));

@@ -5,6 +5,8 @@ export interface Features {
   ageMs?: boolean;
   /** Gives it `peek`, which is one write behind every other time, and values with its hints. */
   shortcuts?: boolean;
+  /** Its streams pass values on, and only those with a marker. */
+  filters?: boolean;
   maxValueBytes?: number;
   maxInFlight?: number;
   watchLimits?: CasRecords['watchLimits'];
@@ -62,7 +64,7 @@ export class Database {
 
   /** One client's view. */
   connect(
-    { watch = true, ageMs = true, shortcuts = false, pageSize = 256, ...limits }: Features = {},
+    { watch = true, ageMs = true, shortcuts = false, filters = false, pageSize = 256, ...limits }: Features = {},
     network = SOUND,
   ): CasRecords {
     const read = (key: string): CasRecord | undefined => {
@@ -76,9 +78,10 @@ export class Database {
       keys.sort();
       return { records: keys.slice(0, pageSize).map((key) => read(key)!), next: keys[pageSize] };
     };
-    const follow: CasRecords['watch'] = async (keys, changed, signal) => {
+    const follow: CasRecords['watch'] = async (keys, changed, signal, markers) => {
       const send: CasChanged = (key, written) => {
-        const hint = () => signal.aborted || changed(key, shortcuts ? written : undefined);
+        if (filters && key !== undefined && !markers.some((marker) => written?.value.includes(marker))) return;
+        const hint = () => signal.aborted || changed(key, shortcuts || filters ? written : undefined);
         network({ method: 'hint', key: key ?? '' }, hint).catch(() => {});
       };
       let end = () => {};

@@ -26,8 +26,9 @@ export function plainRecords(fixture: Fixture, open: () => CasRecords | Promise<
       } while (cursor);
       return all;
     },
+    /** Of the lease `Mine`. */
     async watcher() {
-      const watcher = new Watcher(await adapter());
+      const watcher = new Watcher(await adapter(), 'Mine');
       fixture.onEnd(() => watcher.close());
       return watcher;
     },

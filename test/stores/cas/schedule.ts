@@ -83,7 +83,7 @@ async function disturb(schedule: Schedule, world: World, database: Database, dic
     watch: dice.below(2) === 0,
     ageMs: dice.below(4) > 0,
     maxInFlight: dice.pick(4, 256),
-    shortcuts: dice.below(2) === 0,
+    ...dice.pick({ shortcuts: true, filters: true }, { shortcuts: true }, {}, {}),
     watchLimits: { streams: dice.pick(1, 2), keys: dice.pick(1, 32) },
     pageSize: dice.pick(2, 256),
   };

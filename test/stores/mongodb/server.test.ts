@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { mongodbStore } from '../../../src/entries/mongodb.js';
+import { ALL_MARKER, markerOf } from '../../../src/stores/cas/layout.js';
 import { describeNeeding } from '../../needs.js';
 import { checksOn, sharedStore } from '../../support/fixture.js';
 import { promptly, range } from '../../support/helpers.js';
@@ -119,7 +120,7 @@ describeNeeding('a MongoDB replica set of one', ['mongod'], () => {
     expect(await server().size('system%2e%24a%25')).toBeGreaterThan(0);
   });
 
-  check('one change stream serves every key, and is open only while someone waits', async (fixture) => {
+  check('one change stream has the writes for its lease, and is open only while someone waits', async (fixture) => {
     const { records, name, sent } = ownClient(fixture);
     const watcher = await records.watcher();
     const woken = new Set<string>();
@@ -129,19 +130,20 @@ describeNeeding('a MongoDB replica set of one', ['mongod'], () => {
       stops.push(...keys.map((key) => watcher.listen(key, () => woken.add(key))));
       await until(() => keys.every((key) => woken.has(key)), { what: 'the hint that a stream has opened' });
       woken.clear();
-      await records.put(keys.at(-1)!, '', undefined);
+      await records.put(keys.at(-1)!, markerOf('Mine'), await records.put(keys.at(-1)!, '', undefined));
       await until(() => woken.size > 0);
       expect([...woken]).toEqual([keys.at(-1)]);
     }
-    stops.push(watcher.listen('late', (written) => woken.add(`${written?.value} ${written?.version}`)));
-    const version = await records.put('late', 'second', await records.put('late', 'first', undefined));
-    await until(() => woken.has(`second ${version}`));
-    // The event leaves out a value that is the same, or long.
-    for (const value of ['second', 'x'.repeat(16_000)]) {
-      woken.clear();
-      await records.put('late', value, (await records.get('late'))!.version);
-      await until(() => woken.has('undefined undefined'));
+    const heard: unknown[] = [];
+    stops.push(watcher.listen('late', (written) => heard.push(written)));
+    const expected = [];
+    let version = await records.put('late', '', undefined);
+    for (const value of [markerOf('Mine'), markerOf('Other'), 'x'.repeat(7_000_000) + ALL_MARKER]) {
+      version = await records.put('late', value, version);
+      if (value !== markerOf('Other')) expected.push({ value, version });
     }
+    await until(() => heard.length >= 2);
+    expect(heard).toMatchObject(expected);
     expect(sent('aggregate')).toHaveLength(3);
     await until(async () => (await openStreams(name)) === 1);
     for (const stop of stops) stop();
@@ -153,7 +155,7 @@ describeNeeding('a MongoDB replica set of one', ['mongod'], () => {
     await records.put('other', '', undefined);
     const controller = new AbortController();
     client.on('commandStarted', ({ commandName }) => commandName === 'aggregate' && controller.abort());
-    await (await records.adapter()).watch!(['key'], () => {}, controller.signal).catch(() => {});
+    await (await records.adapter()).watch!(['key'], () => {}, controller.signal, [ALL_MARKER]).catch(() => {});
     await until(async () => (await openStreams(name)) === 0);
   });
 
@@ -165,7 +167,7 @@ describeNeeding('a MongoDB replica set of one', ['mongod'], () => {
     await until(() => hints === 1);
     await db.dropCollection(name);
     await until(() => hints === 2 && sent('aggregate').length === 2);
-    await records.put('key', '', undefined);
+    await records.put('key', ALL_MARKER, await records.put('key', '', undefined));
     await until(() => hints === 3);
   });
 
