@@ -54,12 +54,18 @@ export function acquire(
 
   // The fast path: one name, with nothing to time or report.
   const request = new StoreRequest(sessions, target as string, options, { pending, holder });
-  return request.acquire('queue').then(() => {
-    pending.end();
-    if (request.isHeld()) return new SingleHandle([request], options, undefined);
-    // The grant was lost before the caller saw it, so acquire again.
-    return rollBack([request]).then(() => acquire(sessions, target, options));
-  });
+  return request.acquire('queue').then(
+    () => {
+      pending.end();
+      if (request.isHeld()) return new SingleHandle([request], options, undefined);
+      // The grant was lost before the caller saw it, so acquire again.
+      return rollBack([request]).then(() => acquire(sessions, target, options));
+    },
+    (error: unknown) => {
+      pending.end();
+      throw error;
+    },
+  );
 }
 
 async function acquireSlowPath(sessions: SessionManager, options: AcquireOptions, call: Call): Promise<Handle | Busy> {
