@@ -54,7 +54,7 @@ export interface CasRecords {
     signal: AbortSignal,
     markers: readonly string[],
   ): Promise<void>;
-  /** How many streams a client opens, and for how many keys each: 1 and 32 by default. Beyond that, one takes all. */
+  /** How many streams a client's lease has, and for how many keys each: 1 and 32 by default. Beyond that, one takes all. */
   readonly watchLimits?: { readonly streams: number; readonly keys: number } | undefined;
   /** What `watch` calls a key, in `keys` and to `changed`, if its events have only a name that is made from the key. */
   watchedAs?(key: string): string;
@@ -89,7 +89,7 @@ export interface CasPage {
 
 /**
  * Reports a write. This is only a hint, which may be lost or repeated. Pass what was `written`, if that is at hand and
- * can never be rolled back, and a waiter enters and releases without a read. Pass no key once a stream has opened, if
+ * can never be rolled back, and a waiter enters without a read. Pass no key once a stream has opened, if
  * it misses earlier writes.
  */
 export type CasChanged = (key?: string, written?: CasWrite) => void;

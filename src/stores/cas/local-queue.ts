@@ -38,7 +38,7 @@ export class LocalQueue {
   /** The `seq` of each of the lease's waiters, and the index of the first. */
   #waiting = new Set<number>();
   #firstWaiter = -1;
-  /** It cannot hold before it has had this many unread hints, unless one write lets many in. */
+  /** How many hints with no value are worth a read. 0 for none. */
   #hintsNeeded = 0;
   #readAt = 0;
   #hintAt = 0;
@@ -130,8 +130,10 @@ export class LocalQueue {
   #startWatch(): void {
     const { watcher } = this.#host;
     if (this.#watch || !watcher) return;
-    const stop = watcher.listen(this.writer.key, (written) => {
+    const stop = watcher.listen(this.writer.key, (written, hasOpened) => {
       this.writer.hint(written);
+      // Any number of writes may have been missed.
+      if (hasOpened) this.#hintsNeeded = Math.min(this.#hintsNeeded, 1);
       this.#hintAt = performance.now();
       if (!this.#isStopped) this.#readIfDue();
     });

@@ -6,6 +6,8 @@ import { ALL_MARKER, markerOf, type QueuedClaim, type QueueValue } from './layou
 const SPARE_BYTES = 2048;
 /** A write that concerns more leases than this notifies all. */
 const MAX_MARKERS = 8;
+/** The oldest holders hear of every write, so that they know the version when they release. */
+const NOTIFIED_HOLDERS = 4;
 
 /** A copy of a name's queue, and the changes to it. No I/O. */
 export class Queue {
@@ -27,11 +29,14 @@ export class Queue {
     return this.#claims;
   }
 
-  /** What `writer` stores. It notifies the leases that it lets in, and the first holder, whose release needs the version. */
+  /** What `writer` stores. It notifies the waiters that it lets in, even its own, since the reply may be lost. */
   toValue(writer: string | undefined): QueueValue {
-    const lastHeld = this.#original[countHolders(this.#original) - 1]?.token ?? 0;
-    const concerned = this.#claims.slice(0, this.holderCount).filter(({ token }, at) => at === 0 || token > lastHeld);
-    const markers = otherLeases(concerned, writer).map(markerOf);
+    const holders = this.#claims.slice(0, this.holderCount);
+    const waited = new Set(this.#original.slice(countHolders(this.#original)).map(({ token }) => token));
+    const admitted = otherLeases(holders.filter(({ token }) => waited.has(token)));
+    const markers = [...new Set([...admitted, ...otherLeases(holders, writer).slice(0, NOTIFIED_HOLDERS)])].map(
+      markerOf,
+    );
     const notify = markers.length > MAX_MARKERS ? ALL_MARKER : markers.join(' ') || undefined;
     return { notify, counter: this.counter, claims: this.#claims };
   }

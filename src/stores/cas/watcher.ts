@@ -13,7 +13,7 @@ const LINGER_MS = 1000;
 const PAUSE_MS = 1000;
 const FATAL_PAUSE_MS = 10_000;
 
-type Listener = (written?: CasWrite) => void;
+type Listener = (written?: CasWrite, hasOpened?: boolean) => void;
 
 /** By default the key `lingers`: it stays in its stream for a while, in case another listener comes. */
 export type StopListening = (options?: { lingers: boolean }) => void;
@@ -107,7 +107,7 @@ export class Watcher {
   async #follow(id: string | undefined, stream: Stream): Promise<void> {
     const changed: CasChanged = (key, written) => {
       if (key !== undefined) this.#wake(key, written);
-      else for (const each of stream.keys ?? [...this.#watched.keys()]) this.#wake(each);
+      else for (const each of stream.keys ?? [...this.#watched.keys()]) this.#wake(each, undefined, true);
     };
     while (this.#streams.get(id) === stream) {
       let pauseMs = PAUSE_MS;
@@ -124,7 +124,7 @@ export class Watcher {
     }
   }
 
-  #wake(key: string, written?: CasWrite): void {
-    for (const listener of this.#watched.get(key)?.listeners ?? []) listener(written);
+  #wake(key: string, written?: CasWrite, hasOpened?: boolean): void {
+    for (const listener of this.#watched.get(key)?.listeners ?? []) listener(written, hasOpened);
   }
 }

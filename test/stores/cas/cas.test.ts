@@ -7,6 +7,7 @@ import { range } from '../../support/helpers.js';
 import { type Call, Database, type Features, type Network } from './database.js';
 
 const NEVER = new Promise<never>(() => {});
+const FILTERING: Features = { shortcuts: true, filters: true };
 
 let database: Database;
 let calls: Call[];
@@ -439,7 +440,7 @@ describe('streams', () => {
       if (call.method === 'hint') hints++;
       return network()(call, execute);
     };
-    const adapter = database.adapter({ shortcuts: true, filters: true }, via);
+    const adapter = database.adapter(FILTERING, via);
     const [holder, ...waiters] = await run(Promise.all(range(count).map(() => connect(casStore(adapter)))));
     const lock = await run(holder.acquire('job'));
     const entries = waiters.map((locks) => locks.withLock('job', () => sleep(10)));
@@ -464,6 +465,55 @@ describe('streams', () => {
     expect(performance.now() - start).toBeLessThan(20);
     await run(Promise.all(locks.map((each) => each.release())));
     expect((await run(fillers)).at(-1)).toMatchObject({ reason: { message: expect.stringMatching(/is full/) } });
+  });
+
+  test('that filter let a waiter in as soon as they reopen, however far back it last saw itself', async () => {
+    const slowToOpen: Network = async (call, execute) => {
+      if (call.method === 'watch') await sleep(20);
+      return network()(call, execute);
+    };
+    const [holder, ...others] = await clients(8, FILTERING);
+    const waiter = await run(connect(casStore(database.adapter(FILTERING, slowToOpen))));
+    let [lock] = await run(Promise.all([holder.acquire('job'), holder.acquire('other')]));
+    const ahead = [];
+    for (const locks of others) ahead.push(locks.acquire('job')) && (await advance(20));
+    const entered = waiter.acquire('job');
+    await advance(5000);
+    for (const next of ahead) [lock] = await run(Promise.all([next, lock.release()]), 1);
+    void waiter.acquire('other');
+    await advance(15);
+    const start = performance.now();
+    await run(Promise.all([lock.release(), entered]), 1);
+    expect(performance.now() - start).toBeLessThan(40);
+  });
+
+  test("that filter tell a writer that it let its own waiter in, when the write's reply is lost", async () => {
+    let losesReply = false;
+    const via: Network = async (call, execute) => {
+      const reply = await network()(call, execute);
+      return losesReply && call.method === 'put' && call.key === 'lock/pool' ? NEVER : reply;
+    };
+    const locks = await run(connect(casStore(database.adapter(FILTERING, via))));
+    await run((await run(client())).acquire('pool', { limit: 2 }));
+    const permit = await run(locks.acquire('pool', { limit: 2 }));
+    const entered = locks.acquire('pool', { limit: 2 });
+    await advance(3000);
+    losesReply = true;
+    const start = performance.now();
+    void permit.release();
+    await run(entered, 1);
+    expect(performance.now() - start).toBeLessThan(20);
+  });
+
+  test('that filter keep a second holder up to date, so that its release is one write', async () => {
+    const all = await clients(4, FILTERING);
+    const permits = [];
+    for (const locks of all.slice(0, 3)) permits.push(locks.acquire('pool', { limit: 2 })) && (await advance(100));
+    await run((await permits[1]).release());
+    const permit = await run(permits[2]);
+    void all[3].acquire('pool', { limit: 2 });
+    await advance(15);
+    expect((await callsOf(() => permit.release())).filter((call) => call === 'put lock')).toHaveLength(1);
   });
 
   test('are kept only by the front of a long queue, and the rest enter in time when it suddenly moves', async () => {
@@ -599,6 +649,13 @@ describe('records', () => {
     expect(errors).toHaveLength(30 - waiters.length);
     expect(errors[0]).toBeInstanceOf(StoreUnavailableError);
     expect(errors[0]).toMatchObject({ lockName: 'job', message: expect.stringMatching(/"job" is full.* 4000 bytes/) });
+  });
+
+  test("a refused call does not hold up its client's reads", async () => {
+    const [holder, locks] = await clients(2, { maxValueBytes: 3000 });
+    await run(holder.acquire('job'));
+    await expect(run(locks.acquire('job', { memo: 'x'.repeat(1000) }))).rejects.toThrow('is full');
+    expect(await run(locks.inspect('job'))).toMatchObject({ holders: [{ label: 'client' }], waiters: [] });
   });
 
   test('a result that does not fit is dropped, and its job does not run again', async () => {
