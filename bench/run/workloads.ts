@@ -89,7 +89,7 @@ export const SERIAL_COLD: Workload = {
 
 function serviceWorkload(name: string, connections: number, variant: Variant = 'plain'): Workload {
   const run: Workload['run'] = (pool, window) => service(pool, connections, variant, window);
-  return { name: `service-${name}`, warmMs: 150, ms: 400, concurrent: true, run };
+  return { name: `service-${name}`, warmMs: 300, ms: 400, concurrent: true, run };
 }
 
 const serial: Workload['run'] = (pool, window) => cycles(pool, 1, window);
@@ -102,7 +102,8 @@ export const MAIN: Workload[] = [
   serviceWorkload('64', 64),
   { name: 'serial', warmMs: 100, ms: 250, run: serial },
   { name: 'hand-off', warmMs: 100, ms: 300, run: handOff },
-  { name: 'burst', warmMs: 100, ms: 300, run: burst },
+  // The first to run the code for a long queue, which V8 is still compiling after 100 ms.
+  { name: 'burst', warmMs: 700, ms: 300, run: burst },
   { name: 'hot', warmMs: 150, ms: 600, run: hot },
 ];
 
