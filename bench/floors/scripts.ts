@@ -3,7 +3,7 @@ import { newLeaseId } from './client.js';
 import { connect, KEY, ONE_NODE } from './redis.js';
 
 /** As many as fencepost evicts in one script. */
-const EVICTED_AT_A_TIME = 500;
+const EVICTED_AT_A_TIME = 200;
 /** Runs one command on the fields from ARGV[2] to ARGV[3]. */
 const SCRIPT = `
 local args = {}

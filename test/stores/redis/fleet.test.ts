@@ -46,7 +46,7 @@ describeNeeding('a long queue on Redis', ['redis-server'], () => {
     writer.stop();
     await writer.remove(claims, false);
     await until(() => granted > 0);
-    expect(granted).toBeLessThanOrEqual(500);
+    expect(granted).toBeLessThanOrEqual(200);
     await readers.check([{ seq: MANY, name: 'job' }]);
     await until(() => granted === MANY);
   });
@@ -94,7 +94,7 @@ describeNeeding('a long queue on Redis', ['redis-server'], () => {
         if (finder === 'a reader') await holders();
         else await expect(session.remove([claims[700]], false)).rejects.toThrow('repaired');
       });
-      expect(scripts).toBeGreaterThan(MANY / 500);
+      expect(scripts).toBeGreaterThan(MANY / 200);
       await session.remove([claims[700]], false);
       const ids = claims.filter(({ seq }) => seq !== 700 && seq !== 701).map(({ seq }) => `${session.id}-${seq}`);
       expect((await store.server.read('job', Infinity)).map(({ id }) => id)).toEqual(ids);

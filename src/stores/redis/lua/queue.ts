@@ -2,7 +2,7 @@ import { FORMAT } from './header.js';
 import { FEW_HOLDERS, SEMAPHORE } from './semaphore.js';
 
 /** How many claims one script may grant, clear away or walk past, beyond those that it was asked about. */
-const MAX_STEPS = 500;
+const MAX_STEPS = 200;
 
 /** The admission rule. A test keeps it equal to `admits` in store/admission.ts. */
 export const ADMITS = `
