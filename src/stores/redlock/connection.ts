@@ -13,10 +13,9 @@ import { QuorumLease } from './lease.js';
 import { IDENTIFY } from './lua/reading.js';
 import { newestMark } from './marks.js';
 import { mergeQueues } from './merge.js';
-import { isPendingAfter, listedTwice, quorumAndStragglers, quorumOf } from './quorum.js';
+import { isPendingAfter, LONG_STRAGGLER_MS, listedTwice, quorumAndStragglers, quorumOf } from './quorum.js';
 import type { RedisNode } from './redis-node.js';
 
-const CONNECT_STRAGGLER_MS = 500;
 const REVOKE_TIMEOUT_MS = 4000;
 
 export class RedlockConnection implements Connection {
@@ -39,7 +38,7 @@ export class RedlockConnection implements Connection {
     const calls = this.#servers.map(async ({ client }, index) => {
       runIds[index] = await query(client, IDENTIFY);
     });
-    await quorumAndStragglers(this.#quorum, calls, CONNECT_STRAGGLER_MS).catch(ignore);
+    await quorumAndStragglers(this.#quorum, calls, LONG_STRAGGLER_MS).catch(ignore);
     this.#rejectRepeats(runIds);
   }
 

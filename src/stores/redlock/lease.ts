@@ -1,5 +1,5 @@
 import type { ClaimRequest, DetachedLease, DetachResult, HeldClaim, Lease, Mark } from '../../store/contract.js';
-import { CLOCK_DRIFT } from '../../store/recovery.js';
+import { CLOCK_DRIFT, MIN_GRACE_MS } from '../../store/recovery.js';
 import { RESOLVED } from '../../util/promises.js';
 import { performance, setTimeout } from '../../util/timers.js';
 import { AuditCursor } from '../redis/audit.js';
@@ -7,7 +7,7 @@ import type { Claim } from './claim.js';
 import { HandOver } from './hand-over.js';
 import { readMarks, writeMarks } from './marks.js';
 import type { NodeLease } from './node-lease.js';
-import { firstQuorum, nthSmallest } from './quorum.js';
+import { firstQuorum, LONG_STRAGGLER_MS, nthSmallest, stragglers } from './quorum.js';
 import { QuorumTracker } from './quorum-tracker.js';
 
 const RENEWAL_POLL_MS = 20;
@@ -71,7 +71,14 @@ export class QuorumLease extends QuorumTracker implements Lease {
 
   async close(): Promise<void> {
     const claims = this.untrack([...this.claims.values()]);
-    await this.removeFromQuorum((node) => node.close(claims));
+    const calls: unknown[] = [];
+    await this.removeFromQuorum((node) => {
+      const closing = node.close(claims);
+      calls.push(closing, node.opening);
+      return closing;
+    });
+    // A long lease that is left on even one node prolongs the grace of the others.
+    if (this.leaseMs > MIN_GRACE_MS) await stragglers(Promise.allSettled(calls), LONG_STRAGGLER_MS);
   }
 
   #fromQuorum<T>(call: (node: NodeLease) => Promise<T>): Promise<T[]> {

@@ -79,6 +79,11 @@ export class NodeLease {
     return !this.failure && this.#toReclaim.size === 0 && this.session?.graceLeftMs() === 0;
   }
 
+  /** After `close`, it settles once the session that was opening has been closed too. */
+  get opening(): Promise<void> | undefined {
+    return this.#opening.current;
+  }
+
   /** By either clock, since the monotonic one stops while the machine sleeps. */
   get haveVotesExpired(): boolean {
     const ageMs = Math.max(performance.now() - this.renewedAt, Date.now() - this.#renewedAtWall);
@@ -198,7 +203,8 @@ export class NodeLease {
       if (this.#isClosed) throw new Error('the lease was closed');
       this.#listener.onOpened(this, session);
     } catch (error) {
-      session.close([]).catch(ignore);
+      const closing = session.close([]).catch(ignore);
+      if (this.#isClosed) await closing;
       throw error;
     }
     this.session = session;

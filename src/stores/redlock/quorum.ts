@@ -11,6 +11,8 @@ export const MAX_NODES = 30;
 
 /** How long to wait for the other nodes once a quorum has answered, where more answers give a better result. */
 export const STRAGGLER_MS = 50;
+/** The same, for a call that a client makes once. */
+export const LONG_STRAGGLER_MS = 500;
 const WAIT_STEPS = 5;
 
 export function quorumOf(nodes: number): number {

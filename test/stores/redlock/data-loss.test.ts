@@ -55,6 +55,21 @@ describeNeeding('a holder when Redlock nodes forget', ['redis-server', 'gcc'], (
     await untilOn(nodes, 'job');
   });
 
+  test.concurrent('a client that closes at once leaves no long lease on a node that is slower than the others', async (context) => {
+    const { fixture, nodes, urlOf } = await startNodes(context, 3);
+    const proxy = await fixture.proxy(nodes[2].port);
+    proxy.delay(10);
+    await (
+      await fixture.connectTo(urlOf([nodes[0].port, nodes[1].port, proxy.port]), { lease: '1h', grace: 0 })
+    ).close();
+    await until(() => proxy.openConnections === 0 && proxy.backlog() === 0);
+    const fields = await nodes[2].call('hkeys', 'fencepost:locks');
+    expect([fields.includes('epoch'), fields.filter((field: string) => field.startsWith('lease:'))]).toEqual([
+      true,
+      [],
+    ]);
+  });
+
   const losses: Record<string, (node: RedisServer) => Promise<unknown>> = {
     'restart empty': (node) => node.process.restart(),
     'are flushed': (node) => node.call('flushall'),
