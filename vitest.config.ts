@@ -9,6 +9,8 @@ const WAITING = [
 /** Either fills most of the machine, so they run beside the files that wait, at these places in their order. */
 const HEAVIEST = { 'test/stores/kubernetes/conformance.test.ts': 0, 'test/stores/mongodb/conformance.test.ts': 1 };
 const FIRST = [...WAITING, ...Object.keys(HEAVIEST)];
+/** Each keeps most of two cores busy, so two at once starve their 2 s leases on a slow machine. */
+const ALONE = ['test/stores/{etcd,mysql,postgres,redis,redlock,sqlite,zookeeper}/*conformance*.test.ts'];
 
 class Sequencer extends BaseSequencer {
   override async sort(files: TestSpecification[]) {
@@ -35,16 +37,17 @@ export default defineConfig({
     sequence: { sequencer: Sequencer },
     projects: [
       { test: { ...common, name: 'first', include: FIRST, maxWorkers: 4, sequence: { groupOrder: 1 } } },
+      { test: { ...common, name: 'alone', include: ALONE, maxWorkers: 1, sequence: { groupOrder: 2 } } },
       {
         test: {
           ...common,
           name: 'rest',
           include: ['test/**/*.test.ts'],
           // test/orms has its own dependencies, and its own `npm test`.
-          exclude: ['**/node_modules/**', 'test/orms/**', ...FIRST],
+          exclude: ['**/node_modules/**', 'test/orms/**', ...FIRST, ...ALONE],
           // Two files at a time keep two cores busy without starving anyone's renewal.
           maxWorkers: 2,
-          sequence: { groupOrder: 2 },
+          sequence: { groupOrder: 3 },
         },
       },
     ],
