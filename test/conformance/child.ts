@@ -46,8 +46,7 @@ export class Child {
   constructor(role: string, args: object, { url, options, env, embedded = false }: ChildOptions) {
     this.#embedded = embedded;
     this.#process = spawnOwned(process.execPath, [ROLES, JSON.stringify({ role, args, url, options })], {
-      // Loading extra authorities would triple the time that Node takes to start.
-      env: { ...process.env, NODE_EXTRA_CA_CERTS: undefined, ...env },
+      env: { ...process.env, ...env },
     });
     createInterface(this.#process.stdout!).on('line', (line) => this.events.push(JSON.parse(line)));
     this.#process.stderr!.on('data', (text) => (this.#errors += text));

@@ -56,7 +56,10 @@ export function reapLater(pid: number, signal: NodeJS.Signals = 'SIGKILL'): () =
 
 /** `spawn`, in a process group of its own that ends with this process. */
 export function spawnOwned(command: string, args: readonly string[], options: SpawnOptions = {}): ChildProcess {
-  const child = spawn(command, args, { ...options, detached: true });
+  const env = { ...(options.env ?? process.env) };
+  // Loading extra authorities triples the time that Node takes to start, and only the registry needs them.
+  if (command !== 'npm' && command !== 'npx') delete env.NODE_EXTRA_CA_CERTS;
+  const child = spawn(command, args, { ...options, env, detached: true });
   if (child.pid !== undefined) child.once('exit', reapLater(child.pid, options.killSignal as NodeJS.Signals));
   return child;
 }

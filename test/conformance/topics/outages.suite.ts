@@ -10,7 +10,8 @@ export function outages({ withNetwork }: Suite) {
     withNetwork(
       `after "${fault}" for longer than the lease, a wait goes on and the client locks again`,
       async (fixture) => {
-        const [locks, proxy] = await fixture.proxied(SHORT);
+        // Longer than `SHORT`, since it must also keep a lock on a busy machine.
+        const [locks, proxy] = await fixture.proxied({ lease: 5000 });
         const rival = await fixture.connect();
         const before = await locks.acquire('job');
         proxy[fault]();
@@ -81,7 +82,7 @@ export function outages({ withNetwork }: Suite) {
   });
 
   withNetwork('a holder keeps its lock when its connections stop responding but new ones work', async (fixture) => {
-    const [locks, proxy] = await fixture.proxied({ lease: 8000 });
+    const [locks, proxy] = await fixture.proxied({ lease: 10_000 });
     const lock = await locks.acquire('job');
     proxy.silence();
     proxy.admitNew();
