@@ -6,16 +6,15 @@ const WAITING = [
   'test/stores/redis/!(conformance*|fleet|scripts).test.ts',
   'test/stores/redlock/{data-loss,recovery,revoke}.test.ts',
 ];
-/** Either fills most of the machine, so they run beside the files that wait, at these places in their order. */
-const HEAVIEST = { 'test/stores/kubernetes/conformance.test.ts': 0, 'test/stores/mongodb/conformance.test.ts': 1 };
-const FIRST = [...WAITING, ...Object.keys(HEAVIEST)];
+/** It fills most of the machine, so it starts once the files that wait have started their servers. */
+const MONGODB = 'test/stores/mongodb/conformance.test.ts';
+const FIRST = [...WAITING, MONGODB];
 /** Each keeps most of two cores busy, so two at once starve their 2 s leases on a slow machine. */
-const ALONE = ['test/stores/{etcd,mysql,postgres,redis,redlock,sqlite,zookeeper}/*conformance*.test.ts'];
+const ALONE = ['test/stores/{etcd,kubernetes,mysql,postgres,redis,redlock,sqlite,zookeeper}/*conformance*.test.ts'];
 
 class Sequencer extends BaseSequencer {
   override async sort(files: TestSpecification[]) {
-    const place = ({ moduleId }: TestSpecification) =>
-      Object.entries(HEAVIEST).find(([path]) => moduleId.endsWith(path))?.[1] ?? 0.5;
+    const place = ({ moduleId }: TestSpecification) => Number(moduleId.endsWith(MONGODB));
     const group = ({ project }: TestSpecification) => project.config.sequence.groupOrder;
     return (await super.sort(files)).sort((a, b) => group(a) - group(b) || place(a) - place(b));
   }

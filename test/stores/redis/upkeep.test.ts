@@ -291,7 +291,11 @@ describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
     await sleep(5100);
     await server.call('config', 'resetstat');
     expect(await client.tryAcquire('job')).not.toBeNull();
-    expect(Number(/cmdstat_evalsha:calls=(\d+)/.exec(await server.call('info', 'commandstats'))?.[1])).toBeLessThan(20);
+    // A script's first call is an EVAL.
+    const counts = [...(await server.call('info', 'commandstats')).matchAll(/cmdstat_eval(?:sha)?:calls=(\d+)/g)];
+    expect(counts.reduce((sum, [, calls]) => sum + Number(calls), 0)).toSatisfy(
+      (calls: number) => calls > 0 && calls < 20,
+    );
   });
 
   checkOwnServers('a long queue is read and listed whole, in order', async (fixture) => {
