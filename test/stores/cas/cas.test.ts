@@ -476,7 +476,10 @@ describe('streams', () => {
     const waiter = await run(connect(casStore(database.adapter(FILTERING, slowToOpen))));
     let [lock] = await run(Promise.all([holder.acquire('job'), holder.acquire('other')]));
     const ahead = [];
-    for (const locks of others) ahead.push(locks.acquire('job')) && (await advance(20));
+    for (const locks of others) {
+      ahead.push(locks.acquire('job'));
+      await advance(20);
+    }
     const entered = waiter.acquire('job');
     await advance(5000);
     for (const next of ahead) [lock] = await run(Promise.all([next, lock.release()]), 1);
@@ -508,7 +511,10 @@ describe('streams', () => {
   test('that filter keep a second holder up to date, so that its release is one write', async () => {
     const all = await clients(4, FILTERING);
     const permits = [];
-    for (const locks of all.slice(0, 3)) permits.push(locks.acquire('pool', { limit: 2 })) && (await advance(100));
+    for (const locks of all.slice(0, 3)) {
+      permits.push(locks.acquire('pool', { limit: 2 }));
+      await advance(100);
+    }
     await run((await permits[1]).release());
     const permit = await run(permits[2]);
     void all[3].acquire('pool', { limit: 2 });

@@ -11,6 +11,7 @@ import { range } from '../../support/helpers.js';
 import { type RedisServer, startRedis } from '../../support/servers/redis.js';
 import { startReplica } from '../../support/servers/redis-replicated.js';
 import { until } from '../../support/until.js';
+import { countScripts } from './helpers.js';
 import { areMarked, bareServer, markAll } from './sessions.js';
 
 const HOUR = 3_600_000;
@@ -289,13 +290,9 @@ describeNeeding("Redis's upkeep", ['redis-server', 'gcc'], () => {
     const sessions = await Promise.all(range(500).map(() => dying.open()));
     await Promise.all(sessions.map((session) => session.add([claimRequest(1, 'job')])));
     await sleep(5100);
-    await server.call('config', 'resetstat');
-    expect(await client.tryAcquire('job')).not.toBeNull();
-    // A script's first call is an EVAL.
-    const counts = [...(await server.call('info', 'commandstats')).matchAll(/cmdstat_eval(?:sha)?:calls=(\d+)/g)];
-    expect(counts.reduce((sum, [, calls]) => sum + Number(calls), 0)).toSatisfy(
-      (calls: number) => calls > 0 && calls < 20,
-    );
+    const scripts = await countScripts(server, async () => expect(await client.tryAcquire('job')).not.toBeNull());
+    expect(scripts).toBeGreaterThan(0);
+    expect(scripts).toBeLessThan(20);
   });
 
   checkOwnServers('a long queue is read and listed whole, in order', async (fixture) => {
